@@ -1,0 +1,1 @@
+"""A DICOM node that turns cone-beam CTs into synthetic CTs."""

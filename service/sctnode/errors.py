@@ -1,0 +1,13 @@
+"""One family of errors. Each message names the cause, says what to do, and holds no patient identity."""
+
+
+class SctnodeError(Exception):
+    """Something that the user can put right; shown as a message, never as a traceback."""
+
+
+class Refused(SctnodeError):
+    """The input cannot be converted, and trying again with the same files will not help."""
+
+
+class IncompleteSeries(Refused):
+    """Slices are missing. They may still arrive."""

@@ -1,0 +1,1 @@
+"""Geometry, masks, registration, calibration and stitching. Knows no DICOM."""

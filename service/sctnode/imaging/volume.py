@@ -1,0 +1,53 @@
+"""Voxel grids in patient space.
+
+Arrays are indexed [z, y, x] (slice, row, column), and so are shapes and spacings. Points and 4x4 matrices are
+in DICOM patient coordinates, (x, y, z) in mm.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+AIR_HU = -1000.0
+
+Floats = NDArray[np.float32]
+Mask = NDArray[np.bool_]
+Matrix = NDArray[np.float64]
+Box = tuple[slice, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Grid:
+    """A regular, unsheared grid. `index_to_patient` takes (column, row, slice, 1) to that voxel's centre."""
+
+    shape: tuple[int, ...]
+    index_to_patient: Matrix
+
+    @classmethod
+    def axial(cls, shape: tuple[int, ...], spacing_mm: tuple[float, ...]) -> "Grid":
+        """A grid along the patient's axes, centred on the origin."""
+        steps = np.array(spacing_mm[::-1])
+        matrix = np.diag([*steps, 1.0])
+        matrix[:3, 3] = -steps * (np.array(shape[::-1]) - 1) / 2
+        return cls(tuple(shape), matrix)
+
+    @property
+    def spacing_mm(self) -> tuple[float, ...]:
+        return tuple(np.linalg.norm(self.index_to_patient[:3, :3], axis=0)[::-1].tolist())
+
+    def moved(self, matrix: Matrix) -> "Grid":
+        """The same voxels, in the frame that `matrix` leads to."""
+        return Grid(self.shape, matrix @ self.index_to_patient)
+
+    def cropped(self, box: Box) -> "Grid":
+        """The part under `box`, whose slices have a start and a stop and may reach past the grid."""
+        shift = np.eye(4)
+        shift[:3, 3] = [side.start for side in box[::-1]]
+        return Grid(tuple(side.stop - side.start for side in box), self.index_to_patient @ shift)
+
+
+@dataclass(frozen=True, eq=False)
+class Volume:
+    hu: Floats
+    grid: Grid
