@@ -1,0 +1,27 @@
+"""The `sctnode` command. Each command's module imports what is heavy inside its function, so that help is quick."""
+
+import sys
+
+import typer
+
+from sctmodels.errors import ModelError
+from sctnode.errors import SctnodeError
+
+
+def build_app() -> typer.Typer:
+    app = typer.Typer(
+        help="Turn a linac's cone-beam CT into a synthetic CT for dose calculation.",
+        no_args_is_help=True,
+        add_completion=False,
+        # A traceback's local variables can hold patient data.
+        pretty_exceptions_enable=False,
+    )
+    return app
+
+
+def main() -> None:
+    try:
+        build_app()(prog_name="sctnode")
+    except (SctnodeError, ModelError) as error:
+        print(f"sctnode: {error}", file=sys.stderr)
+        sys.exit(2)
