@@ -1,0 +1,157 @@
+"""Both scans on a common footing: cubic voxels, equal blur, air at 0 and soft tissue near 1."""
+
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+from scipy import ndimage
+from scipy.optimize import linear_sum_assignment
+
+from sctnode.imaging.volume import AIR_HU, Floats, Grid, Mask, Matrix, Volume
+
+DENSEST = 3.0  # Dense bone. Metal is cut to this, or one filling would outweigh the skull.
+BLUR_VOXELS = 0.75  # The least Gaussian width at which sampling and interpolation do not shift an edge.
+MARGIN_MM = 16.0
+
+
+@dataclass(frozen=True, eq=False)
+class Level:
+    """One scan at one scale. `seen` is the share of each blurred voxel that the scanner measured."""
+
+    density: Floats
+    seen: Floats
+    grid: Grid
+
+    @property
+    def voxel_mm(self) -> float:
+        return self.grid.spacing_mm[0]
+
+
+@dataclass(frozen=True, eq=False)
+class Pair:
+    cbct: Level
+    planning: Level
+
+
+def level_pair(cbct: Volume, planning: Volume, voxel_mm: float) -> Pair:
+    """Both scans with voxels of `voxel_mm`, or larger ones if the scans hold no such detail."""
+    cbct, planning = _upright(cbct), _upright(planning)
+    coarsest_mm = np.maximum(cbct.grid.spacing_mm, planning.grid.spacing_mm)
+    voxel_mm = max(voxel_mm, 0.6 * float(np.median(coarsest_mm)))
+    blur_mm = np.maximum(BLUR_VOXELS * voxel_mm, 0.65 * coarsest_mm)
+    today = _binned_density(cbct, *_air_and_tissue(cbct.hu), voxel_mm)
+    planned = _binned_density(planning, AIR_HU, _air_and_tissue(planning.hu, AIR_HU)[1], voxel_mm)
+    return Pair(
+        _smoothed(_with_field_of_view(today), voxel_mm, blur_mm),
+        _smoothed(planned, voxel_mm, blur_mm),
+    )
+
+
+def halved(pair: Pair) -> Pair:
+    voxel_mm = 2 * pair.cbct.voxel_mm
+    blur_mm = np.full(3, BLUR_VOXELS * voxel_mm)
+    return Pair(_smoothed(pair.cbct, voxel_mm, blur_mm), _smoothed(pair.planning, voxel_mm, blur_mm))
+
+
+def transformed(matrix: Matrix, points: Matrix) -> Matrix:
+    """`matrix` applied to points whose last axis is (x, y, z)."""
+    return points @ matrix[:3, :3].T + matrix[:3, 3]
+
+
+def values_at(array: Floats, indices: Matrix) -> Floats:
+    """Linear interpolation at (column, row, slice) indices; zero outside the array."""
+    return ndimage.map_coordinates(array, np.moveaxis(indices, -1, 0)[::-1], order=1)
+
+
+def _upright(volume: Volume) -> Volume:
+    """The same voxels with the axes nearest to the patient's, so that the order of storage changes nothing."""
+    matrix = volume.grid.index_to_patient
+    _, order = linear_sum_assignment(np.abs(matrix[:3, :3]) / volume.grid.spacing_mm[::-1], maximize=True)
+    hu, matrix = volume.hu.transpose(2 - order[::-1]), matrix[:, [*order, 3]]
+    for axis in np.flatnonzero(np.diag(matrix)[:3] < 0):
+        hu = np.flip(hu, 2 - axis)
+        matrix[:, 3] += matrix[:, axis] * (hu.shape[2 - axis] - 1)
+        matrix[:, axis] *= -1
+    return Volume(hu, Grid(hu.shape, matrix))
+
+
+def _air_and_tissue(hu: Floats, floor: float = -np.inf) -> tuple[float, float]:
+    """The values of air and of the commonest matter, on whatever scale the scanner uses."""
+    sample = hu[tuple(slice(None, None, max(1, size // 40)) for size in hu.shape)].clip(floor)
+    air, tissue = float(np.percentile(sample, 5)), float(sample.mean())
+    threshold = tissue
+    for _ in range(3):
+        matter = sample[sample > threshold]
+        if matter.size:
+            tissue = float(np.median(matter))
+        threshold = (air + tissue) / 2
+    return air, tissue
+
+
+def _binned_density(volume: Volume, air: float, tissue: float, voxel_mm: float) -> Level:
+    """Average whole pixels within each slice and crop to the matter: the only pass over the full scan."""
+    span = max(tissue - air, 1e-6)
+    slices, rows, columns = volume.grid.shape
+    down, across = (max(1, int(voxel_mm / step + 0.25)) for step in volume.grid.spacing_mm[1:])
+    down, across = min(down, rows), min(across, columns)
+    density = np.empty((slices, rows // down, columns // across), np.float32)
+    for image, binned in zip(volume.hu, density, strict=True):
+        whole = image[: rows - rows % down, : columns - columns % across].clip(air, air + DENSEST * span)
+        binned[:] = (cv2.resize(whole, binned.shape[::-1], interpolation=cv2.INTER_AREA) - air) / span
+    binned_to_index = np.diag([across, down, 1.0, 1.0])
+    binned_to_index[:2, 3] = (across - 1) / 2, (down - 1) / 2
+    grid = Grid(density.shape, volume.grid.index_to_patient @ binned_to_index)
+    box = _box_around(density > 0.3, grid)
+    return Level(density[box], np.ones_like(density[box]), grid.cropped(box))
+
+
+def _box_around(matter: Mask, grid: Grid) -> tuple[slice, ...]:
+    sides = []
+    for axis, step_mm in enumerate(grid.spacing_mm):
+        filled = matter.any(tuple({0, 1, 2} - {axis}))
+        margin = int(MARGIN_MM / step_mm)
+        start, stop = int(filled.argmax()), len(filled) - int(filled[::-1].argmax())
+        sides.append(slice(max(0, start - margin), min(len(filled), stop + margin)))
+    return tuple(sides)
+
+
+def _with_field_of_view(cbct: Level) -> Level:
+    """Trust each slice only out to its farthest matter, lest the cut edge be taken for the skin."""
+    matter = cbct.density > 0.1
+    if not matter.any():
+        return cbct
+    y_mm, x_mm = np.indices(matter.shape[1:]) * np.reshape(cbct.grid.spacing_mm[1:], (2, 1, 1))
+    shadow = matter.any(0)
+    (x, y), _ = cv2.minEnclosingCircle(np.stack([x_mm[shadow], y_mm[shadow]], 1).astype(np.float32))
+    radius_mm = np.hypot(x_mm - x, y_mm - y).astype(np.float32)
+    reach_mm = (matter * radius_mm).max((1, 2), keepdims=True) - 2 * max(cbct.grid.spacing_mm[1:])
+    return Level(cbct.density, (radius_mm < reach_mm).astype(np.float32), cbct.grid)
+
+
+def _smoothed(level: Level, voxel_mm: float, blur_mm: Matrix) -> Level:
+    """Blur and resample in one step, from measured voxels only."""
+    weighted, seen = level.density * level.seen, level.seen
+    new_to_old = np.eye(4)
+    for axis, (size, step_mm) in enumerate(zip(level.grid.shape, level.grid.spacing_mm, strict=True)):
+        kernel, first = _gaussian_rows(size, voxel_mm / step_mm, blur_mm[axis] / step_mm)
+        weighted, seen = _along(axis, kernel, weighted), _along(axis, kernel, seen)
+        new_to_old[2 - axis, [2 - axis, 3]] = voxel_mm / step_mm, first
+    return Level(weighted / np.maximum(seen, 0.05), seen, Grid(seen.shape, level.grid.index_to_patient @ new_to_old))
+
+
+def _gaussian_rows(size: int, stride: float, blur: float) -> tuple[Floats, float]:
+    """The weight of each old voxel in each new one, and where the first new one lies; all in old voxels."""
+    count = int((size - 1) / stride + 1e-3) + 1
+    centres = (size - 1) / 2 + stride * (np.arange(count) - (count - 1) / 2)
+    sigma = np.sqrt(blur**2 - 1 / 12)  # A voxel's own width already blurs.
+    reach = int(4 * sigma) + 1
+    distance = (np.arange(-reach, size + reach) - centres[:, None]) / sigma
+    weights = np.exp(-(distance**2) / 2) * (np.abs(distance) < 4)
+    weights /= weights.sum(1, keepdims=True)
+    return weights[:, reach:-reach].astype(np.float32), float(centres[0])
+
+
+def _along(axis: int, kernel: Floats, array: Floats) -> Floats:
+    if axis == 0:
+        return np.tensordot(kernel, array, 1)
+    return kernel @ array if axis == 1 else array @ kernel.T
