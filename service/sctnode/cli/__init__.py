@@ -5,6 +5,7 @@ import sys
 import typer
 
 from sctmodels.errors import ModelError
+from sctnode.cli.convert import convert
 from sctnode.errors import SctnodeError
 
 
@@ -16,6 +17,7 @@ def build_app() -> typer.Typer:
         # A traceback's local variables can hold patient data.
         pretty_exceptions_enable=False,
     )
+    app.command()(convert)
     return app
 
 

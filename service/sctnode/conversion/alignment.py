@@ -1,0 +1,68 @@
+"""Where the CBCT lies on the planning CT: by a REG, else by a shared frame, else by our own registration."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Literal
+
+import numpy as np
+
+from sctnode.conversion.findings import Finding
+from sctnode.dicom.exports import Export
+from sctnode.dicom.headers import Kind
+from sctnode.dicom.reg import Match, is_about, read_match
+from sctnode.errors import Refused
+from sctnode.imaging.registration import register_rigid
+from sctnode.imaging.volume import Matrix, Volume
+
+SAME_MATCH_MM = 0.1
+
+AlignmentSource = Literal["reg", "shared frame", "own registration"]
+
+
+@dataclass(frozen=True, eq=False)
+class Alignment:
+    source: AlignmentSource
+    cbct_to_planning: Matrix
+    finding: Finding
+
+
+def align(export: Export, cbct: Volume, planning: Volume) -> Alignment:
+    headers = export.cbct.headers, export.planning.headers
+    regs = [companion for companion in export.companions if is_about(companion.header, *headers)]
+    regs.sort(key=lambda reg: (reg.header.acquired or datetime.min, reg.header.sop_instance_uid), reverse=True)
+    rigid = [reg for reg in regs if reg.header.kind is Kind.REG]
+    if matches := [match for reg in rigid if (match := read_match(reg.dataset, *headers))]:
+        return _by_reg(matches, cbct)
+    if len(rigid) < len(regs):
+        raise Refused("The REG is deformable, not rigid. Export the rigid match of the treatment.")
+    unused = (
+        "A REG places this CBCT, but not on this planning CT, so it was not used. "
+        "Check that this is the planning CT of today's plan."
+    )
+    problem = unused if regs else None
+    if export.cbct.first.frame_uid == export.planning.first.frame_uid:
+        return Alignment("shared frame", np.eye(4), Finding("alignment", problem))
+    fit = register_rigid(cbct, planning)
+    problem = " ".join(filter(None, [problem, fit.problem])) or None
+    return Alignment("own registration", fit.cbct_to_planning, Finding("alignment", problem))
+
+
+def _by_reg(newest_first: list[Match], cbct: Volume) -> Alignment:
+    matches = [match for match in newest_first if not match.for_other_images] or newest_first
+    chosen = matches[0]
+    apart_mm = max(_distance_mm(chosen.cbct_to_planning, other.cbct_to_planning, cbct) for other in matches)
+    problem = None
+    if chosen.for_other_images:
+        problem = "The REG was made for other images in the CBCT's frame. Check that it is the match of this scan."
+    elif apart_mm > SAME_MATCH_MM:
+        problem = (
+            f"{len(matches)} REGs place this CBCT up to {apart_mm:.1f} mm apart, and the newest was used. "
+            "Check that it is the match that was treated with."
+        )
+    return Alignment("reg", chosen.cbct_to_planning, Finding("alignment", problem))
+
+
+def _distance_mm(a: Matrix, b: Matrix, cbct: Volume) -> float:
+    """How far apart two matrices put the corners of the CBCT."""
+    corners = np.array([[*(np.array(corner) * cbct.grid.shape[::-1]), 1] for corner in np.ndindex(2, 2, 2)]).T
+    return float(np.linalg.norm((a - b) @ cbct.grid.index_to_patient @ corners, axis=0).max())

@@ -1,0 +1,168 @@
+"""A generated phantom, written as a CT scanner and a linac would write it. For the demo and for tests."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from io import BytesIO
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+
+import numpy as np
+from pydicom import Dataset, dcmread
+from pydicom.uid import RTStructureSetStorage, SpatialRegistrationStorage
+
+from sctnode.dicom.pixels import Rescale
+from sctnode.dicom.slices import decimal_strings, encode, encode_slices, new_uid
+from sctnode.imaging.volume import Grid, Matrix, Volume
+
+if TYPE_CHECKING:
+    from sctnode.imaging.phantom import Fraction
+
+REALISTIC_SPACING_MM = (3.0, 1.0, 1.0)
+TINY_SPACING_MM = (6.0, 4.0, 4.0)
+DAYS_SINCE_PLANNING = 14
+
+Vendor = Literal["varian", "elekta"]
+
+
+@dataclass(frozen=True)
+class Patient:
+    patient_id: str = "PHANTOM-001"
+    name: str = "Phantom^Head"
+    birth_date: str = "19700101"
+    study_uid: str = field(default_factory=new_uid)
+
+
+@dataclass(frozen=True)
+class Example:
+    planning_dir: Path
+    cbct_dir: Path  # the REG is in here too
+    planning: tuple[Path, ...]
+    cbct: tuple[Path, ...]
+    reg: Path | None
+
+
+def write_example(
+    folder: Path, fraction: "Fraction", vendor: Vendor = "varian", patient: Patient | None = None
+) -> Example:
+    """Write `planning/` and `cbct/`. The CBCT has its own frame; a Varian one comes with a REG, an Elekta one not."""
+    patient = patient or Patient()
+    planning, cbct = planning_ct_slices(fraction.planning, patient), cbct_slices(fraction.cbct, patient, vendor)
+    regs = [online_match(cbct, planning, fraction.cbct_to_planning)] if vendor == "varian" else []
+    planning_dir, cbct_dir = folder / "planning", folder / "cbct"
+    reg = next(iter(save(regs, cbct_dir)), None)
+    return Example(planning_dir, cbct_dir, save(planning, planning_dir), save(cbct, cbct_dir), reg)
+
+
+def save(datasets: Iterable[Dataset], folder: Path) -> tuple[Path, ...]:
+    folder.mkdir(parents=True, exist_ok=True)
+    paths = []
+    for dataset in datasets:
+        paths.append(folder / f"{dataset.Modality}.{dataset.SOPInstanceUID}.dcm")
+        paths[-1].write_bytes(encode(dataset))
+    return tuple(paths)
+
+
+def planning_ct_slices(volume: Volume, patient: Patient) -> list[Dataset]:
+    series = _ct_series(patient, datetime.now() - timedelta(days=DAYS_SINCE_PLANNING))
+    series.Manufacturer, series.ManufacturerModelName, series.StationName = "Example", "CT simulator", "CTSIM"
+    series.SeriesNumber, series.SeriesDescription, series.KVP = 1, "Planning CT of a generated phantom", "120"
+    return _slices(volume, series, intercept=-1024)
+
+
+def cbct_slices(volume: Volume, patient: Patient, vendor: Vendor = "varian") -> list[Dataset]:
+    series = _ct_series(patient, datetime.now())
+    series.SeriesNumber, series.StationName, series.KVP = 2, "LINAC", "100"
+    # Whatever its grey scale, the lowest value must be stored unclipped: it may be the padding.
+    intercept = min(float(np.floor(volume.hu.min())), -1000 if vendor == "varian" else -1024)
+    if vendor == "varian":
+        series.Manufacturer, series.ManufacturerModelName = "Varian Medical Systems", "Patient Verification"
+        return _slices(volume, series, intercept)
+    series.Manufacturer, series.ManufacturerModelName = "ELEKTA", "Elekta XVI"
+    series.ImageType = ["DERIVED", "SECONDARY", "AXIAL"]
+    return _slices(_last_slice_first(volume), series, intercept)
+
+
+def online_match(cbct: Sequence[Dataset], planning: Sequence[Dataset], cbct_to_planning: Matrix) -> Dataset:
+    """A REG in the planning CT's frame that lists every slice of both series."""
+    reg = _companion(cbct[0], SpatialRegistrationStorage, "REG")
+    reg.FrameOfReferenceUID, reg.PositionReferenceIndicator = planning[0].FrameOfReferenceUID, None
+    reg.ContentDate, reg.ContentTime = cbct[0].ContentDate, cbct[0].ContentTime
+    reg.ContentLabel, reg.ContentDescription, reg.ContentCreatorName = "ONLINEMATCH_1", None, None
+    reg.ReferencedSeriesSequence = [
+        _item(SeriesInstanceUID=series[0].SeriesInstanceUID, ReferencedInstanceSequence=_references(series))
+        for series in (planning, cbct)
+    ]
+    reg.RegistrationSequence = [_registration(planning, np.eye(4)), _registration(cbct, cbct_to_planning)]
+    return reg
+
+
+def structure_set(slices: Sequence[Dataset]) -> Dataset:
+    """An RTSTRUCT that lists every slice of a series, and has no structures."""
+    first = slices[0]
+    series = _item(SeriesInstanceUID=first.SeriesInstanceUID, ContourImageSequence=_references(slices))
+    study = _item(ReferencedSOPInstanceUID=first.StudyInstanceUID, RTReferencedSeriesSequence=[series])
+    structures = _companion(first, RTStructureSetStorage, "RTSTRUCT")
+    structures.StructureSetLabel = "EXAMPLE"
+    structures.StructureSetDate, structures.StructureSetTime = first.ContentDate, first.ContentTime
+    frame = _item(FrameOfReferenceUID=first.FrameOfReferenceUID, RTReferencedStudySequence=[study])
+    structures.ReferencedFrameOfReferenceSequence = [frame]
+    structures.StructureSetROISequence = structures.ROIContourSequence = []
+    return structures
+
+
+def _ct_series(patient: Patient, acquired: datetime) -> Dataset:
+    series = _item(PatientID=patient.patient_id, PatientName=patient.name, PatientBirthDate=patient.birth_date)
+    series.SpecificCharacterSet, series.PatientSex, series.PatientPosition = "ISO_IR 192", "O", "HFS"
+    series.StudyInstanceUID, series.StudyID = patient.study_uid, "1"
+    series.StudyDate = series.StudyTime = series.AccessionNumber = series.ReferringPhysicianName = None
+    series.SeriesInstanceUID, series.FrameOfReferenceUID = new_uid(), new_uid()
+    series.SeriesDate = series.AcquisitionDate = series.ContentDate = f"{acquired:%Y%m%d}"
+    series.SeriesTime = series.AcquisitionTime = series.ContentTime = f"{acquired:%H%M%S}"
+    series.PositionReferenceIndicator, series.BodyPartExamined, series.AcquisitionNumber = None, "HEADNECK", 1
+    series.ImageType = ["ORIGINAL", "PRIMARY", "AXIAL"]
+    return series
+
+
+def _slices(volume: Volume, series: Dataset, intercept: float) -> list[Dataset]:
+    return [dcmread(BytesIO(file)) for _, file in encode_slices(volume, series, Rescale(1, intercept))]
+
+
+def _last_slice_first(volume: Volume) -> Volume:
+    flip = np.diag([1.0, 1.0, -1.0, 1.0])
+    flip[2, 3] = len(volume.hu) - 1
+    return Volume(volume.hu[::-1], Grid(volume.grid.shape, volume.grid.index_to_patient @ flip))
+
+
+def _companion(image: Dataset, sop_class_uid: str, modality: str) -> Dataset:
+    shared = (
+        *("SpecificCharacterSet", "PatientName", "PatientID", "PatientBirthDate", "PatientSex", "Manufacturer"),
+        *("StudyInstanceUID", "StudyID", "StudyDate", "StudyTime", "AccessionNumber", "ReferringPhysicianName"),
+    )
+    companion = _item(**{keyword: image.get(keyword) for keyword in shared})
+    companion.SOPClassUID, companion.SOPInstanceUID, companion.Modality = sop_class_uid, new_uid(), modality
+    companion.SeriesInstanceUID, companion.SeriesNumber, companion.InstanceNumber = new_uid(), 3, 1
+    return companion
+
+
+def _registration(slices: Sequence[Dataset], matrix: Matrix) -> Dataset:
+    step = _item(
+        FrameOfReferenceTransformationMatrixType="RIGID",
+        FrameOfReferenceTransformationMatrix=decimal_strings(matrix.ravel()),
+    )
+    return _item(
+        FrameOfReferenceUID=slices[0].FrameOfReferenceUID,
+        ReferencedImageSequence=_references(slices),
+        MatrixRegistrationSequence=[_item(MatrixSequence=[step], RegistrationTypeCodeSequence=[])],
+    )
+
+
+def _references(slices: Sequence[Dataset]) -> list[Dataset]:
+    return [_item(ReferencedSOPClassUID=s.SOPClassUID, ReferencedSOPInstanceUID=s.SOPInstanceUID) for s in slices]
+
+
+def _item(**attributes: object) -> Dataset:
+    item = Dataset()
+    for keyword, value in attributes.items():
+        setattr(item, keyword, value)
+    return item

@@ -1,0 +1,114 @@
+"""Sorting the files of an export into the CT series and the objects that come with it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from pydicom import Dataset
+
+from sctnode.dicom.completeness import listed_uids
+from sctnode.dicom.files import Paths, list_files, open_dataset
+from sctnode.dicom.headers import Header, Kind, has_cbct_model_name, header_of
+from sctnode.errors import Refused
+
+COMPANION_KINDS = (Kind.REG, Kind.DEFORMABLE_REG, Kind.RTSTRUCT)
+
+
+@dataclass(frozen=True, eq=False)
+class Instance:
+    path: Path = field(repr=False)
+    header: Header
+    dataset: Dataset = field(repr=False)
+
+
+@dataclass(frozen=True, eq=False)
+class Series:
+    """The images of one CT series."""
+
+    what: str  # what messages call it
+    slices: tuple[Instance, ...]
+    localizers: tuple[Instance, ...] = ()
+
+    @property
+    def first(self) -> Header:
+        return self.slices[0].header
+
+    @property
+    def headers(self) -> list[Header]:
+        return [instance.header for instance in self.slices + self.localizers]
+
+
+@dataclass(frozen=True, eq=False)
+class Export:
+    cbct: Series
+    planning: Series
+    companions: tuple[Instance, ...]  # every REG and RTSTRUCT, whatever it refers to
+
+
+def open_export(cbct_paths: Paths, planning_paths: Paths) -> Export:
+    """Find the two series. Where a folder holds several, one must stand out by what the files themselves say."""
+    with_cbct, with_planning = open_instances(cbct_paths, "CBCT"), open_instances(planning_paths, "planning CT")
+    companions = tuple(each for each in with_cbct + with_planning if each.header.kind in COMPANION_KINDS)
+    cbct = _only(ct_series(with_cbct, "CBCT"), [lambda series: has_cbct_model_name(series.first)])
+    linking = [each.header for each in companions if listed_uids(cbct.headers, [each.header])]
+    linked_frames = {cbct.first.frame_uid}.union(*(header.referenced_frame_uids for header in linking))
+    preferences: list[Callable[[Series], bool]] = [
+        lambda series: not has_cbct_model_name(series.first),
+        lambda series: bool(listed_uids(series.headers, linking)),
+        lambda series: series.first.frame_uid in linked_frames,
+    ]
+    others = [s for s in ct_series(with_planning, "planning CT") if s.first.series_uid != cbct.first.series_uid]
+    if not others:
+        raise Refused("The CBCT and the planning CT are the same series. Check the two folders.")
+    return Export(cbct, _only(others, preferences), companions)
+
+
+def open_instances(paths: Paths, what: str) -> list[Instance]:
+    """Every DICOM object among the files. Copies of a file count once."""
+    found: dict[Header, Instance] = {}
+    for path in list_files(paths, what):
+        if (dataset := open_dataset(path)) is None:
+            continue
+        instance = Instance(path, header_of(dataset), dataset)
+        first = found.setdefault(instance.header, instance)
+        if first is not instance and not _same_content(first, instance):
+            raise Refused(f"Two different files of the {what} have the same SOPInstanceUID. Export it again.")
+    return list(found.values())
+
+
+def ct_series(instances: Sequence[Instance], what: str) -> list[Series]:
+    """The scanned CT series among the objects, of which there must be at least one."""
+    images = [each for each in instances if each.header.kind is Kind.CT]
+    if not images:
+        raise Refused(f"No CT images were found for the {what}. Give the folder that holds its DICOM files.")
+    for image in images:
+        if not (image.header.planes and image.header.series_uid and image.header.sop_instance_uid):
+            raise Refused(
+                f"An image of the {what} is cut short, or lacks its position, orientation or UIDs. Export it again."
+            )
+    series_uids = sorted({each.header.series_uid for each in images if not each.header.own_output})
+    if not series_uids:
+        raise Refused(f"The series given as the {what} is itself a synthetic CT. Give the scanner's own series.")
+    localizers = [each for each in instances if each.header.kind is Kind.LOCALIZER]
+    return [Series(what, _members(images, uid), _members(localizers, uid)) for uid in series_uids]
+
+
+def _members(instances: Sequence[Instance], series_uid: str) -> tuple[Instance, ...]:
+    return tuple(each for each in instances if each.header.series_uid == series_uid)
+
+
+def _same_content(a: Instance, b: Instance) -> bool:
+    return all(a.dataset.get(keyword) == b.dataset.get(keyword) for keyword in ("PixelData", "RegistrationSequence"))
+
+
+def _only(candidates: list[Series], preferences: Sequence[Callable[[Series], bool]]) -> Series:
+    for preferred in preferences:
+        if len(candidates) > 1:
+            candidates = list(filter(preferred, candidates)) or candidates
+    if len(candidates) > 1:
+        sizes = ", ".join(str(len(series.slices)) for series in candidates[:8])
+        raise Refused(
+            f"There are {len(candidates)} series that could be the {candidates[0].what} (of {sizes} images), "
+            "such as several scans or the phases of a 4D scan. Give a folder with just one."
+        )
+    return candidates[0]

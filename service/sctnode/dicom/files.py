@@ -1,0 +1,81 @@
+"""Finding DICOM files among others, and opening them."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from itertools import islice
+from pathlib import Path
+
+from pydicom import Dataset
+from pydicom.filereader import read_partial
+from pydicom.tag import BaseTag
+from pydicom.uid import ExplicitVRBigEndian, ExplicitVRLittleEndian, ImplicitVRLittleEndian
+
+from sctnode.errors import Refused, SctnodeError
+
+MAX_FILES = 20_000
+ROI_CONTOUR_SEQUENCE = 0x30060039
+# Without a preamble, a file opens with an element of the meta group or of group 0008, in either byte order.
+BARE_OPENINGS = (b"\x02\x00\x00\x00", b"\x02\x00\x01\x00", b"\x08\x00", b"\x00\x08")
+
+Paths = Path | str | Sequence[Path | str]
+
+
+def list_files(paths: Paths, what: str) -> list[Path]:
+    """The given files, and those below the given folders that are not hidden."""
+    roots = [Path(paths)] if isinstance(paths, str | Path) else [Path(path) for path in paths]
+    with reading(f"The {what} folder"):
+        if not all(root.exists() for root in roots):
+            raise Refused(f"A file or folder given for the {what} does not exist. Check the path.")
+        files = list(islice((file for root in roots for file in _files_below(root)), MAX_FILES + 1))
+        if len(files) > MAX_FILES:
+            raise Refused(f"The {what} folder holds more than {MAX_FILES} files. Give the folder of one series.")
+        return sorted({file for file in files if file.is_file()})
+
+
+def open_dataset(path: Path) -> Dataset | None:
+    """Parse a file, leaving its pixels on disk until they are used. Return None if it is not DICOM."""
+    with reading(f"The file {path.name}"), path.open("rb") as file:
+        opening = file.read(132)
+        if opening[128:] != b"DICM" and not opening.startswith(BARE_OPENINGS):
+            if path.suffix.lower() == ".dcm":
+                raise Refused(f"The file {path.name} is empty or is not DICOM. Export it again, or remove it.")
+            return None
+        file.seek(0)
+        dataset = read_partial(file, stop_when=_at_contours, defer_size=4096, force=True)
+        if not dataset.file_meta.get("TransferSyntaxUID"):
+            implicit, little = dataset.original_encoding
+            explicit_syntax = ExplicitVRLittleEndian if little else ExplicitVRBigEndian
+            dataset.file_meta.TransferSyntaxUID = ImplicitVRLittleEndian if implicit else explicit_syntax
+        return dataset
+
+
+@contextmanager
+def reading(what: str) -> Iterator[None]:
+    """Turn a parser's failure into a refusal. Its own message is left out, since it can quote the patient's data."""
+    try:
+        yield
+    except (SctnodeError, MemoryError):
+        raise
+    except Exception as error:  # noqa: BLE001 (pydicom raises a dozen built-in types for a damaged file)
+        if isinstance(error, OSError) and error.errno:
+            raise SctnodeError(f"{what} cannot be read: {error.strerror}.") from None
+        raise Refused(f"{what} is damaged and cannot be read ({type(error).__name__}). Export it again.") from None
+
+
+def _files_below(root: Path) -> Iterator[Path]:
+    if not root.is_dir():
+        yield root
+        return
+    for folder, folders, names in os.walk(root, onerror=_raise):
+        folders[:] = [name for name in folders if not name.startswith(".")]
+        yield from (Path(folder, name) for name in names if not name.startswith("."))
+
+
+def _raise(error: OSError) -> None:
+    raise error
+
+
+def _at_contours(tag: BaseTag, vr: str | None, length: int) -> bool:
+    # A structure set's contours take seconds to parse, and its references come before them.
+    return int(tag) == ROI_CONTOUR_SEQUENCE

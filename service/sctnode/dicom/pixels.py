@@ -1,0 +1,88 @@
+"""Stored pixel values to Hounsfield units."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from pydicom import Dataset, uid
+from pydicom.pixels import pixel_array
+
+from sctnode.dicom.attributes import numbers, per_frame, text
+from sctnode.errors import Refused
+from sctnode.imaging.volume import AIR_HU, Floats
+
+LOSSLESS_SYNTAXES = (
+    uid.ImplicitVRLittleEndian,
+    uid.ExplicitVRLittleEndian,
+    uid.ExplicitVRBigEndian,
+    uid.DeflatedExplicitVRLittleEndian,
+    uid.RLELossless,
+    uid.JPEGLossless,
+    uid.JPEGLosslessSV1,
+    uid.JPEGLSLossless,
+    uid.JPEG2000Lossless,
+)
+MAX_RESCALE = 1e6
+
+
+@dataclass(frozen=True)
+class Rescale:
+    slope: float
+    intercept: float
+
+
+def pixel_layout(dataset: Dataset, what: str) -> tuple[tuple[int, int], tuple[float, ...]]:
+    """An image's (rows, columns) and their spacing, refusing pixels that cannot be trusted. Decodes nothing."""
+    syntax = dataset.file_meta.TransferSyntaxUID
+    if syntax not in LOSSLESS_SYNTAXES or text(dataset, "LossyImageCompression") == "01":
+        raise Refused(
+            f"The {what} has been through lossy compression, or is in a transfer syntax that is not read "
+            f"({syntax.name}). Export the original, uncompressed."
+        )
+    if "PixelData" not in dataset or not dataset.get("Rows") or not dataset.get("Columns"):
+        raise Refused(f"A slice of the {what} has no pixel data. Export the series again.")
+    if dataset.get("SamplesPerPixel") != 1 or dataset.get("BitsAllocated") not in (8, 16, 32):
+        raise Refused(f"The pixels of the {what} are not CT values. Export the series again.")
+    spacings = {numbers(frame, "PixelSpacing") for frame in per_frame(dataset, "PixelMeasuresSequence")}
+    if len(spacings) > 1 or len(spacing := spacings.pop()) != 2:
+        raise Refused(f"A slice of the {what} has no single pixel spacing. Export the series again.")
+    return (dataset.Rows, dataset.Columns), spacing
+
+
+def rescales(dataset: Dataset, what: str) -> list[Rescale]:
+    """Each frame's slope and intercept."""
+    frames = per_frame(dataset, "PixelValueTransformationSequence")
+    pairs = [numbers(frame, "RescaleSlope") + numbers(frame, "RescaleIntercept") for frame in frames]
+    if not all(len(pair) == 2 and pair[0] != 0 and math.hypot(*pair) < MAX_RESCALE for pair in pairs):
+        raise Refused(f"A slice of the {what} has no usable rescale slope and intercept. Export the series again.")
+    return [Rescale(*pair) for pair in pairs]
+
+
+def stored_frames(dataset: Dataset, count: int) -> NDArray[np.integer]:
+    """Decode `count` frames. Raises whatever the decoder does if the pixel data does not hold just those."""
+    if not dataset.file_meta.TransferSyntaxUID.is_compressed:
+        expected = count * dataset.Rows * dataset.Columns * dataset.BitsAllocated // 8
+        if len(dataset.PixelData) != expected + expected % 2:  # pydicom would take the start of a longer one
+            raise ValueError("the pixel data does not match the image size")
+    frames = pixel_array(dataset).reshape(count, dataset.Rows, dataset.Columns)
+    del dataset.PixelData  # or a series would be in memory twice
+    return frames
+
+
+def to_hu(stored: NDArray[np.integer], rescale: Rescale, dataset: Dataset, out: Floats) -> None:
+    """Rescale one frame into `out`."""
+    np.multiply(stored, rescale.slope, out=out, dtype=np.float32, casting="unsafe")
+    out += rescale.intercept
+    if (padding := dataset.get("PixelPaddingValue")) is not None:
+        limit = dataset.get("PixelPaddingRangeLimit")
+        low, high = sorted([padding, padding if limit is None else limit])
+        if high * rescale.slope + rescale.intercept > AIR_HU:
+            _clear_bright_padding(out, (stored >= low) & (stored <= high))
+
+
+def _clear_bright_padding(hu: Floats, padded: NDArray[np.bool_]) -> None:
+    """Tissue or metal can have the padding's value, so only runs that reach in from the sides count."""
+    from_left = np.logical_and.accumulate(padded, axis=1)
+    from_right = np.logical_and.accumulate(padded[:, ::-1], axis=1)[:, ::-1]
+    hu[from_left | from_right] = AIR_HU

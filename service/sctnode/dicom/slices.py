@@ -1,0 +1,67 @@
+"""Encoding a volume as classic CT images."""
+
+from collections.abc import Iterable, Iterator
+from io import BytesIO
+
+import numpy as np
+from pydicom import Dataset, FileMetaDataset, dcmread
+from pydicom.uid import CTImageStorage, ImplicitVRLittleEndian, generate_uid
+from pydicom.valuerep import format_number_as_ds
+
+from sctnode.dicom.pixels import Rescale
+from sctnode.imaging.volume import Grid, Volume
+
+MAX_STORED = 2**16 - 1
+
+
+def new_uid() -> str:
+    """A UID under the root for UUIDs, which needs no registration."""
+    return generate_uid(prefix=None)
+
+
+def decimal_strings(values: Iterable[float]) -> list[str]:
+    """At most 16 characters each, without the last digits' floating-point noise."""
+    return [format_number_as_ds(round(float(value), 9) + 0.0) for value in values]
+
+
+def encode(dataset: Dataset) -> bytes:
+    """A DICOM file in implicit VR little endian, which every receiver takes."""
+    dataset.file_meta = FileMetaDataset()
+    dataset.file_meta.TransferSyntaxUID = ImplicitVRLittleEndian
+    buffer = BytesIO()
+    dataset.save_as(buffer, enforce_file_format=True)
+    return buffer.getvalue()
+
+
+def encode_slices(volume: Volume, series: Dataset, rescale: Rescale) -> Iterator[tuple[str, bytes]]:
+    """The SOPInstanceUID and file of each slice. `series` holds the attributes that all of them share."""
+    # Read back, the shared elements stay encoded, which is several times faster than encoding them for each slice.
+    dataset = dcmread(BytesIO(encode(_image(series, volume.grid, rescale))))
+    for index, hu in enumerate(volume.hu):
+        position = (volume.grid.index_to_patient @ [0, 0, index, 1])[:3]
+        stored = np.rint((hu - rescale.intercept) / rescale.slope).clip(0, MAX_STORED)
+        dataset.SOPInstanceUID = new_uid()
+        dataset.InstanceNumber = index + 1
+        dataset.ImagePositionPatient = decimal_strings(position)
+        dataset.SliceLocation = decimal_strings(position[2:])[0]
+        dataset.PixelData = stored.astype("<u2").tobytes()
+        yield dataset.SOPInstanceUID, encode(dataset)
+
+
+def _image(series: Dataset, grid: Grid, rescale: Rescale) -> Dataset:
+    thickness, row_spacing, column_spacing = grid.spacing_mm
+    directions = grid.index_to_patient[:3, :2] / [column_spacing, row_spacing]
+    image = Dataset()
+    image.update(series)
+    image.SOPClassUID, image.SOPInstanceUID, image.Modality = CTImageStorage, new_uid(), "CT"
+    image.ImageOrientationPatient = decimal_strings(directions.T.ravel())
+    image.PixelSpacing = decimal_strings([row_spacing, column_spacing])
+    image.SliceThickness = decimal_strings([thickness])[0]
+    image.Rows, image.Columns = grid.shape[1:]
+    image.SamplesPerPixel, image.PhotometricInterpretation = 1, "MONOCHROME2"
+    image.BitsAllocated, image.BitsStored, image.HighBit, image.PixelRepresentation = 16, 16, 15, 0
+    image.RescaleSlope, image.RescaleIntercept = decimal_strings([rescale.slope, rescale.intercept])
+    image.RescaleType = "HU"
+    image.WindowCenter, image.WindowWidth = "40", "400"
+    image.add_new("PixelData", "OW", b"")
+    return image
