@@ -1,0 +1,63 @@
+"""Fixtures for every test: a tiny generated study, the starter model, and the real files under TEST_DATA."""
+
+import os
+import tarfile
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from sctnode.dicom.examples import TINY_SPACING_MM, Example, write_example
+
+settings.register_profile("repeatable", derandomize=True, deadline=None, database=None, max_examples=25)
+settings.load_profile("repeatable")
+
+
+@pytest.fixture(scope="session")
+def tiny_fraction():
+    """A head phantom at planning and today, and today's simulated CBCT. Do not change its arrays."""
+    from sctnode.imaging.phantom import phantom_fraction
+
+    return phantom_fraction(seed=0, spacing_mm=TINY_SPACING_MM)
+
+
+@pytest.fixture(scope="session")
+def varian_example(tiny_fraction, tmp_path_factory) -> Example:
+    """The files of a planning CT, a CBCT and its REG. Shared between tests: copy them to change them."""
+    return write_example(tmp_path_factory.mktemp("varian"), tiny_fraction, "varian")
+
+
+@pytest.fixture(scope="session")
+def elekta_example(tiny_fraction, tmp_path_factory) -> Example:
+    """The files of a planning CT and of a CBCT in its own frame, without a REG."""
+    return write_example(tmp_path_factory.mktemp("elekta"), tiny_fraction, "elekta")
+
+
+@pytest.fixture(scope="session")
+def starter_model():
+    from sctmodels.inference import load_model
+
+    return load_model(device="cpu")
+
+
+@pytest.fixture(scope="session")
+def test_data() -> Path:
+    if not os.environ.get("TEST_DATA"):
+        pytest.skip("TEST_DATA is not set")
+    return Path(os.environ["TEST_DATA"])
+
+
+@pytest.fixture(scope="session")
+def unpacked(test_data, tmp_path_factory) -> Callable[[str], Path]:
+    """`unpacked("linac/pancreas")` is the folder in TEST_DATA's linac/pancreas.tar.xz, unpacked once."""
+
+    @cache
+    def unpack(archive: str) -> Path:
+        folder = tmp_path_factory.mktemp("data")
+        with tarfile.open(test_data / f"{archive}.tar.xz") as tar:
+            tar.extractall(folder, filter="data")
+        return folder / Path(archive).name
+
+    return unpack
