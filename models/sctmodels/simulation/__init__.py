@@ -1,0 +1,1 @@
+"""Simulated patients and cone-beam scans of them, for training and tests."""
