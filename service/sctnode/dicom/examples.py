@@ -88,6 +88,7 @@ def online_match(cbct: Sequence[Dataset], planning: Sequence[Dataset], cbct_to_p
     reg = _companion(cbct[0], SpatialRegistrationStorage, "REG")
     reg.FrameOfReferenceUID, reg.PositionReferenceIndicator = planning[0].FrameOfReferenceUID, None
     reg.ContentDate, reg.ContentTime = cbct[0].ContentDate, cbct[0].ContentTime
+    reg.BodyPartExamined = cbct[0].get("BodyPartExamined")
     reg.ContentLabel, reg.ContentDescription, reg.ContentCreatorName = "ONLINEMATCH_1", None, None
     reg.ReferencedSeriesSequence = [
         _item(SeriesInstanceUID=series[0].SeriesInstanceUID, ReferencedInstanceSequence=_references(series))

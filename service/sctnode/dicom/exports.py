@@ -5,9 +5,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from pydicom import Dataset
+from pydicom.uid import MediaStorageDirectoryStorage
 
 from sctnode.dicom.completeness import listed_uids
-from sctnode.dicom.files import Paths, list_files, open_dataset
+from sctnode.dicom.files import Paths, list_files, open_dataset, reading
 from sctnode.dicom.headers import Header, Kind, has_cbct_model_name, header_of
 from sctnode.errors import Refused
 
@@ -64,12 +65,16 @@ def open_export(cbct_paths: Paths, planning_paths: Paths) -> Export:
 
 
 def open_instances(paths: Paths, what: str) -> list[Instance]:
-    """Every DICOM object among the files. Copies of a file count once."""
+    """Every CT image, REG and RTSTRUCT among the files. Copies of a file count once."""
     found: dict[Header, Instance] = {}
     for path in list_files(paths, what):
         if (dataset := open_dataset(path)) is None:
             continue
         instance = Instance(path, header_of(dataset), dataset)
+        if _is_cut_short(instance):
+            raise Refused(f"The file {path.name} is cut short, or lacks what its kind must have. Export it again.")
+        if instance.header.kind not in (Kind.CT, Kind.LOCALIZER, *COMPANION_KINDS):
+            continue
         first = found.setdefault(instance.header, instance)
         if first is not instance and not _same_content(first, instance):
             raise Refused(f"Two different files of the {what} have the same SOPInstanceUID. Export it again.")
@@ -81,11 +86,8 @@ def ct_series(instances: Sequence[Instance], what: str) -> list[Series]:
     images = [each for each in instances if each.header.kind is Kind.CT]
     if not images:
         raise Refused(f"No CT images were found for the {what}. Give the folder that holds its DICOM files.")
-    for image in images:
-        if not (image.header.planes and image.header.series_uid and image.header.sop_instance_uid):
-            raise Refused(
-                f"An image of the {what} is cut short, or lacks its position, orientation or UIDs. Export it again."
-            )
+    if not all(image.header.planes and image.header.series_uid for image in images):
+        raise Refused(f"An image of the {what} lacks its position, orientation or series UID. Export it again.")
     series_uids = sorted({each.header.series_uid for each in images if not each.header.own_output})
     if not series_uids:
         raise Refused(f"The series given as the {what} is itself a synthetic CT. Give the scanner's own series.")
@@ -97,8 +99,17 @@ def _members(instances: Sequence[Instance], series_uid: str) -> tuple[Instance, 
     return tuple(each for each in instances if each.header.series_uid == series_uid)
 
 
+def _is_cut_short(instance: Instance) -> bool:
+    """pydicom reads what there is without complaint, and a lost REG or last slice would go unnoticed."""
+    if instance.header.kind is Kind.REG:
+        return "RegistrationSequence" not in instance.dataset
+    return not instance.header.sop_instance_uid and instance.header.sop_class_uid != MediaStorageDirectoryStorage
+
+
 def _same_content(a: Instance, b: Instance) -> bool:
-    return all(a.dataset.get(keyword) == b.dataset.get(keyword) for keyword in ("PixelData", "RegistrationSequence"))
+    keywords = "PixelData", "RescaleSlope", "RescaleIntercept", "RegistrationSequence"
+    with reading(f"The file {b.path.name}"):
+        return all(a.dataset.get(keyword) == b.dataset.get(keyword) for keyword in keywords)
 
 
 def _only(candidates: list[Series], preferences: Sequence[Callable[[Series], bool]]) -> Series:

@@ -1,6 +1,7 @@
 """Finding DICOM files among others, and opening them."""
 
 import os
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import islice
@@ -15,8 +16,8 @@ from sctnode.errors import Refused, SctnodeError
 
 MAX_FILES = 20_000
 ROI_CONTOUR_SEQUENCE = 0x30060039
-# Without a preamble, a file opens with an element of the meta group or of group 0008, in either byte order.
-BARE_OPENINGS = (b"\x02\x00\x00\x00", b"\x02\x00\x01\x00", b"\x08\x00", b"\x00\x08")
+# Without a preamble, a file opens with an early element of the meta group or of group 0008, in either byte order.
+BARE_OPENING = rb"\x02\x00[\x00-\x10]\x00|\x08\x00[\x00-\x16]\x00|\x00\x08\x00[\x00-\x16]"
 
 Paths = Path | str | Sequence[Path | str]
 
@@ -37,7 +38,7 @@ def open_dataset(path: Path) -> Dataset | None:
     """Parse a file, leaving its pixels on disk until they are used. Return None if it is not DICOM."""
     with reading(f"The file {path.name}"), path.open("rb") as file:
         opening = file.read(132)
-        if opening[128:] != b"DICM" and not opening.startswith(BARE_OPENINGS):
+        if opening[128:] != b"DICM" and not re.match(BARE_OPENING, opening):
             if path.suffix.lower() == ".dcm":
                 raise Refused(f"The file {path.name} is empty or is not DICOM. Export it again, or remove it.")
             return None

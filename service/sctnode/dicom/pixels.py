@@ -61,12 +61,13 @@ def rescales(dataset: Dataset, what: str) -> list[Rescale]:
 
 def stored_frames(dataset: Dataset, count: int) -> NDArray[np.integer]:
     """Decode `count` frames. Raises whatever the decoder does if the pixel data does not hold just those."""
+    on_disk = dataset.get_item("PixelData", keep_deferred=True)
     if not dataset.file_meta.TransferSyntaxUID.is_compressed:
         expected = count * dataset.Rows * dataset.Columns * dataset.BitsAllocated // 8
         if len(dataset.PixelData) != expected + expected % 2:  # pydicom would take the start of a longer one
             raise ValueError("the pixel data does not match the image size")
     frames = pixel_array(dataset).reshape(count, dataset.Rows, dataset.Columns)
-    del dataset.PixelData  # or a series would be in memory twice
+    dataset["PixelData"] = on_disk  # or a series would be in memory twice
     return frames
 
 

@@ -1,0 +1,67 @@
+"""Choosing the two series in folders that hold more."""
+
+import numpy as np
+import pytest
+
+import scans
+from sctnode.dicom.examples import Patient, cbct_slices, online_match, structure_set
+from sctnode.dicom.exports import open_export
+from sctnode.errors import Refused
+
+
+def cbct():
+    return cbct_slices(scans.noise_volume((3, 4, 4)), Patient())
+
+
+def ct():
+    return scans.slices_of(scans.noise_volume((4, 4, 4)))
+
+
+def chosen(export):
+    return export.cbct.first.series_uid, export.planning.first.series_uid
+
+
+def uids(*series):
+    return tuple(slices[0].SeriesInstanceUID for slices in series)
+
+
+def test_each_folder_is_taken_as_what_it_is_given_for(tmp_path):
+    first, second = ct(), cbct()
+    export = open_export(scans.store(first, tmp_path / "a"), scans.store(second, tmp_path / "b"))
+    assert chosen(export) == uids(first, second)
+
+
+def test_one_folder_with_everything_is_sorted_out_by_model_name_and_reg(tmp_path):
+    today, planning, diagnostic = cbct(), ct(), ct()
+    scans.store([*diagnostic, *today, *planning, online_match(today, planning, np.eye(4))], tmp_path)
+    assert chosen(open_export(tmp_path, tmp_path)) == uids(today, planning)
+
+
+def test_a_shared_frame_names_the_planning_ct(tmp_path):
+    today, planning = cbct(), ct()
+    scans.set_all(today, FrameOfReferenceUID=planning[0].FrameOfReferenceUID)
+    export = open_export(scans.store(today, tmp_path / "a"), scans.store(ct() + planning + ct(), tmp_path / "b"))
+    assert chosen(export) == uids(today, planning)
+
+
+def test_a_structure_set_with_the_cts_own_series_uid_is_no_slice(tmp_path):
+    today = cbct()
+    isocentres = structure_set(today)
+    isocentres.SeriesInstanceUID = today[0].SeriesInstanceUID
+    export = open_export(scans.store([*today, isocentres], tmp_path / "a"), scans.store(ct(), tmp_path / "b"))
+    assert (len(export.cbct.slices), len(export.companions)) == (3, 1)
+
+
+@pytest.mark.parametrize(("cbcts", "cts", "cause"), [(2, 1, "2 series .* CBCT"), (1, 3, "3 series .* planning CT")])
+def test_nothing_is_guessed_among_equals(cbcts, cts, cause, tmp_path):
+    for _ in range(cbcts):
+        scans.store(cbct(), tmp_path / "a")
+    for _ in range(cts):
+        scans.store(ct(), tmp_path / "b")
+    with pytest.raises(Refused, match=cause):
+        open_export(tmp_path / "a", tmp_path / "b")
+
+
+def test_one_series_cannot_be_both(tmp_path):
+    with pytest.raises(Refused, match="same series"):
+        open_export(scans.store(ct(), tmp_path), tmp_path)

@@ -1,0 +1,67 @@
+from datetime import datetime
+
+import numpy as np
+import pytest
+from pydicom import Dataset, uid
+
+import scans
+from sctnode.dicom.examples import Patient, cbct_slices, online_match, structure_set
+from sctnode.dicom.headers import Kind, Listing, has_cbct_model_name, header_of, read_header
+
+
+@pytest.fixture
+def slices():
+    return scans.slices_of(scans.noise_volume((3, 4, 4), (2, 1, 1)))
+
+
+def reference(sop_class_uid, sop_instance_uid):
+    item = Dataset()
+    item.ReferencedSOPClassUID, item.ReferencedSOPInstanceUID = sop_class_uid, sop_instance_uid
+    return item
+
+
+def test_a_slice(slices, tmp_path):
+    header = read_header(scans.store(slices, tmp_path) / "IM0000")
+    assert header == header_of(slices[0])
+    assert (header.kind, header.series_uid) == (Kind.CT, slices[0].SeriesInstanceUID)
+    assert header.planes[0].position_mm == (-1.5, -1.5, -2)
+    assert header.identity.patient_id == "PHANTOM-001"
+    assert not has_cbct_model_name(header)
+    assert "phantom" not in repr(header).lower()
+
+
+@pytest.mark.parametrize("vendor", ["varian", "elekta"])
+def test_the_model_name_tells_a_cbct(vendor):
+    assert has_cbct_model_name(header_of(cbct_slices(scans.noise_volume((1, 4, 4)), Patient(), vendor)[0]))
+
+
+def test_the_sop_class_decides_the_kind_and_not_the_modality(slices):
+    slices[0].SOPClassUID, slices[0].Modality = uid.RawDataStorage, "REG"
+    assert header_of(slices[0]).kind is Kind.OTHER
+
+
+def test_a_malformed_date_gives_way_to_the_next(slices):
+    slices[0].add_new("AcquisitionDate", "LO", "00000000")
+    slices[0].ContentDate, slices[0].ContentTime = "20260202", "1015"
+    assert header_of(slices[0]).acquired == datetime(2026, 2, 2, 10, 15)
+
+
+def test_what_a_reg_and_a_structure_set_refer_to(slices, tmp_path):
+    cbct = cbct_slices(scans.noise_volume((3, 4, 4)), Patient())
+    scans.store([online_match(cbct, slices, np.eye(4)), structure_set(slices)], tmp_path)
+    reg, structures = (read_header(path) for path in sorted(tmp_path.iterdir()))
+    planning = Listing(slices[0].SeriesInstanceUID, frozenset(dataset.SOPInstanceUID for dataset in slices))
+    assert reg.referenced_frame_uids == {slices[0].FrameOfReferenceUID, cbct[0].FrameOfReferenceUID}
+    assert len(reg.listings) == 2
+    assert planning in reg.listings
+    assert structures.listings == (planning,)
+    assert structures.referenced_frame_uids == {slices[0].FrameOfReferenceUID}
+
+
+def test_a_cbct_names_its_plan_and_a_plan_its_structure_set(slices):
+    image, plan = slices[:2]
+    image.ReferencedInstanceSequence = [reference(uid.RTPlanStorage, "1.2.3"), reference(uid.RawDataStorage, "1.2.4")]
+    plan.SOPClassUID = uid.RTPlanStorage
+    plan.ReferencedStructureSetSequence = [reference(uid.RTStructureSetStorage, "1.2.5")]
+    assert header_of(image).plan_uids == {"1.2.3"}
+    assert header_of(plan).structure_set_uids == {"1.2.5"}
