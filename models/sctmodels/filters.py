@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from scipy.special import ive
 from torch import Tensor
+from torch.nn.functional import interpolate
 
 
 def along(volume: Tensor, matrix: Tensor, axis: int) -> Tensor:
@@ -32,21 +33,18 @@ def gaussian_mm(volume: Tensor, sigma_mm: float, spacing_mm: Sequence[float]) ->
     return gaussian(volume, [sigma_mm / step for step in spacing_mm])
 
 
-def enlarge(lattice: Tensor, shape: Sequence[int]) -> Tensor:
-    """Interpolate linearly to `shape`, over the same extent."""
-    for axis, size in enumerate(shape):
-        unit = torch.eye(lattice.shape[axis - 3], device=lattice.device)
-        lattice = along(lattice, torch.nn.functional.interpolate(unit[None], size, mode="linear")[0].T, axis)
-    return lattice
+def _resizing(old: int, new: int, device: torch.device) -> Tensor:
+    if new > old:
+        return interpolate(torch.eye(old, device=device)[None, None], (new, old), mode="bicubic")[0, 0]
+    edges = torch.linspace(0, old, new + 1, device=device)[:, None]
+    return (edges - torch.arange(old, device=device)).clamp(0, 1).diff(dim=0) * (new / old)
 
 
-def shrink(volume: Tensor, shape: Sequence[int]) -> Tensor:
-    """Average down to `shape`, over the same extent."""
-    for axis, size in reversed(list(enumerate(shape))):
-        if size != (old := volume.shape[axis - 3]):
-            edges = torch.linspace(0, old, size + 1, device=volume.device)[:, None]
-            below = (edges - torch.arange(old, device=volume.device)).clamp(0, 1)
-            volume = along(volume, below.diff(dim=0) * (size / old), axis)
+def resize(volume: Tensor, shape: Sequence[int]) -> Tensor:
+    """Another number of voxels over the same extent: by averaging where fewer, by cubic interpolation where more."""
+    for axis, new in enumerate(shape):
+        if new != (old := volume.shape[axis - 3]):
+            volume = along(volume, _resizing(old, new, volume.device), axis)
     return volume
 
 

@@ -50,8 +50,11 @@ def _bent(canvas: Canvas, hu: Tensor) -> Tensor:
     dice = canvas.dice
     at = positions(canvas.shape, dice.device)
     amount_mm = dice.log_between(0.2, 3.5)
+    # Breathing, swallowing and the bowel move some organs much farther than the skeleton.
+    restless_mm = dice.between(2, 9) * (canvas.field(90) + dice.around(1)).clamp(0, 1) * dice.chance(0.25)
     for axis, step in enumerate(canvas.spacing_mm):
-        at[axis] += amount_mm * (canvas.field(110) + 0.2 * canvas.field(30) + dice.around(0.4)) / step
+        posture_mm = amount_mm * (canvas.field(110) + 0.2 * canvas.field(30) + dice.around(0.4))
+        at[axis] += (posture_mm + restless_mm * canvas.field(45)) / step
     return sample_sharp(hu, at).clamp(min=AIR_HU)
 
 

@@ -1,0 +1,21 @@
+"""Where a network runs, and in which precision."""
+
+import torch
+
+from sctmodels.errors import ModelError
+
+
+def choose_device(name: str) -> torch.device:
+    """`auto` takes a GPU where there is one. `cuda` never falls back on the CPU."""
+    if name not in ("auto", "cpu", "cuda"):
+        raise ModelError(f"The device must be auto, cpu or cuda, not {name!r}.")
+    if name == "cuda" and not torch.cuda.is_available():
+        raise ModelError("The device is set to cuda, but torch finds no GPU. Check the driver and torch's CUDA build.")
+    return torch.device("cuda" if name != "cpu" and torch.cuda.is_available() else "cpu")
+
+
+def inference_precision(device: torch.device) -> torch.dtype:
+    """Half precision wherever the hardware has it."""
+    if device.type == "cuda":
+        return torch.float16
+    return torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else torch.float32

@@ -1,0 +1,1 @@
+"""Training a model on a set of aligned pairs."""

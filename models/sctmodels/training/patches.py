@@ -1,0 +1,75 @@
+"""Random patches for training, cut on the device from a pool of pairs whose size is bounded."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from sctmodels.design import CONDITIONS, PLANES
+from sctmodels.training.pairs import Pair
+
+_UNSCORED = -32768
+_CENTRES = 2**20
+_BYTES_ON_DISK = 6  # for each voxel of a pair
+_CPU_POOL_VOXELS = 400_000_000
+
+
+@dataclass(frozen=True)
+class Batch:
+    slices_hu: Tensor
+    conditions: Tensor
+    target_hu: Tensor
+    mask: Tensor
+
+
+class Pool:
+    """Its tensors keep their addresses when it is refilled, so that a CUDA graph can draw from it."""
+
+    def __init__(self, paths: Sequence[Path], device: torch.device) -> None:
+        self._paths, self._device = paths, device
+        self._sizes = [path.stat().st_size // _BYTES_ON_DISK for path in paths]
+        room = torch.cuda.mem_get_info(device)[0] // 8 if device.type == "cuda" else _CPU_POOL_VOXELS
+        self.holds_all = sum(self._sizes) <= room
+        voxels = max(min(sum(self._sizes), room), *self._sizes)
+        self._hu, self._target_hu = torch.empty(2, voxels, dtype=torch.int16, device=device)
+        self._centres = torch.empty(_CENTRES, 7, dtype=torch.int64, device=device)  # offset, shape, voxel
+        self._conditions = torch.empty(_CENTRES, CONDITIONS, device=device)
+
+    def refill(self) -> None:
+        """Load as many pairs as fit, chosen at random."""
+        offset, centres, conditions = 0, [], []
+        for index in torch.randperm(len(self._paths)).tolist():
+            if offset + self._sizes[index] > len(self._hu):
+                break
+            pair = Pair.read(self._paths[index], self._device)
+            end = offset + pair.hu.numel()
+            self._hu[offset:end] = pair.hu.flatten()
+            self._target_hu[offset:end] = pair.target_hu.masked_fill(~pair.region, _UNSCORED).flatten()
+            voxels = pair.region[:, ::4, ::4].nonzero() * self._centres.new_tensor([1, 4, 4])
+            voxels = voxels[torch.randint(len(voxels), (2000,), device=self._device)]
+            centres.append(torch.cat([voxels.new_tensor([offset, *pair.hu.shape]).expand(len(voxels), -1), voxels], 1))
+            conditions.append(pair.conditions.expand(len(voxels), -1))
+            offset = end
+        chosen = torch.randint(2000 * len(centres), (_CENTRES,), device=self._device)
+        self._centres[:], self._conditions[:] = torch.cat(centres)[chosen], torch.cat(conditions)[chosen]
+
+    def draw(self, plane: str, count: int, size: Sequence[int]) -> Batch:
+        """Patches of `size` (slices, height, width) in that plane, mirrored at random along each axis."""
+        chosen = torch.randint(_CENTRES, (count,), device=self._device)
+        offset, *columns = self._centres[chosen].T[..., None, None, None]
+        shape, centre = columns[:3], columns[3:]
+        strides = (shape[1] * shape[2], shape[2], 1)
+        index, inside = offset, offset >= 0
+        for place, (axis, length) in enumerate(zip(PLANES[plane], size, strict=True)):
+            start = centre[axis] - length // 2
+            if place:
+                start = torch.minimum(start, shape[axis] - length).clamp(min=0)
+            steps = torch.arange(length, device=self._device).view(-1, *[1] * (2 - place))
+            at = start + torch.where(torch.rand_like(start, dtype=torch.float32) < 0.5, steps, length - 1 - steps)
+            index = index + torch.minimum(at.clamp(min=0), shape[axis] - 1) * strides[axis]
+            inside = inside & (at < shape[axis]) if place else inside
+        target_hu = self._target_hu[index[:, size[0] // 2]]
+        mask = inside[:, 0] & (target_hu != _UNSCORED)
+        return Batch(self._hu[index].float(), self._conditions[chosen], target_hu.float(), mask)

@@ -1,0 +1,29 @@
+"""From two aligned volumes to a synthetic CT: field of view, calibration, network, stitching, image checks."""
+
+from dataclasses import dataclass
+
+from sctmodels.inference import Model
+from sctnode.conversion.findings import Finding
+from sctnode.conversion.image_checks import check_images
+from sctnode.conversion.preparation import prepare
+from sctnode.imaging.orientation import Turn
+from sctnode.imaging.stitching import stitch
+from sctnode.imaging.volume import Matrix, Volume
+
+
+@dataclass(frozen=True)
+class Synthesis:
+    volume: Volume  # on the planning CT's grid
+    findings: tuple[Finding, ...]
+
+
+def synthesise(cbct: Volume, planning: Volume, cbct_to_planning: Matrix, model: Model) -> Synthesis:
+    # Upright, the network sees the same arrays however the patient lay and the scanners stored them.
+    turn = Turn.upright(planning.grid)
+    upright = turn.of(planning)
+    cbct = Volume(cbct.hu, cbct.grid.moved(cbct_to_planning))
+    cbct = Turn.upright(cbct.grid).of(cbct)
+    prepared = prepare(cbct, upright, model.card.preprocessing, model.device)
+    prediction = model.predict(prepared.hu, prepared.region, prepared.conditions)
+    hu = stitch(upright.hu, prepared.box, prediction.hu, prepared.in_view * prepared.patient)
+    return Synthesis(Volume(turn.undone(hu), planning.grid), check_images(cbct, planning.grid, prepared, prediction))

@@ -1,0 +1,91 @@
+"""The shape of what a CBCT has seen: a cylinder, perhaps off centre, that narrows at both ends.
+
+Padding is as dark as air, so no single voxel tells. The shape is fitted to all that differs from the padding.
+"""
+
+from collections.abc import Callable
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+from scipy.ndimage import distance_transform_edt
+
+from sctnode.errors import Refused
+from sctnode.imaging.volume import Mask, Volume
+
+_CUT_SHARE = 0.2  # of a circle: no patient's own outline follows one so closely for so long
+_LARGEST_LOSS_MM = 15  # planned tissue farther than this from any data was cut off, not lost
+_END_STEP_MM = 3
+
+
+def _hull(image: Mask) -> Mask:
+    outlines, _ = cv2.findContours(image.view(np.uint8), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
+    filled = np.zeros(image.shape, np.uint8)
+    if outlines:
+        cv2.fillConvexPoly(filled, cv2.convexHull(np.concatenate(outlines)), 1)
+    return filled.view(np.bool_)
+
+
+def _best_circle(hull: Mask, pixel_mm: tuple[float, ...]) -> tuple[NDArray[np.float64], float, float]:
+    """Centre and radius in mm of the circle around `hull` that its outline follows longest, and for what share."""
+    outline = cv2.findContours(hull.view(np.uint8), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_NONE)[0][0]
+    points = outline[:, 0, ::-1] * np.array(pixel_mm)
+    steps = np.linalg.norm(points - np.roll(points, 1, 0), axis=1)
+    terms, squares = np.c_[2 * points, np.ones(len(points))], (points**2).sum(1)
+    tolerance_mm, count = max(pixel_mm), len(points)
+    best = (points.mean(0), np.inf, 0.0)
+    for length in (count, count // 2, count // 3, count // 5):
+        for start in range(0, count, max(count // 24, 1)):
+            arc = np.arange(start, start + length) % count
+            centre = np.linalg.lstsq(terms[arc], squares[arc])[0][:2]
+            distances = np.linalg.norm(points - centre, axis=1)
+            radius = float(distances[arc].mean())
+            share = steps[abs(distances - radius) < tolerance_mm].sum() / (2 * np.pi * radius)
+            if distances.max() < radius + 2.5 * tolerance_mm and share > best[2]:
+                best = (centre, radius, share)
+    return best
+
+
+def _cross_section(data: Mask, planned: Callable[[], Mask], pixel_mm: tuple[float, ...]) -> Mask:
+    """The widest cross-section, from the data and the planned tissue of all slices laid over each other."""
+    y_mm, x_mm = (np.arange(size) * step for size, step in zip(data.shape, pixel_mm, strict=True))
+
+    def disc(centre_mm: NDArray[np.float64], radius_mm: float) -> Mask:
+        return np.hypot(y_mm[:, None] - centre_mm[0], x_mm - centre_mm[1]) <= radius_mm
+
+    hull, middle_mm = _hull(data), np.array([y_mm[-1], x_mm[-1]]) / 2
+    native = disc(middle_mm, middle_mm.min()) | hull
+    if hull.sum() > 0.97 * native.sum():
+        return hull
+    centre_mm, radius_mm, share = _best_circle(hull, pixel_mm)
+    cut_off = (planned() & native & (distance_transform_edt(~hull, pixel_mm) > _LARGEST_LOSS_MM)).mean() > 0.002
+    if share > _CUT_SHARE:
+        # A round phantom in clean air has a circular outline too, but then nothing is missing around it.
+        return disc(centre_mm, radius_mm) | hull if cut_off or share < 0.95 else native
+    return hull if cut_off else native
+
+
+def find_field_of_view(cbct: Volume, planned_tissue: Callable[[], Mask]) -> Mask:
+    """The voxels of the CBCT that were measured.
+
+    Where a scanner has clipped all air to the padding value, the data cannot tell air from a cut. Only then is
+    `planned_tissue` called, for where any slice of the planning CT has tissue, on the CBCT's rows and columns.
+    """
+    slice_mm, *pixel_mm = cbct.grid.spacing_mm
+    corners = np.median(cbct.hu[:, [0, 0, -1, -1], [0, -1, 0, -1]], axis=1)
+    data = np.stack([cv2.absdiff(image, float(corner)) > 0.75 for image, corner in zip(cbct.hu, corners, strict=True)])  # type: ignore[call-overload]
+    filled = np.flatnonzero(np.array([np.count_nonzero(image) for image in data]) > 0.002 * data[0].size)
+    if len(filled) < 3:
+        raise Refused("The CBCT is blank: fewer than three slices hold an image. Export it again from the linac.")
+    first, last = filled[0], filled[-1]
+    seen = np.zeros(data.shape, np.bool_)
+    seen[first : last + 1] = _cross_section(data.any(0), planned_tissue, tuple(pixel_mm))
+    ahead = max(round(_END_STEP_MM / slice_mm), 1)
+    for end, inward in ((first, 1), (last, -1)):
+        hull = _hull(data[end])
+        for index in range(end, end + inward * ((last - first) // 5), inward):
+            hull = _hull(hull | data[index])
+            if hull.sum() > 0.95 * _hull(hull | data[np.clip(index + inward * ahead, first, last)]).sum():
+                break
+            seen[index] &= hull
+    return seen

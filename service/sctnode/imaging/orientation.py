@@ -1,0 +1,33 @@
+"""Turning a volume's array to run along the patient's axes, and back. No voxel is interpolated."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.optimize import linear_sum_assignment
+
+from sctnode.imaging.volume import Grid, Volume
+
+
+@dataclass(frozen=True)
+class Turn:
+    order: tuple[int, ...]
+    flipped: tuple[int, ...]
+
+    @classmethod
+    def upright(cls, grid: Grid) -> "Turn":
+        """The turn after which z, y and x point as nearly as they can to the head, the back and the left."""
+        directions = grid.index_to_patient[2::-1, 2::-1] / grid.spacing_mm
+        order = linear_sum_assignment(np.abs(directions), maximize=True)[1].tolist()
+        return cls(tuple(order), tuple(axis for axis in range(3) if directions[axis, order[axis]] < 0))
+
+    def of(self, volume: Volume) -> Volume:
+        hu = np.flip(volume.hu.transpose(self.order), self.flipped)
+        matrix = volume.grid.index_to_patient[:, [*(2 - axis for axis in self.order[::-1]), 3]]
+        for axis in self.flipped:
+            matrix[:, 3] += matrix[:, 2 - axis] * (hu.shape[axis] - 1)
+            matrix[:, 2 - axis] *= -1
+        return Volume(np.ascontiguousarray(hu), Grid(hu.shape, matrix))
+
+    def undone(self, array: NDArray[np.float32]) -> NDArray[np.float32]:
+        return np.ascontiguousarray(np.flip(array, self.flipped).transpose(np.argsort(self.order)))

@@ -1,0 +1,57 @@
+"""Carrying volumes from one grid to another."""
+
+import itertools
+
+import cv2
+import numpy as np
+import torch
+from torch import Tensor
+
+from sctmodels.sampling import positions, sample
+from sctnode.imaging.volume import AIR_HU, Box, Floats, Grid, Volume
+
+
+def values_on(grid: Grid, values: Tensor, source: Grid, outside: float) -> Tensor:
+    """Trilinear values of a volume on `source`, at the voxels of `grid`."""
+    matrix = np.linalg.inv(source.index_to_patient) @ grid.index_to_patient
+    return sample(values, positions(grid.shape, values.device, matrix), outside)
+
+
+def resample(volume: Volume, grid: Grid) -> Volume:
+    return Volume(values_on(grid, torch.from_numpy(volume.hu), volume.grid, AIR_HU).numpy(), grid)
+
+
+def averaged_for(volume: Volume, spacing_mm: tuple[float, ...]) -> Floats:
+    """A copy in which each voxel is mixed with its neighbours so far that sampling at `spacing_mm` wastes no dose."""
+    kernels = []
+    for own, target in zip(volume.grid.spacing_mm, spacing_mm, strict=True):
+        # A box as wide as the target voxel, less the voxel's own width and the interpolation that follows.
+        side = min(max(((target / own) ** 2 - 2) / 24, 0), 1 / 3)
+        kernels.append(np.array([side, 1 - 2 * side, side] if side else [1], np.float32))
+    along_z, along_y, along_x = kernels
+    hu = np.ascontiguousarray(volume.hu)
+    mixed = cv2.filter2D(hu.reshape(len(hu), -1), -1, along_z[:, None], borderType=cv2.BORDER_REPLICATE)
+    result = np.asarray(mixed, np.float32).reshape(hu.shape)
+    if len(along_y) + len(along_x) > 2:
+        for image in result:
+            cv2.sepFilter2D(image, -1, along_x, along_y, image, borderType=cv2.BORDER_REPLICATE)
+    return result
+
+
+def box_around(part: Grid, grid: Grid) -> Box:
+    """The voxels of `grid` that `part` reaches; empty on some axis if they do not meet."""
+    corners = np.array([[*corner, 1] for corner in itertools.product(*((-0.5, n - 0.5) for n in part.shape[::-1]))])
+    indices = (np.linalg.inv(grid.index_to_patient) @ part.index_to_patient @ corners.T)[2::-1]
+    starts, stops = np.floor(indices.min(1) + 0.5), np.ceil(indices.max(1) + 0.5)
+    return tuple(
+        slice(*np.clip(ends, 0, size).astype(int).tolist())
+        for *ends, size in zip(starts, stops, grid.shape, strict=True)
+    )
+
+
+def resized(grid: Grid, shape: tuple[int, ...]) -> Grid:
+    """Another number of voxels over the same extent."""
+    scale = np.divide(grid.shape, shape)[::-1]
+    matrix = np.diag([*scale, 1.0])
+    matrix[:3, 3] = (scale - 1) / 2
+    return Grid(shape, grid.index_to_patient @ matrix)

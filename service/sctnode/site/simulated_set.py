@@ -1,0 +1,68 @@
+"""A training set from CTs alone: each pair is a new patient, changed since planning, on a new scanner."""
+
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
+from multiprocessing import get_context
+
+import torch
+
+from sctmodels.simulation.anatomy import SourceCt, draw_patient
+from sctmodels.simulation.changes import two_days
+from sctmodels.simulation.dice import Dice
+from sctmodels.simulation.scanner import random_scan
+from sctmodels.training.pairs import TrainingSet
+from sctnode.errors import Refused
+from sctnode.imaging.phantom import Fraction
+from sctnode.imaging.volume import Volume
+from sctnode.site.pairs import make_pair
+
+_TRIES = 10
+_SEEDS_APART = 1_000_000
+_PAIRS_FOR_EACH_TASK = 10
+
+
+def simulate_fraction(sources: Sequence[SourceCt], dice: Dice) -> Fraction:
+    pixel_mm = 1.0 if dice.chance(0.4) else dice.between(0.8, 1.35)
+    spacing_mm = (float(dice.numbers.choice([3, 3, 3, 3, 2.5, 2.5, 2, 2, 1.5, 3.75])), pixel_mm, pixel_mm)
+    canvas, hu = draw_patient(sources, spacing_mm, dice)
+    planning, today = two_days(canvas, hu)
+    return Fraction.simulated(planning.cpu().numpy(), today.cpu().numpy(), spacing_mm, random_scan(canvas, today))
+
+
+@dataclass(frozen=True)
+class _Task:
+    out: TrainingSet
+    split: str
+    sources: Sequence[SourceCt]
+    seeds: Sequence[int]
+    device: torch.device
+
+    def run(self) -> int:
+        for seed in self.seeds:
+            self._write(seed)
+        return len(self.seeds)
+
+    def _write(self, seed: int) -> None:
+        dice = Dice(seed, self.device)
+        for _ in range(_TRIES):
+            day = simulate_fraction(self.sources, dice)
+            cbct = Volume(day.cbct.hu, day.cbct.grid.moved(day.cbct_to_planning))
+            with suppress(Refused):  # the field of view can miss a small patient
+                pair = make_pair(cbct, day.planning, day.today, self.out.preprocessing, self.device)
+                return pair.write(self.out.path(self.split, f"{seed:07}"))
+        raise Refused("No CBCT can be simulated from these CTs. Check that they are in HU and show a patient.")
+
+
+def simulate_pairs(
+    out: TrainingSet, split: str, sources: Sequence[SourceCt], pairs: int, device: torch.device, processes: int
+) -> Iterator[int]:
+    """Write the pairs that `split` still lacks, and yield how many have become ready each time."""
+    first = _SEEDS_APART if split == "validation" else 0
+    missing = [seed for seed in range(first, first + pairs) if not out.path(split, f"{seed:07}").exists()]
+    yield pairs - len(missing)
+    step = min(_PAIRS_FOR_EACH_TASK, len(missing) // processes + 1)
+    tasks = [_Task(out, split, sources, missing[at : at + step], device) for at in range(0, len(missing), step)]
+    with ProcessPoolExecutor(processes, get_context("spawn"), torch.set_num_threads, (1,)) as workers:
+        yield from workers.map(_Task.run, tasks)
