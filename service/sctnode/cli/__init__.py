@@ -6,6 +6,12 @@ import typer
 
 from sctmodels.errors import ModelError
 from sctnode.cli.convert import convert
+from sctnode.cli.demo import demo
+from sctnode.cli.doctor import doctor
+from sctnode.cli.init import init
+from sctnode.cli.jobs import jobs_commands
+from sctnode.cli.serve import serve, worker
+from sctnode.cli.user import user_commands
 from sctnode.errors import SctnodeError
 
 
@@ -17,7 +23,11 @@ def build_app() -> typer.Typer:
         # A traceback's local variables can hold patient data.
         pretty_exceptions_enable=False,
     )
+    for command in (demo, init, doctor, serve, worker):
+        app.command()(command)
     app.command()(convert)
+    app.add_typer(jobs_commands(), name="jobs")
+    app.add_typer(user_commands(), name="user")
     return app
 
 

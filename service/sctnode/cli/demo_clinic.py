@@ -1,0 +1,147 @@
+"""The clinic behind `sctnode demo`: a real node between two stand-ins, joined by DICOM on loopback."""
+
+import secrets
+import socket
+import tempfile
+import tomllib
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from itertools import count
+from pathlib import Path
+
+from pydicom import uid
+from pynetdicom import evt
+
+from sctnode.cli.node import Node, running_node
+from sctnode.cli.roles import Role
+from sctnode.cli.serve import stop_signal
+from sctnode.config import Config, Destination
+from sctnode.dicom.examples import REALISTIC_SPACING_MM, TINY_SPACING_MM, Example, write_example
+from sctnode.dicom.folders import require_vacant
+from sctnode.errors import SctnodeError
+from sctnode.imaging.phantom import phantom_fraction
+from sctnode.jobs.overview import JobView, list_jobs
+from sctnode.jobs.states import State
+from sctnode.network.sender import send_files
+from sctnode.network.transport import application_entity, tune_socket
+from sctnode.web.accounts import add_user
+
+LOOPBACK = "127.0.0.1"
+TIMEOUT_S = 60
+USER = "demo"
+
+say = partial(print, flush=True)
+
+
+def run_demo(out: Path | None, *, stay: bool, quick: bool) -> None:
+    folder = _new_folder(out)
+    config, inbox = _write_config(folder), folder / "planning-system"
+    with _planning_system(config.destinations[0], inbox), running_node(config, list(Role)) as node:
+        say("Generating a head phantom that has changed since planning, and simulating its CBCT.")
+        fraction = phantom_fraction(spacing_mm=TINY_SPACING_MM if quick else REALISTIC_SPACING_MM)
+        example = write_example(folder, fraction)
+        node.watch_until(lambda: not node.not_ready())
+        job = _treat(node, config, example)
+        say(
+            f"The planning system received {len(list(inbox.iterdir()))} slices, "
+            f"{job.turnaround_s:.1f} s after the CBCT's last image. They are marked NONCLINICAL.\n"
+            f"\n  Planning CT   {example.planning_dir}\n  CBCT          {example.cbct_dir}\n  Synthetic CT  {inbox}"
+            f"\n  The job       sctnode jobs show {job.id} --config {folder / 'sctnode.toml'}"
+        )
+        if stay:
+            _show_status_page(node, config)
+
+
+def _new_folder(out: Path | None) -> Path:
+    if out is None:
+        return Path(tempfile.mkdtemp(prefix="sctnode-demo-"))
+    require_vacant(out)
+    try:
+        out.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise SctnodeError(f"{out} cannot be made: {error.strerror}.") from None
+    return out.absolute()
+
+
+def _write_config(folder: Path) -> Config:
+    dicom_port, web_port, tps_port = _free_ports(3)
+    text = f"""\
+[dicom]
+port = {dicom_port}
+
+[web]
+port = {web_port}
+
+[[sources]]
+ae_title = "LINAC1"
+
+[[destinations]]
+name = "tps"
+ae_title = "TPS"
+host = "{LOOPBACK}"
+port = {tps_port}
+accept_uncommissioned = true
+
+[limits]
+sending_s = 120
+"""
+    (folder / "sctnode.toml").write_text(text)
+    # Not load_config: SCTNODE_ variables could point the demo at a real node's database.
+    return Config.model_validate({**tomllib.loads(text), "data_dir": folder / "data"})
+
+
+def _free_ports(number: int) -> list[int]:
+    with ExitStack() as stack:
+        return [stack.enter_context(socket.create_server((LOOPBACK, 0))).getsockname()[1] for _ in range(number)]
+
+
+@contextmanager
+def _planning_system(address: Destination, inbox: Path) -> Iterator[None]:
+    inbox.mkdir()
+    numbers = count(1)
+
+    def store(event: evt.Event) -> int:
+        (inbox / f"CT.{next(numbers):04}.dcm").write_bytes(event.encoded_dataset())
+        return 0x0000
+
+    entity = application_entity(address.ae_title, TIMEOUT_S)
+    entity.add_supported_context(uid.CTImageStorage, uid.ImplicitVRLittleEndian)
+    handlers: list = [(evt.EVT_CONN_OPEN, tune_socket), (evt.EVT_C_STORE, store)]
+    entity.start_server((address.host, address.port), block=False, evt_handlers=handlers)
+    try:
+        yield
+    finally:
+        entity.shutdown()
+
+
+def _treat(node: Node, config: Config, example: Example) -> JobView:
+    say(f"The stand-in linac sends a planning CT ({len(example.planning)} slices),")
+    _push(config, example.planning)
+    say(f"then today's CBCT ({len(example.cbct)} slices) and the REG of its online match.")
+    _push(config, [*example.cbct, *filter(None, [example.reg])])
+    node.watch_until(lambda: _newest_job(node).state in (State.DELIVERED, State.HELD, State.FAILED))
+    job = _newest_job(node)
+    if job.state is not State.DELIVERED:
+        raise SctnodeError(f"The demo's job is {job.state}. {job.reason}")
+    return job
+
+
+def _push(config: Config, files: Sequence[Path]) -> None:
+    node = Destination(name="node", ae_title=config.dicom.ae_title, host=config.dicom.host, port=config.dicom.port)
+    sop_classes = uid.CTImageStorage, uid.SpatialRegistrationStorage
+    send_files(files, node, config.sources[0].ae_title, TIMEOUT_S, sop_classes=sop_classes)
+
+
+def _newest_job(node: Node) -> JobView:
+    with node.database.reading() as session:
+        return list_jobs(session, None, limit=1)[0]
+
+
+def _show_status_page(node: Node, config: Config) -> None:
+    password, stop = secrets.token_urlsafe(9), stop_signal()
+    with node.database.writing() as session:
+        add_user(session, USER, password)
+    say(f"  Status page   http://{config.web.host}:{config.web.port}/  (name {USER}, password {password})")
+    say("\nPress Ctrl-C to stop.")
+    node.watch_until(stop.is_set)

@@ -1,0 +1,24 @@
+"""`sctnode doctor`."""
+
+import typer
+
+from sctnode.cli.options import DEFAULT_CONFIG, ConfigFile
+
+
+def doctor(config: ConfigFile = DEFAULT_CONFIG) -> None:
+    """Test a configuration: disk, database, broker, model, GPU and destinations. Exits with 1 if a test fails."""
+    from sctmodels.errors import ModelError
+    from sctnode.cli.diagnosis import probes
+    from sctnode.config import load_config
+    from sctnode.errors import SctnodeError
+    from sctnode.logs import log_to_stderr
+
+    log_to_stderr()
+    failed = False
+    for name, probe in probes(load_config(config)):
+        try:
+            print(f"ok    {name}: {probe()}", flush=True)
+        except (SctnodeError, ModelError) as error:
+            print(f"FAIL  {name}: {error}", flush=True)
+            failed = True
+    raise typer.Exit(int(failed))

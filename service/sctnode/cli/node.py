@@ -1,0 +1,88 @@
+"""Putting a node together from its roles, and keeping it running."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import partial
+
+from sctnode.cli.roles import Role
+from sctnode.config import Config
+from sctnode.errors import SctnodeError
+from sctnode.jobs.broker import Queue, celery_app, check_broker, wake_worker
+from sctnode.jobs.database import Database, open_database
+from sctnode.jobs.intake import Intake
+from sctnode.jobs.scheduler import run_scheduler
+from sctnode.jobs.supervisor import SupervisedWorker
+from sctnode.network.listener import listening
+from sctnode.web.app import create_app
+from sctnode.web.server import serving
+
+log = logging.getLogger(__name__)
+
+WATCH_S = 0.1
+DRAIN_S = 25  # container runtimes commonly allow 30
+
+
+@dataclass(frozen=True)
+class Node:
+    database: Database
+    workers: Mapping[Queue, SupervisedWorker]
+    scheduler: threading.Thread | None
+
+    def not_ready(self) -> list[str]:
+        return [f"{queue} worker" for queue, worker in self.workers.items() if not worker.ready]
+
+    def watch_until(self, condition: Callable[[], object]) -> None:
+        """Restart the workers that die. Raise if a role cannot go on."""
+        while not condition():
+            for worker in self.workers.values():
+                worker.poll()
+            if self.scheduler and not self.scheduler.is_alive():
+                raise SctnodeError("The scheduler has stopped. See the log above, and start the node again.")
+            time.sleep(WATCH_S)
+
+
+@contextmanager
+def running_node(config: Config, roles: Collection[Role]) -> Iterator[Node]:
+    news = threading.Event()
+    with ExitStack() as stack:
+        database = stack.enter_context(open_database(config))
+        check_broker(celery_app(config))
+        workers = stack.enter_context(_working(config, [queue for queue in Queue if Role(queue) in roles]))
+        scheduler = stack.enter_context(_scheduling(database, config, news)) if Role.SCHEDULER in roles else None
+        node = Node(database, workers, scheduler)
+        if Role.LISTENER in roles:
+            stack.enter_context(listening(config, partial(Intake, database, config, news.set)))
+            log.info("Listening for DICOM as %s on %s:%d", config.dicom.ae_title, config.dicom.host, config.dicom.port)
+        if Role.WEB in roles:
+            stack.enter_context(serving(create_app(database, config, node.not_ready), config.web.host, config.web.port))
+            log.info("The status page is at http://%s:%d/", config.web.host, config.web.port)
+        yield node
+
+
+@contextmanager
+def _working(config: Config, queues: Collection[Queue]) -> Iterator[Mapping[Queue, SupervisedWorker]]:
+    workers = {queue: SupervisedWorker(config, queue) for queue in queues}
+    try:
+        yield workers
+    finally:
+        deadline = time.monotonic() + DRAIN_S
+        for worker in workers.values():
+            worker.ask_to_stop()
+        for worker in workers.values():
+            worker.wait(max(0, deadline - time.monotonic()))
+
+
+@contextmanager
+def _scheduling(database: Database, config: Config, news: threading.Event) -> Iterator[threading.Thread]:
+    stopping, wake = threading.Event(), partial(wake_worker, celery_app(config))
+    thread = threading.Thread(target=run_scheduler, args=(database, config, wake, news, stopping), name="scheduler")
+    thread.start()
+    try:
+        yield thread
+    finally:
+        stopping.set()
+        thread.join()

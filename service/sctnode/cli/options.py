@@ -1,0 +1,30 @@
+"""The option that every command of a node shares."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+if TYPE_CHECKING:
+    from sqlalchemy.orm import Session
+
+    from sctnode.config import Config
+
+DEFAULT_CONFIG = Path("sctnode.toml")
+
+ConfigFile = Annotated[
+    Path, typer.Option("--config", "-c", envvar="SCTNODE_CONFIG", metavar="FILE", help="The configuration file.")
+]
+
+
+@contextmanager
+def node_session(path: Path, *, writing: bool = False) -> Iterator[tuple["Session", "Config"]]:
+    """A session on the database of the node that this file configures, whether or not that is running."""
+    from sctnode.config import load_config
+    from sctnode.jobs.database import open_database
+
+    config = load_config(path)
+    with open_database(config) as database, database.writing() if writing else database.reading() as session:
+        yield session, config

@@ -1,0 +1,54 @@
+"""`sctnode serve` and `sctnode worker`."""
+
+import logging
+import signal
+import threading
+from collections.abc import Collection
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from sctnode.cli.options import DEFAULT_CONFIG, ConfigFile
+from sctnode.cli.roles import Role
+
+log = logging.getLogger(__name__)
+
+
+def serve(
+    config: ConfigFile = DEFAULT_CONFIG,
+    role: Annotated[list[Role] | None, typer.Option(help="Run only this role. Repeat it for several.")] = None,
+) -> None:
+    """Run the node: DICOM listener, scheduler, status page and workers."""
+    _run(config, role or list(Role))
+
+
+def worker(
+    config: ConfigFile = DEFAULT_CONFIG,
+    queue: Annotated[Literal["convert", "send"] | None, typer.Option(help="Work on this queue only.")] = None,
+) -> None:
+    """Run only a worker, which converts and sends."""
+    _run(config, [Role(queue)] if queue else [Role.CONVERT, Role.SEND])
+
+
+def stop_signal() -> threading.Event:
+    """An event that Ctrl-C or SIGTERM sets."""
+    stop = threading.Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: stop.set())
+    return stop
+
+
+def _run(path: Path, roles: Collection[Role]) -> None:
+    from sctnode.cli.node import running_node
+    from sctnode.config import load_config
+    from sctnode.logs import log_to_stderr
+
+    config, stop = load_config(path), stop_signal()
+    log_to_stderr()
+    with running_node(config, roles) as node:
+        node.watch_until(lambda: stop.is_set() or not node.not_ready())
+        if not stop.is_set():
+            log.info("Ready")
+        node.watch_until(stop.is_set)
+        log.info("Stopping, after the work in hand")

@@ -1,0 +1,76 @@
+"""From a TOML file and `SCTNODE_*` variables to a checked configuration."""
+
+import tomllib
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict, SettingsError
+
+from sctnode.config.schema import Config
+from sctnode.errors import SctnodeError
+
+
+class ConfigError(SctnodeError):
+    """The configuration cannot be used."""
+
+
+class _WithEnvironment(BaseSettings, Config):
+    model_config = SettingsConfigDict(env_prefix="SCTNODE_", env_nested_delimiter="__", env_ignore_empty=True)
+
+    def __init__(self, file: dict[str, Any]) -> None:
+        # Passed as keywords, a key such as `_env_file` would be taken for an option of pydantic-settings.
+        if hidden := [key for key in file if key.startswith("_")]:
+            raise ConfigError(f"{hidden[0]}: unknown key")
+        super().__init__(**file)
+
+    @classmethod
+    def settings_customise_sources(
+        cls,
+        settings_cls: type[BaseSettings],
+        init_settings: PydanticBaseSettingsSource,
+        env_settings: PydanticBaseSettingsSource,
+        dotenv_settings: PydanticBaseSettingsSource,
+        file_secret_settings: PydanticBaseSettingsSource,
+    ) -> tuple[PydanticBaseSettingsSource, ...]:
+        return env_settings, init_settings
+
+
+def load_config(path: Path) -> Config:
+    """Read the file, let the environment override it, and take relative folders from the file's own."""
+    try:
+        config = Config.model_validate(dict(_WithEnvironment(_read_toml(path))))
+    except ValidationError as error:
+        problems = "".join(f"\n  {_describe(problem)}" for problem in error.errors())
+        raise ConfigError(f"{path} (or an SCTNODE_ variable) needs correcting:{problems}") from None
+    except SettingsError as error:
+        raise ConfigError(f"An SCTNODE_ variable that sets a whole table must hold JSON: {error}") from None
+    folder = path.absolute().parent
+    model = config.model and folder / config.model.expanduser()
+    return config.model_copy(update={"data_dir": folder / config.data_dir.expanduser(), "model": model})
+
+
+def _read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except FileNotFoundError:
+        raise ConfigError(f"{path} does not exist. Give --config FILE, or write one with `sctnode init`.") from None
+    except OSError as error:
+        raise ConfigError(f"{path} cannot be read: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise ConfigError(f"{path} is not UTF-8 text. Save it again as UTF-8.") from None
+    except tomllib.TOMLDecodeError as error:
+        raise ConfigError(f"{path} is not valid TOML: {error}.") from None
+
+
+def _describe(problem: ErrorDetails) -> str:
+    """Name the key and the rule, but not the value, which may be a secret."""
+    key = "".join(f"[{part + 1}]" if isinstance(part, int) else f".{part}" for part in problem["loc"]).lstrip(".")
+    plain = {
+        "extra_forbidden": "unknown key",
+        "missing": "this key is required",
+        "tuple_type": f"write each entry under [[{key}]], with double brackets",
+    }
+    rule = plain.get(problem["type"], problem["msg"].removeprefix("Value error, "))
+    return f"{key}: {rule}" if key else rule

@@ -1,0 +1,1 @@
+"""Jobs: their tables and states, the scheduler that moves them, and the workers that run them."""

@@ -1,0 +1,43 @@
+"""Looking up what the node has received."""
+
+from collections.abc import Iterable, Sequence
+
+from sqlalchemy import or_, select
+from sqlalchemy.orm import Session
+
+from sctnode.dicom.headers import Header, Kind
+from sctnode.jobs.tables import Instance, Link, Series
+
+REG_KINDS = (Kind.REG, Kind.DEFORMABLE_REG)
+COMPANION_KINDS = (*REG_KINDS, Kind.RTSTRUCT, Kind.RTPLAN)
+
+
+def images_of(session: Session, series: Series) -> list[Instance]:
+    """Slices first, then any localizers. An RTSTRUCT that borrows the series' UID is not among them."""
+    members = select(Instance).where(Instance.series_uid == series.uid, Instance.kind.in_((Kind.CT, Kind.LOCALIZER)))
+    return sorted(session.scalars(members.order_by(Instance.id)), key=lambda image: image.kind is not Kind.CT)
+
+
+def companions_of(session: Session, cbct: Series) -> list[Instance]:
+    """The patient's REGs, structure sets and plans, and any other REG that refers to this CBCT."""
+    linking = select(Link.instance_id).where(Link.uid.in_((cbct.uid, cbct.frame_uid)))
+    ours = or_(Instance.patient_id.in_({cbct.patient_id} - {""}), Instance.id.in_(linking))
+    return list(session.scalars(select(Instance).where(ours, Instance.kind.in_(COMPANION_KINDS)).order_by(Instance.id)))
+
+
+def planning_cts_of(session: Session, cbct: Series) -> list[Series]:
+    """An empty PatientID matches nothing."""
+    same_patient = select(Series).where(Series.patient_id == cbct.patient_id, Series.patient_id != "")
+    return list(session.scalars(same_patient.where(~Series.is_cbct).order_by(Series.id)))
+
+
+def series_in_frames(session: Session, frame_uids: Iterable[str]) -> list[Series]:
+    return list(session.scalars(select(Series).where(Series.frame_uid.in_(set(frame_uids) - {""}))))
+
+
+def series_holding(session: Session, instance_uids: Iterable[str]) -> set[str]:
+    return set(session.scalars(select(Instance.series_uid).where(Instance.uid.in_(instance_uids)).distinct()))
+
+
+def headers(instances: Sequence[Instance]) -> list[Header]:
+    return [instance.header for instance in instances]

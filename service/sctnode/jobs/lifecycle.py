@@ -1,0 +1,71 @@
+"""The one place where a job is created or changes state."""
+
+import logging
+from datetime import datetime
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from sctnode.config import Config
+from sctnode.errors import SctnodeError
+from sctnode.jobs.states import TRANSITIONS, DeliveryState, State
+from sctnode.jobs.tables import Delivery, Event, Job, Series
+
+log = logging.getLogger(__name__)
+
+NODE = "node"
+
+
+class NotAllowed(SctnodeError):
+    """The job is not in a state for this."""
+
+
+def create_job(session: Session, cbct: Series, now: datetime, *, version: int = 1, actor: str = NODE) -> Job:
+    job = Job(cbct=cbct, version=version, state=State.RECEIVING, created_at=now, state_since=now, due_at=now)
+    session.add(job)
+    session.flush()
+    _record(job, now, actor)
+    return job
+
+
+def move(job: Job, state: State, reason: str, now: datetime, actor: str = NODE) -> None:
+    if state not in TRANSITIONS[job.state]:
+        raise NotAllowed(f"Job {job.id} is {job.state}, so it cannot become {state}.")
+    job.state, job.reason, job.state_since = state, reason, now
+    job.lease = job.lease_until = None
+    job.due_at = now
+    _record(job, now, actor)
+
+
+def start_sending(job: Job, config: Config, now: datetime, actor: str = NODE, *, again: bool = False) -> None:
+    """Send to each destination that does not have the series, or to all of them `again`."""
+    if not config.destinations:
+        raise NotAllowed("The configuration has no [[destinations]] to send to.")
+    move(job, State.SENDING, "", now, actor)
+    earlier = {delivery.destination: delivery for delivery in job.deliveries}
+    job.deliveries = [earlier.get(to.name) or Delivery(destination=to.name) for to in config.destinations]
+    for delivery in job.deliveries:
+        if again or delivery.state != DeliveryState.DELIVERED:
+            delivery.state, delivery.attempts, delivery.free_at = DeliveryState.PENDING, 0, now
+            delivery.lease, delivery.note = None, ""
+
+
+def next_version(session: Session, job: Job, now: datetime, actor: str = NODE) -> Job:
+    """Start over under a new number, since a series that exists is never changed."""
+    job.superseded = True
+    if job.state not in (State.DELIVERED, State.CANCELLED):
+        move(job, State.CANCELLED, f"Replaced by version {job.version + 1}.", now, actor)
+    successor = create_job(session, job.cbct, now, version=job.version + 1, actor=actor)
+    successor.chosen_planning_id = job.chosen_planning_id
+    return successor
+
+
+def last_version_sent(session: Session, job: Job) -> int | None:
+    """The newest earlier version of which a planning system may hold slices."""
+    earlier = select(Job.version).where(Job.cbct_id == job.cbct_id, Job.version < job.version, Job.sent_at.is_not(None))
+    return session.scalar(earlier.order_by(Job.version.desc()).limit(1))
+
+
+def _record(job: Job, now: datetime, actor: str) -> None:
+    job.events.add(Event(at=now, state=job.state, reason=job.reason, actor=actor))
+    log.info("Job %d is %s. %s", job.id, job.state, job.reason)

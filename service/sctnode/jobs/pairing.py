@@ -1,0 +1,141 @@
+"""Which planning CT a CBCT belongs to."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import date
+
+from sqlalchemy.orm import Session
+
+from sctnode.dicom.completeness import listed_uids
+from sctnode.dicom.headers import Header, Kind
+from sctnode.dicom.reg import is_about
+from sctnode.jobs.holdings import REG_KINDS, planning_cts_of, series_holding, series_in_frames
+from sctnode.jobs.tables import Job, Series
+
+CHOOSE = "Choose one with `sctnode jobs choose`."
+
+
+@dataclass(frozen=True)
+class Unpaired:
+    reason: str
+    may_come: bool = False  # then it is worth waiting, before a person is asked
+
+
+@dataclass(frozen=True)
+class _Naming:
+    """An object that names a planning CT, and those of the patient's that fit."""
+
+    by: str
+    frame_uids: frozenset[str]
+    fitting: frozenset[Series]
+
+
+def pair(
+    session: Session, job: Job, cbct: Sequence[Header], companions: Sequence[Header], max_age_days: int
+) -> Series | Unpaired:
+    if not job.cbct.patient_id:
+        return Unpaired("The CBCT has no PatientID, so no planning CT can match it. Scan or export it with the ID set.")
+    if job.chosen_planning_id is not None:
+        return session.get_one(Series, job.chosen_planning_id)
+    candidates = planning_cts_of(session, job.cbct)
+    regs = regs_placing(cbct, companions, candidates)
+    namings = [*_by_regs(session, job.cbct, regs, candidates), *_by_plans(session, job.cbct, companions, candidates)]
+    if absent := [naming for naming in namings if not naming.fitting]:
+        return _absent(session, job.cbct, absent[0].frame_uids, f"The planning CT that the {absent[0].by} names")
+    if namings:
+        named = [ct for ct in candidates if all(ct in naming.fitting for naming in namings)]
+        if not named:
+            return Unpaired(f"The CBCT's REGs or its plan name different planning CTs. {CHOOSE}")
+        return _only(job, named, f"fit what the {namings[0].by} names")
+    if sharing := _sharing_a_frame(cbct, candidates):
+        return _only(job, sharing, "share the CBCT's frame of reference")
+    if not candidates:
+        return _absent(session, job.cbct, frozenset(), "A planning CT for this patient")
+    return _only_recent(job, candidates, max_age_days)
+
+
+def scan_date(series: Series) -> date:
+    return (series.header.acquired or series.last_image_at).date()
+
+
+def regs_placing(cbct: Sequence[Header], companions: Sequence[Header], candidates: Sequence[Series]) -> list[Header]:
+    """The REGs that are about this CBCT, as far as that can be told before its planning CT is known."""
+    if sharing := _sharing_a_frame(cbct, candidates):
+        return [reg for reg in companions if is_about(reg, cbct, [sharing[0].header])]
+    regs = [each for each in companions if each.kind in REG_KINDS]
+    return [reg for reg in regs if listed_uids(cbct, [reg]) or cbct[0].frame_uid in reg.referenced_frame_uids]
+
+
+def _sharing_a_frame(cbct: Sequence[Header], candidates: Sequence[Series]) -> list[Series]:
+    return [ct for ct in candidates if ct.frame_uid and ct.frame_uid == cbct[0].frame_uid]
+
+
+def _by_regs(session: Session, cbct: Series, regs: Sequence[Header], candidates: Sequence[Series]) -> list[_Naming]:
+    namings = []
+    for reg in regs:
+        frame_uids = (reg.referenced_frame_uids - {cbct.frame_uid}) or reg.referenced_frame_uids
+        known = [series for series in series_in_frames(session, frame_uids) if series is not cbct]
+        naming = _Naming("REG", frame_uids, _fitting(session, cbct, reg, frame_uids, candidates))
+        between_cbcts = cbct.frame_uid not in frame_uids and known and all(series.is_cbct for series in known)
+        if naming.fitting or not between_cbcts:
+            namings.append(naming)
+    return namings
+
+
+def _by_plans(
+    session: Session, cbct: Series, companions: Sequence[Header], candidates: Sequence[Series]
+) -> list[_Naming]:
+    """A plan that the node was never sent names nothing."""
+    namings = []
+    for plan in (each for each in companions if each.sop_instance_uid in cbct.header.plan_uids):
+        drawn = (each for each in companions if each.sop_instance_uid in plan.structure_set_uids)
+        namer = next((each for each in drawn if each.kind is Kind.RTSTRUCT), plan)
+        frame_uids = (namer.referenced_frame_uids or frozenset({plan.frame_uid})) - {""}
+        if frame_uids or namer.listings:
+            namings.append(_Naming("plan", frame_uids, _fitting(session, cbct, namer, frame_uids, candidates)))
+    return namings
+
+
+def _fitting(
+    session: Session, cbct: Series, namer: Header, frame_uids: frozenset[str], candidates: Sequence[Series]
+) -> frozenset[Series]:
+    """Where images are listed, another series in the same frame, such as another breathing phase, will not do."""
+    listed = [
+        {listing.series_uid} if listing.series_uid else series_holding(session, listing.instance_uids)
+        for listing in namer.listings
+        if listing.series_uid or listing.instance_uids
+    ]
+    if others := [series_uids for series_uids in listed if cbct.uid not in series_uids]:
+        return frozenset(ct for ct in candidates if any(ct.uid in series_uids for series_uids in others))
+    return frozenset(ct for ct in candidates if ct.frame_uid in frame_uids)
+
+
+def _absent(session: Session, cbct: Series, frame_uids: frozenset[str], what: str) -> Unpaired:
+    in_frame = series_in_frames(session, {*frame_uids, cbct.frame_uid})
+    if any(not series.is_cbct and series.patient_id != cbct.patient_id for series in in_frame):
+        return Unpaired("The CBCT refers to a planning CT with another PatientID. Check whose scans these are.")
+    return Unpaired(f"{what} has not come.", may_come=True)
+
+
+def _only_recent(job: Job, candidates: Sequence[Series], max_age_days: int) -> Series | Unpaired:
+    if used := _used(job, candidates):
+        return used
+    ages = {ct: (scan_date(job.cbct) - scan_date(ct)).days for ct in candidates}
+    recent = [ct for ct, days in ages.items() if abs(days) <= max_age_days]
+    if all(ages[ct] < 0 for ct in recent):
+        return Unpaired(
+            f"Nothing names a planning CT, and the patient has none from the {max_age_days} days before the CBCT. "
+            "Send the right one, or choose one with `sctnode jobs choose`."
+        )
+    return _only(job, recent, "are recent, and nothing names one of them")
+
+
+def _only(job: Job, fitting: Sequence[Series], how: str) -> Series | Unpaired:
+    if len(fitting) == 1:
+        return fitting[0]
+    return _used(job, fitting) or Unpaired(f"{len(fitting)} planning CTs {how}. {CHOOSE}")
+
+
+def _used(job: Job, candidates: Sequence[Series]) -> Series | None:
+    """A replanning CT that comes later does not reopen the fractions that are already converted."""
+    return next((ct for ct in candidates if job.series_uid and ct.id == job.planning_id), None)

@@ -1,0 +1,145 @@
+"""Whether a CBCT can be converted with what has come, and if not, what it waits for and how long."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+
+from sqlalchemy.orm import Session
+
+from sctnode.config import Config
+from sctnode.dicom.completeness import Completeness, completeness, listed_uids
+from sctnode.dicom.headers import Kind
+from sctnode.dicom.reg import is_about
+from sctnode.jobs.arrival import broke_off, settles_at, source_of
+from sctnode.jobs.clock import after, in_words
+from sctnode.jobs.holdings import companions_of, headers, images_of, planning_cts_of
+from sctnode.jobs.pairing import Unpaired, pair, regs_placing
+from sctnode.jobs.records import Inputs
+from sctnode.jobs.states import State
+from sctnode.jobs.tables import Instance, Job, Series
+
+VARIAN_REG_WAIT_S = 600
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """The state that the data calls for. It is QUEUED, with `inputs`, once nothing stands in the way."""
+
+    state: State
+    reason: str
+    until: datetime | None
+    fingerprint: str
+    planning_id: int | None
+    inputs: Inputs | None
+
+
+@dataclass(frozen=True)
+class _Obstacle:
+    state: State
+    reason: str
+    until: datetime | None = None
+
+
+@dataclass(frozen=True)
+class _Scan:
+    what: str
+    series: Series
+    images: list[Instance]
+    found: Completeness
+    settles_at: datetime
+    broke_off: bool
+
+
+def assess(session: Session, job: Job, config: Config, now: datetime) -> Verdict:
+    companions = companions_of(session, job.cbct)
+    cbct = _scan(session, "CBCT", job.cbct, companions, config)
+    paired = pair(session, job, headers(cbct.images), headers(companions), config.limits.planning_ct_age_days)
+    if isinstance(paired, Unpaired):
+        has_reg = bool(regs_placing(headers(cbct.images), headers(companions), planning_cts_of(session, job.cbct)))
+        stop = _cbct_obstacle(cbct, has_reg, config, now) or _pairing_obstacle(job.cbct, paired, config, now)
+        return Verdict(stop.state, stop.reason, stop.until, _fingerprint(cbct, [], []), None, None)
+    planning = _scan(session, "planning CT", paired, companions, config)
+    regs = [each for each in companions if is_about(each.header, headers(cbct.images), headers(planning.images))]
+    fingerprint = _fingerprint(cbct, planning.images, regs)
+    if obstacle := _cbct_obstacle(cbct, bool(regs), config, now) or _planning_obstacle(planning, config, now):
+        return Verdict(obstacle.state, obstacle.reason, obstacle.until, fingerprint, paired.id, None)
+    return Verdict(State.QUEUED, "", None, fingerprint, paired.id, _inputs(cbct, planning, regs, companions))
+
+
+def _scan(session: Session, what: str, series: Series, companions: Sequence[Instance], config: Config) -> _Scan:
+    images = images_of(session, series)
+    found = completeness(headers(images), headers(companions))
+    return _Scan(what, series, images, found, settles_at(session, series, config), broke_off(session, series))
+
+
+def _cbct_obstacle(cbct: _Scan, has_reg: bool, config: Config, now: datetime) -> _Obstacle | None:
+    if arriving := _arriving(cbct, State.RECEIVING, config, now):
+        return arriving
+    if problem := cbct.found.problem(cbct.what):
+        return _Obstacle(State.FAILED, f"{problem} Export it again from the linac; the job then goes on by itself.")
+    wait_s = _reg_wait_s(cbct.series, config)
+    until = after(cbct.series.last_image_at, wait_s)
+    if not has_reg and cbct.series.patient_id and now < until:
+        return _Obstacle(State.WAITING, f"Waiting up to {in_words(wait_s)} for the REG of the online match.", until)
+    return None
+
+
+def _reg_wait_s(cbct: Series, config: Config) -> float:
+    configured = source_of(cbct, config).reg_wait_s
+    if configured is not None:
+        return configured
+    # Every other CBCT model is Varian's. Elekta keeps its match in a private object.
+    return 0 if cbct.header.model_name.startswith("Elekta") else VARIAN_REG_WAIT_S
+
+
+def _pairing_obstacle(cbct: Series, unpaired: Unpaired, config: Config, now: datetime) -> _Obstacle:
+    if not unpaired.may_come:
+        return _Obstacle(State.HELD, unpaired.reason)
+    until = after(cbct.last_image_at, config.limits.planning_ct_s)
+    reason = f"{unpaired.reason} Send it to this node; the job then goes on by itself."
+    return _Obstacle(State.WAITING, reason, until) if now < until else _Obstacle(State.HELD, reason)
+
+
+def _planning_obstacle(planning: _Scan, config: Config, now: datetime) -> _Obstacle | None:
+    if arriving := _arriving(planning, State.WAITING, config, now):
+        return arriving
+    if planning.found.gaps:
+        problem = planning.found.problem(planning.what)
+        return _Obstacle(State.HELD, f"{problem} Send it again; the job then goes on by itself.")
+    return None
+
+
+def _arriving(scan: _Scan, state: State, config: Config, now: datetime) -> _Obstacle | None:
+    if scan.found.confirmed:
+        return None
+    if now < scan.settles_at:
+        return _Obstacle(state, f"The {scan.what} is coming in: {scan.found.received} slices so far.", scan.settles_at)
+    until = after(scan.series.last_image_at, config.limits.missing_slices_s)
+    if not scan.found.whole and now < until:
+        return _Obstacle(state, f"{scan.found.problem(scan.what)} Waiting for the rest.", until)
+    return None
+
+
+def _inputs(cbct: _Scan, planning: _Scan, regs: Sequence[Instance], companions: Sequence[Instance]) -> Inputs:
+    structure_sets = [
+        each
+        for each in companions
+        if each.kind is Kind.RTSTRUCT and listed_uids(headers(cbct.images + planning.images), [each.header])
+    ]
+    doubts = [
+        f"The transfer of the {scan.what} broke off, so slices may be missing from one end. Check its length."
+        for scan in (cbct, planning)
+        if scan.broke_off and not scan.found.confirmed
+    ]
+    return Inputs(
+        cbct=tuple(each.path for each in (*cbct.images, *regs)),
+        planning=tuple(each.path for each in (*planning.images, *structure_sets)),
+        doubts=tuple(filter(None, [*doubts, planning.found.problem(planning.what)])),
+    )
+
+
+def _fingerprint(cbct: _Scan, planning: Sequence[Instance], regs: Sequence[Instance]) -> str:
+    """Changes with whatever would change the pixels, and when the CBCT turns out to be short."""
+    uids = sorted(each.uid for each in (*cbct.images, *planning, *regs) if each.kind is not Kind.LOCALIZER)
+    return hashlib.sha256(" ".join([*uids, f"short={bool(cbct.found.missing)}"]).encode()).hexdigest()

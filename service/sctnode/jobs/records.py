@@ -1,0 +1,34 @@
+"""What goes into a conversion and what comes out, as a job keeps them. Paths are relative to `data_dir`."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Inputs:
+    cbct: tuple[str, ...]
+    planning: tuple[str, ...]
+    doubts: tuple[str, ...] = ()  # the node's own reasons to hold the result, such as a transfer that broke off
+
+
+@dataclass(frozen=True)
+class Check:
+    """A conversion's finding, in a form that a process can read without importing the conversion and torch."""
+
+    name: str
+    problem: str | None
+    value: float | None
+    limit: float | None
+    unit: str
+
+
+@dataclass(frozen=True)
+class Result:
+    files: tuple[str, ...]
+    series_uid: str
+    alignment: str
+    checks: tuple[Check, ...]
+    hold_reasons: tuple[str, ...]
+    model_name: str
+    model_hash: str
+    commissioned: bool
+    timings_s: dict[str, float]

@@ -1,0 +1,48 @@
+"""Bringing a job in line with the data that the node holds now."""
+
+from datetime import datetime
+
+from sqlalchemy.orm import Session
+
+from sctnode.config import Config
+from sctnode.jobs.lifecycle import NODE, move, next_version
+from sctnode.jobs.readiness import Verdict, assess
+from sctnode.jobs.states import TRANSITIONS, State
+from sctnode.jobs.tables import Job
+
+
+def review(session: Session, job: Job, config: Config, now: datetime, actor: str = NODE) -> None:
+    job.news = False
+    if job.superseded or job.state is State.CANCELLED:
+        return
+    verdict = assess(session, job, config, now)
+    unchanged = verdict.fingerprint == job.fingerprint
+    if job.series_uid is not None:
+        if not unchanged:
+            review(session, next_version(session, job, now), config, now, actor)
+    elif unchanged and verdict.state is State.QUEUED:
+        job.inputs = verdict.inputs
+    elif not (unchanged and job.state is State.FAILED):
+        _follow(job, verdict, now, actor)
+
+
+def catch_up(session: Session, job: Job, config: Config, now: datetime) -> None:
+    """Call before acting on a job: data may have come since the scheduler last looked."""
+    if job.news:
+        review(session, job, config, now)
+
+
+def _follow(job: Job, verdict: Verdict, now: datetime, actor: str) -> None:
+    """Put a job that has no series into the verdict's state. A conversion that is running loses its lease."""
+    target = verdict.state
+    if target is State.RECEIVING and job.state is not State.RECEIVING:
+        target = State.WAITING
+    if job.state is target and target is not State.QUEUED:
+        job.reason = verdict.reason
+    else:
+        if target not in TRANSITIONS[job.state]:
+            move(job, State.WAITING, "", now, actor)
+        move(job, target, verdict.reason, now, actor)
+    job.inputs, job.attempts, job.planning_id = verdict.inputs, 0, verdict.planning_id
+    job.fingerprint = verdict.fingerprint if target is State.QUEUED else None
+    job.due_at = verdict.until or now

@@ -1,0 +1,110 @@
+"""The scheduler: it ends waits, requeues what has expired, and wakes workers until they claim their jobs."""
+
+import logging
+import threading
+from collections.abc import Callable
+from datetime import datetime
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from sctnode.config import Config, Limits
+from sctnode.jobs.broker import Queue
+from sctnode.jobs.clock import after, in_words, utc_now
+from sctnode.jobs.database import Database, DatabaseUnavailable
+from sctnode.jobs.deliveries import give_up_overdue, pending
+from sctnode.jobs.lifecycle import move
+from sctnode.jobs.review import review
+from sctnode.jobs.states import TRANSITIONS, State
+from sctnode.jobs.tables import Job
+
+log = logging.getLogger(__name__)
+
+Wake = Callable[[Queue, int], None]
+
+# A listener in the same process wakes the scheduler at once. The poll is for timers and for other processes.
+POLL_S = 0.2
+REPEAT_MESSAGE_S = 10
+# So that a restart with other limits takes effect on jobs that already wait.
+LOOK_AGAIN_S = 30
+
+
+def run_scheduler(
+    database: Database, config: Config, wake: Wake, news: threading.Event, stopping: threading.Event
+) -> None:
+    while not stopping.is_set():
+        news.clear()
+        try:
+            attend_due_jobs(database, config, wake, utc_now)
+        except DatabaseUnavailable as error:
+            log.error("%s", error)
+            stopping.wait(2)
+        news.wait(POLL_S)
+
+
+def attend_due_jobs(database: Database, config: Config, wake: Wake, clock: Callable[[], datetime]) -> None:
+    with database.reading() as session:
+        due = session.scalars(select(Job.id).where(Job.due_at <= clock()).order_by(Job.due_at, Job.id)).all()
+    for job_id in due:
+        for queue in _attend_safely(database, job_id, config, clock()):
+            wake(queue, job_id)
+
+
+def attend(session: Session, job: Job, config: Config, now: datetime) -> list[Queue]:
+    """Do what is due and set when to look again. Return the messages to send once this is committed."""
+    if job.news or job.state in (State.RECEIVING, State.WAITING):
+        review(session, job, config, now)
+    if job.state in (State.RECEIVING, State.WAITING):
+        job.due_at = min(job.due_at or now, after(now, LOOK_AGAIN_S))
+        return []
+    job.due_at = None
+    if job.state is State.RUNNING:
+        _attend_running(job, config.limits, now)
+    if job.state is State.QUEUED:
+        return _attend_queued(job, config.limits, now)
+    if job.state is State.SENDING:
+        return _attend_sending(job, config.limits, now)
+    return []
+
+
+def _attend_safely(database: Database, job_id: int, config: Config, now: datetime) -> list[Queue]:
+    try:
+        with database.writing() as session:
+            return attend(session, session.get_one(Job, job_id), config, now)
+    except DatabaseUnavailable:
+        raise
+    except Exception as error:
+        # One job must not stop all the others.
+        log.exception("Job %d cannot be scheduled", job_id)
+        with database.writing() as session:
+            job = session.get_one(Job, job_id)
+            if State.FAILED in TRANSITIONS[job.state]:
+                move(job, State.FAILED, f"Internal error ({type(error).__name__}). See the node's log.", now)
+            job.due_at, job.news = None, False
+        return []
+
+
+def _attend_running(job: Job, limits: Limits, now: datetime) -> None:
+    if job.lease_until and job.lease_until > now:
+        job.due_at = job.lease_until
+    elif job.attempts < limits.conversion_attempts:
+        move(job, State.QUEUED, "Its worker stopped or ran out of time, so it is converted again.", now)
+    else:
+        reason = f"A worker stopped or ran out of time on it {job.attempts} times."
+        move(job, State.FAILED, f"{reason} Check the workers' memory and log, then retry.", now)
+
+
+def _attend_queued(job: Job, limits: Limits, now: datetime) -> list[Queue]:
+    if now >= after(job.state_since, limits.queued_s):
+        reason = f"No worker took it within {in_words(limits.queued_s)}. Check the workers and the broker, then retry."
+        move(job, State.FAILED, reason, now)
+        return []
+    job.due_at = after(now, REPEAT_MESSAGE_S)
+    return [Queue.CONVERT]
+
+
+def _attend_sending(job: Job, limits: Limits, now: datetime) -> list[Queue]:
+    give_up_overdue(job, limits, now)
+    times = [delivery.free_at for delivery in pending(job)]
+    job.due_at = min((time if time > now else after(now, REPEAT_MESSAGE_S) for time in times), default=None)
+    return [Queue.SEND for time in times if time <= now]

@@ -1,0 +1,41 @@
+"""The states of a job, and the one table of changes between them."""
+
+from collections.abc import Mapping
+from enum import StrEnum
+from types import MappingProxyType
+
+
+class State(StrEnum):
+    RECEIVING = "receiving"
+    WAITING = "waiting"
+    QUEUED = "queued"
+    RUNNING = "running"
+    HELD = "held"
+    SENDING = "sending"
+    DELIVERED = "delivered"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+
+
+_ENDS = frozenset({State.FAILED, State.CANCELLED})
+
+# The ways back to WAITING are taken when data comes late, and only by a job that has no series yet.
+TRANSITIONS: Mapping[State, frozenset[State]] = MappingProxyType(
+    {
+        State.RECEIVING: _ENDS | {State.WAITING},
+        State.WAITING: _ENDS | {State.QUEUED, State.HELD},
+        State.QUEUED: _ENDS | {State.RUNNING, State.WAITING},
+        State.RUNNING: _ENDS | {State.SENDING, State.HELD, State.QUEUED, State.WAITING},
+        State.HELD: _ENDS | {State.SENDING, State.QUEUED, State.WAITING},
+        State.SENDING: _ENDS | {State.DELIVERED},
+        State.DELIVERED: frozenset({State.SENDING}),
+        State.FAILED: frozenset({State.QUEUED, State.SENDING, State.WAITING, State.CANCELLED}),
+        State.CANCELLED: frozenset(),
+    }
+)
+
+
+class DeliveryState(StrEnum):
+    PENDING = "pending"
+    DELIVERED = "delivered"
+    FAILED = "failed"

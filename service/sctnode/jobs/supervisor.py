@@ -1,0 +1,69 @@
+"""Starting a worker process, and starting it again when it dies."""
+
+import logging
+import multiprocessing
+import time
+
+from sctnode.config import Config
+from sctnode.errors import SctnodeError
+from sctnode.jobs.broker import Queue
+from sctnode.jobs.worker import run_worker
+
+log = logging.getLogger(__name__)
+
+RESTART_PAUSE_S = 5
+
+
+class SupervisedWorker:
+    """It stays in its parent's process group, so a signal to the group reaches it."""
+
+    def __init__(self, config: Config, queue: Queue) -> None:
+        self._config, self._queue = config, queue
+        self._has_worked = False
+        self._start()
+
+    def poll(self) -> None:
+        """Raise if the worker could never start. Once it has worked, keep it running."""
+        alive = self._process.is_alive()
+        problem = self._read_report()
+        if alive and not problem:
+            return
+        self.ready = False
+        problem = problem or f"It ended with exit status {self._process.exitcode}."
+        if not self._has_worked:
+            raise SctnodeError(f"The {self._queue} worker cannot start. {problem}")
+        if time.monotonic() >= self._started + RESTART_PAUSE_S:
+            log.error("The %s worker is started again. %s", self._queue, problem)
+            self.wait(0)
+            self._start()
+
+    def ask_to_stop(self) -> None:
+        self.ready = False
+        self._process.terminate()
+
+    def wait(self, seconds: float) -> None:
+        """Killing it after that is safe: its lease runs out, and the job is taken again."""
+        self._process.join(seconds)
+        self._process.kill()
+        self._process.join()
+        self._reports.close()
+
+    def _start(self) -> None:
+        # Not fork: the parent has threads, and CUDA cannot be used after one.
+        context = multiprocessing.get_context("spawn")
+        self._reports, report = context.Pipe(duplex=False)
+        self._process = context.Process(target=run_worker, args=(self._config, self._queue, report))
+        self._process.start()
+        report.close()
+        self.ready, self._started = False, time.monotonic()
+
+    def _read_report(self) -> str | None:
+        try:
+            if not self._reports.poll():
+                return None
+            problem: str | None = self._reports.recv()
+        except EOFError:
+            return None
+        if problem is None:
+            self.ready = self._has_worked = True
+        return problem

@@ -1,0 +1,1 @@
+"""The DICOM listener and sender. They know nothing of jobs or the database."""
