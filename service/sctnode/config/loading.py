@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
-from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict, SettingsError
+from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict, SettingsError
 
 from sctnode.config.schema import Config
 from sctnode.errors import SctnodeError
@@ -16,31 +16,16 @@ class ConfigError(SctnodeError):
     """The configuration cannot be used."""
 
 
-class _WithEnvironment(BaseSettings, Config):
+class _Environment(BaseSettings, Config):
+    """Only tells pydantic-settings which variables to read. As a model, it would let misspelt keys through."""
+
     model_config = SettingsConfigDict(env_prefix="SCTNODE_", env_nested_delimiter="__", env_ignore_empty=True)
-
-    def __init__(self, file: dict[str, Any]) -> None:
-        # Passed as keywords, a key such as `_env_file` would be taken for an option of pydantic-settings.
-        if hidden := [key for key in file if key.startswith("_")]:
-            raise ConfigError(f"{hidden[0]}: unknown key")
-        super().__init__(**file)
-
-    @classmethod
-    def settings_customise_sources(
-        cls,
-        settings_cls: type[BaseSettings],
-        init_settings: PydanticBaseSettingsSource,
-        env_settings: PydanticBaseSettingsSource,
-        dotenv_settings: PydanticBaseSettingsSource,
-        file_secret_settings: PydanticBaseSettingsSource,
-    ) -> tuple[PydanticBaseSettingsSource, ...]:
-        return env_settings, init_settings
 
 
 def load_config(path: Path) -> Config:
     """Read the file, let the environment override it, and take relative folders from the file's own."""
     try:
-        config = Config.model_validate(dict(_WithEnvironment(_read_toml(path))))
+        config = Config.model_validate(_merged(_read_toml(path), EnvSettingsSource(_Environment)()))
     except ValidationError as error:
         problems = "".join(f"\n  {_describe(problem)}" for problem in error.errors())
         raise ConfigError(f"{path} (or an SCTNODE_ variable) needs correcting:{problems}") from None
@@ -62,6 +47,12 @@ def _read_toml(path: Path) -> dict[str, Any]:
         raise ConfigError(f"{path} is not UTF-8 text. Save it again as UTF-8.") from None
     except tomllib.TOMLDecodeError as error:
         raise ConfigError(f"{path} is not valid TOML: {error}.") from None
+
+
+def _merged(file: object, environment: object) -> object:
+    if isinstance(file, dict) and isinstance(environment, dict):
+        return file | {key: _merged(file.get(key), value) for key, value in environment.items()}
+    return environment
 
 
 def _describe(problem: ErrorDetails) -> str:

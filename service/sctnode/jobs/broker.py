@@ -39,7 +39,7 @@ def celery_app(config: Config) -> Celery:
         )
     else:
         app.conf.update(
-            broker_url="memory://",  # never used, but Celery wants one
+            broker_url="memory://localhost/",  # never used, but Celery wants one
             broker_transport="sctnode.jobs.spool:Transport",
             broker_transport_options={"folder": str(config.data_dir / SPOOL)},
         )

@@ -52,7 +52,8 @@ class SupervisedWorker:
         # Not fork: the parent has threads, and CUDA cannot be used after one.
         context = multiprocessing.get_context("spawn")
         self._reports, report = context.Pipe(duplex=False)
-        self._process = context.Process(target=run_worker, args=(self._config, self._queue, report))
+        arguments = self._config, self._queue, log.getEffectiveLevel(), report
+        self._process = context.Process(target=run_worker, args=arguments)
         self._process.start()
         report.close()
         self.ready, self._started = False, time.monotonic()

@@ -26,11 +26,11 @@ log = logging.getLogger(__name__)
 SEND_THREADS = 8
 
 
-def run_worker(config: Config, queue: Queue, report: Connection) -> None:
+def run_worker(config: Config, queue: Queue, log_level: int, report: Connection) -> None:
     """Send None through `report` once the worker can take jobs, or the reason why it cannot start."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent, which stops its workers in order
     threading.Thread(target=_exit_with_parent, daemon=True).start()
-    log_to_stderr()
+    log_to_stderr(log_level)
     try:
         with open_database(config) as database:
             app = celery_app(config)

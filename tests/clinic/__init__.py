@@ -1,0 +1,1 @@
+"""Stand-ins for what surrounds a node, shared by its tests."""

@@ -1,0 +1,61 @@
+"""A scripted planning system, and ways to wait for servers, on loopback."""
+
+import socket
+import time
+from contextlib import contextmanager
+
+import pytest
+from pydicom import uid
+from pynetdicom import AE, evt
+from pynetdicom.sop_class import Verification
+
+from sctnode.config import Destination
+
+LOOPBACK = "127.0.0.1"
+ABORT = "abort"
+
+# When a connection is refused or reset, pynetdicom leaves closing its socket to the garbage collector.
+broken_connections = pytest.mark.filterwarnings("ignore:unclosed <socket:ResourceWarning")
+
+
+def free_port():
+    with socket.create_server((LOOPBACK, 0)) as server:
+        return server.getsockname()[1]
+
+
+def wait_for(condition, what, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (outcome := condition()):
+        assert time.monotonic() < deadline, f"gave up waiting for {what}"
+        time.sleep(0.05)
+    return outcome
+
+
+def destination(port, **keys):
+    return Destination(
+        **{"name": "tps", "ae_title": "TPS", "host": LOOPBACK, "port": port, "accept_uncommissioned": True} | keys
+    )
+
+
+@contextmanager
+def scripted_peer(*answers, sop_class=uid.CTImageStorage):
+    """Answers C-STOREs in this order, then with success. Yields its address and the bytes that it was sent."""
+    script, received = list(answers), []
+
+    def store(event):
+        received.append(event.encoded_dataset(include_meta=False))
+        answer = script.pop(0) if script else 0x0000
+        if answer == ABORT:
+            event.assoc.abort()
+            return 0xA700
+        return answer
+
+    entity = AE("TPS")
+    entity.require_called_aet = True
+    entity.add_supported_context(sop_class, uid.ImplicitVRLittleEndian)
+    entity.add_supported_context(Verification)
+    server = entity.start_server((LOOPBACK, 0), block=False, evt_handlers=[(evt.EVT_C_STORE, store)])
+    try:
+        yield destination(server.server_address[1]), received
+    finally:
+        entity.shutdown()

@@ -1,0 +1,97 @@
+"""The commands that work on a node's configuration and database."""
+
+import io
+import json
+import subprocess
+import sys
+
+import pytest
+
+from clinic.peers import broken_connections, free_port, scripted_peer
+from clinic.scans import elekta_cbct, planning_ct
+from sctnode.cli import main
+from sctnode.jobs.records import Check
+
+pytestmark = broken_connections
+
+
+@pytest.fixture
+def sctnode(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("sctnode.logs.log_to_stderr", lambda: None)
+
+    def run(*arguments, stdin=""):
+        monkeypatch.setattr(sys, "argv", ["sctnode", *arguments])
+        monkeypatch.setattr(sys, "stdin", io.StringIO(stdin))
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return stop.value.code, "".join(capsys.readouterr())
+
+    assert run("init")[0] == 0
+    return run
+
+
+@pytest.mark.parametrize(
+    ("module", "heavy"),
+    [("sctnode.cli", {"torch", "numpy", "sqlalchemy", "pydantic", "celery"}), ("sctnode.cli.node", {"torch"})],
+)
+def test_heavy_libraries_are_imported_only_where_they_are_needed(module, heavy):
+    said = subprocess.check_output([sys.executable, "-c", f"import sys, {module}; print(*sys.modules)"], text=True)
+    assert heavy & set(said.split()) == set()
+
+
+def test_init_overwrites_nothing(sctnode):
+    assert sctnode("init") == (
+        2,
+        "sctnode: sctnode.toml already exists. Edit it, or give another name with --config.\n",
+    )
+
+
+def test_a_missing_configuration_is_a_message(sctnode):
+    code, said = sctnode("jobs", "list", "--config", "other.toml")
+    assert code == 2
+    assert "sctnode init" in said
+
+
+def test_doctor_passes_a_working_setup_and_names_what_is_down(sctnode, tmp_path, monkeypatch):
+    config = tmp_path / "sctnode.toml"
+    with scripted_peer() as (tps, _):
+        config.write_text(config.read_text().replace("11113", str(tps.port)))
+        assert sctnode("doctor")[0] == 0
+    monkeypatch.setenv("SCTNODE_DATABASE_URL", f"postgresql://me:hunter2@127.0.0.1:{free_port()}/x")
+    monkeypatch.setenv("SCTNODE_BROKER_URL", f"redis://:hunter2@127.0.0.1:{free_port()}")
+    monkeypatch.setenv("SCTNODE_MODEL", "nowhere")
+    code, said = sctnode("doctor")
+    failed = [line.split(":")[0].removeprefix("FAIL  ") for line in said.splitlines() if line.startswith("FAIL")]
+    assert (code, failed) == (1, ["database", "broker", "model", "destination tps"])
+    assert "hunter2" not in said
+
+
+def test_accounts_are_made_listed_and_removed(sctnode):
+    assert sctnode("user", "add", "maria", stdin="short\n")[0] == 2
+    assert sctnode("user", "add", "maria", stdin="correct horse\n")[0] == 0
+    assert sctnode("user", "password", "maria", stdin="battery staple\n")[0] == 0
+    assert sctnode("user", "list") == (0, "maria\n")
+    assert sctnode("user", "remove", "maria")[0] == 0
+    assert "No accounts yet" in sctnode("user", "list")[1]
+
+
+def test_a_held_job_is_shown_approved_and_cancelled(sctnode, bench):
+    bench.push_fraction(PatientID="[red]7\x1b")
+    bench.convert(hold_reasons=("Too little overlap.",), checks=(Check("overlap", "Too little overlap.", 12, 50, "%"),))
+    assert "[red]7?" in sctnode("jobs", "list")[1]
+    assert "12 %" in sctnode("jobs", "show", "1")[1]
+    assert sctnode("jobs", "approve", "1") == (0, "Job 1 is sending.\n")
+    assert sctnode("jobs", "cancel", "1")[0] == 0
+    assert [job["state"] for job in json.loads(sctnode("jobs", "list", "--json")[1])] == ["cancelled"]
+    assert sctnode("jobs", "approve", "7") == (2, "sctnode: There is no job 7.\n")
+
+
+def test_a_planning_ct_is_chosen_by_the_number_that_show_gives(sctnode, bench):
+    wanted = planning_ct()
+    bench.configure(sources=[{"ae_title": "LINAC1", "quiet_s": 0}])
+    bench.now = bench.now.replace(year=bench.now.year - 4)
+    bench.push(*planning_ct(), *wanted, *elekta_cbct())
+    row = next(line for line in sctnode("jobs", "show", "1")[1].splitlines() if wanted[0].SeriesInstanceUID in line)
+    assert sctnode("jobs", "choose", "1", row.split()[0]) == (0, "Job 1 is queued.\n")
+    assert bench.converts_with(wanted)

@@ -1,0 +1,90 @@
+import os
+import re
+from importlib.resources import files
+from pathlib import Path
+
+import pytest
+
+from sctnode.config import Config, Destination, Limits, Source, load_config
+from sctnode.config.loading import ConfigError
+from sctnode.config.schema import Dicom, Web
+
+TEMPLATE = files("sctnode").joinpath("config/template.toml").read_text()
+DESTINATION = '[[destinations]]\nname = "tps"\nae_title = "TPS"\nhost = "tps.example"\nport = 104\n'
+
+
+@pytest.fixture
+def load(tmp_path, monkeypatch):
+    for name in [name for name in os.environ if name.startswith("SCTNODE_")]:
+        monkeypatch.delenv(name)
+
+    def load(text, encoding="utf-8"):
+        (tmp_path / "node.toml").write_bytes(text.encode(encoding))
+        return load_config(tmp_path / "node.toml")
+
+    return load
+
+
+def test_the_defaults_let_nobody_in_and_send_nothing_unapproved(load):
+    config = load(DESTINATION)
+    assert (config.dicom.host, config.web.host) == ("127.0.0.1", "127.0.0.1")
+    assert (config.sources, config.api_token, config.destinations[0].accept_uncommissioned) == ((), None, False)
+
+
+def test_folders_are_relative_to_the_file(load, tmp_path):
+    config = load('model = "bundle"')
+    assert (config.data_dir, config.model) == (tmp_path / "data", tmp_path / "bundle")
+
+
+def test_the_environment_overrides_single_keys(load, monkeypatch):
+    monkeypatch.setenv("SCTNODE_DICOM__PORT", "104")
+    monkeypatch.setenv("SCTNODE_API_TOKEN", "secret")
+    monkeypatch.setenv("SCTNODE_BROKER_URL", "")
+    config = load('[dicom]\nport = 1\nae_title = "MINE"')
+    assert (config.dicom.port, config.dicom.ae_title, config.broker_url) == (104, "MINE", None)
+    assert config.api_token.get_secret_value() == "secret"
+    assert "secret" not in repr(config)
+
+
+def test_a_file_saved_on_windows_reads_the_same(load):
+    assert load(TEMPLATE.replace("\n", "\r\n"), "utf-8-sig") == load(TEMPLATE)
+    with pytest.raises(ConfigError, match="UTF-8"):
+        load(TEMPLATE, "utf-16")
+
+
+def test_the_limits_in_the_template_are_the_defaults(load):
+    assert load(re.sub(r"(?m)^# (\[limits\]|\w+ = )", r"\1", TEMPLATE)).limits == Limits()
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("datadir = 'x'", "datadir: unknown key"),
+        ("_env_file = 'x'", "_env_file: unknown key"),
+        ("self = 1", "self: unknown key"),
+        ("DATA_DIR = 'x'", "DATA_DIR: unknown key"),
+        (DESTINATION + "accept_uncomissioned = true", "destinations[1].accept_uncomissioned: unknown key"),
+        (DESTINATION * 2, "two [[destinations]] have the name 'tps'"),
+        (DESTINATION.replace("port = 104", ""), "destinations[1].port: this key is required"),
+        (DESTINATION.replace("tps.example", "tps.example:104"), "without a port"),
+        ("[sources]\nae_title = 'A'", "double brackets"),
+        ("[[sources]]\nae_title = 'A'\nreg_wait_s = true", "must be a number"),
+        ("[[sources]]\nae_title = 'A'\nquiet_s = nan", "quiet_s"),
+        ("[dicom]\nae_title = 'SEVENTEEN_LETTERS'", "1 to 16"),
+        ("[dicom]\nport = 70000", "dicom.port"),
+        ("data_dir = ''", "must name a folder"),
+        ("device = 'gpu'", "'auto', 'cpu' or 'cuda'"),
+        ("database_url = 'mysql://me:hunter2@db/x'", "database_url must start with postgresql"),
+        ("[dicom]\nport = ", "not valid TOML"),
+    ],
+)
+def test_a_mistake_is_named(load, text, message):
+    with pytest.raises(ConfigError, match=re.escape(message)) as error:
+        load(text)
+    assert "hunter2" not in str(error.value)
+
+
+def test_the_manual_lists_every_key():
+    manual = (Path(__file__).parents[3] / "docs/configuration.md").read_text()
+    keys = {key for section in (Config, Dicom, Web, Source, Destination, Limits) for key in section.model_fields}
+    assert {key for key in keys if not re.search(rf"`\[*{key}\]*`", manual)} == set()

@@ -1,0 +1,55 @@
+"""The embedded database and the embedded broker."""
+
+from queue import Empty
+
+import pytest
+from sqlalchemy import text
+
+from sctnode.dicom.headers import Header
+from sctnode.errors import SctnodeError
+from sctnode.jobs.broker import Queue, celery_app, wake_worker
+from sctnode.jobs.columns import Record
+from sctnode.jobs.database import open_database
+from sctnode.jobs.records import Check, Result
+
+# As the first release stores them. A change to these classes must leave them readable.
+STORED_HEADER = """{"kind":"ct","sop_class_uid":"1.2","sop_instance_uid":"1.3","series_uid":"1.4","study_uid":"1.5",
+"frame_uid":"1.6","identity":{"patient_id":"P","name":"A^B","birth_date":"","issuer":"","patient_position":"HFS"},
+"model_name":"Elekta XVI","acquired":"2026-01-05T10:00:00","own_output":false,
+"planes":[{"position_mm":[0,0,3],"orientation":[1,0,0,0,1,0]}],"listings":[{"series_uid":"1","instance_uids":["2"]}],
+"referenced_frame_uids":[],"plan_uids":[],"structure_set_uids":[]}"""
+STORED_RESULT = """{"files":["results/1-a/1.dcm"],"series_uid":"1.7","alignment":"reg","checks":[{"name":"overlap",
+"problem":null,"value":0.9,"limit":0.5,"unit":""}],"hold_reasons":[],"model_name":"starter","model_hash":"0",
+"commissioned":false,"timings_s":{"read":1.0}}"""
+
+
+def test_stored_records_stay_readable():
+    assert Record(Header).process_result_value(STORED_HEADER, None).planes[0].position_mm == (0, 0, 3)
+    assert Record(Result).process_result_value(STORED_RESULT, None).checks == (Check("overlap", None, 0.9, 0.5, ""),)
+
+
+def test_every_commit_is_synced_to_disk(bench):
+    with bench.database.reading() as session:
+        assert session.scalar(text("PRAGMA synchronous")) == 2
+
+
+def test_the_data_folder_is_private(bench):
+    assert bench.config.data_dir.stat().st_mode & 0o777 == 0o700
+
+
+def test_a_database_from_a_newer_release_is_left_alone(bench):
+    with bench.database.writing() as session:
+        session.execute(text("UPDATE alembic_version SET version_num = '9999'"))
+    with pytest.raises(SctnodeError, match="newer sctnode"), open_database(bench.config):
+        pass
+
+
+def test_a_message_holds_only_the_job_id_and_a_torn_one_is_skipped(bench):
+    app, folder = celery_app(bench.config), bench.config.data_dir / "spool" / "send"
+    wake_worker(app, Queue.SEND, 7)
+    (folder / "0-torn.json").write_text('{"bo')
+    with app.connection_for_read() as connection, connection.SimpleQueue("send", no_ack=True) as queue:
+        assert queue.get_nowait().payload[:2] == [[7], {}]
+        with pytest.raises(Empty):
+            queue.get_nowait()
+    assert list(folder.iterdir()) == []

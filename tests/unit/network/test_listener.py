@@ -1,0 +1,117 @@
+"""The listener with the real intake behind it."""
+
+import errno
+import hashlib
+import os
+import socket
+from contextlib import contextmanager
+from functools import partial
+
+import pytest
+from pydicom import dcmread, uid
+from sqlalchemy import select
+
+from clinic.peers import LOOPBACK, broken_connections, destination, free_port, wait_for
+from clinic.scans import SLICES, varian_cbct
+from sctnode.dicom.examples import save
+from sctnode.errors import SctnodeError
+from sctnode.jobs.intake import Intake
+from sctnode.jobs.tables import Instance, Series
+from sctnode.network.listener import listening
+from sctnode.network.sender import SendError, echo, send_files
+
+pytestmark = broken_connections
+
+
+@contextmanager
+def node(bench, source=None, **dicom):
+    bench.configure(dicom={"port": free_port(), **dicom}, sources=[{"ae_title": "LINAC1", **(source or {})}])
+    with listening(bench.config, partial(Intake, bench.database, bench.config, lambda: None)):
+        yield destination(bench.config.dicom.port, ae_title="SCTNODE")
+
+
+def rows(bench, table):
+    with bench.database.reading() as session:
+        return list(session.scalars(select(table)))
+
+
+def stored(bench):
+    return set((bench.config.data_dir / "received").rglob("*.dcm"))
+
+
+@pytest.fixture
+def files(tmp_path):
+    return save(varian_cbct(), tmp_path / "linac")
+
+
+def test_what_is_acknowledged_has_been_synced_and_recorded_once(bench, files, monkeypatch):
+    synced, fsync = set(), os.fsync
+    monkeypatch.setattr(os, "fsync", lambda descriptor: (fsync(descriptor), synced.add(os.fstat(descriptor).st_ino)))
+    with node(bench, {"host": "localhost"}) as address:
+        echo(address, "LINAC1", 10)
+        send_files(files * 2, address, "LINAC1", 10)
+        wait_for(lambda: rows(bench, Series)[0].released_at, "the release")
+    assert len(stored(bench)) == len(rows(bench, Instance)) == SLICES
+    for instance, original in zip(rows(bench, Instance), files, strict=True):
+        path = bench.config.data_dir / instance.path
+        assert dcmread(path) == dcmread(original)
+        assert hashlib.sha256(path.read_bytes()).hexdigest() == instance.sha256
+        assert {path.stat().st_ino, path.parent.stat().st_ino} <= synced
+
+
+def test_a_full_disk_is_never_acknowledged_and_the_next_attempt_works(bench, files, monkeypatch):
+    def full(descriptor):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    with node(bench) as address:
+        with monkeypatch.context() as patch, pytest.raises(SendError, match="0xA700"):
+            patch.setattr(os, "fsync", full)
+            send_files(files, address, "LINAC1", 10)
+        assert (stored(bench), bench.jobs) == (set(), [])
+        send_files(files, address, "LINAC1", 10)
+    assert len(stored(bench)) == SLICES
+
+
+@pytest.mark.parametrize(
+    ("calling", "called", "source"),
+    [("STRANGER", "SCTNODE", {}), ("LINAC1", "OTHER", {}), ("LINAC1", "SCTNODE", {"host": "127.0.0.2"})],
+)
+def test_only_a_configured_source_that_calls_this_node_is_let_in(bench, files, calling, called, source):
+    with node(bench, source) as address, pytest.raises(SendError, match="rejected"):
+        send_files(files, destination(address.port, ae_title=called), calling, 10)
+    assert stored(bench) == set()
+
+
+@pytest.mark.filterwarnings("ignore:Invalid value for VR UI")
+def test_a_uid_never_becomes_a_path(bench, tmp_path):
+    files = save(varian_cbct(SeriesInstanceUID="../../outside")[:1], tmp_path / "linac")
+    with node(bench) as address:
+        send_files(files, address, "LINAC1", 10)
+    assert len(stored(bench)) == 1
+    assert not list(tmp_path.rglob("outside*"))
+
+
+@pytest.mark.parametrize("attributes", [{"SeriesInstanceUID": ""}, {"PatientID": "A\0B"}])
+def test_an_image_that_cannot_be_filed_is_refused(bench, tmp_path, attributes):
+    files = save(varian_cbct(**attributes)[:1], tmp_path / "linac")
+    with node(bench) as address, pytest.raises(SendError, match="0xC000"):
+        send_files(files, address, "LINAC1", 10)
+    assert stored(bench) == set()
+
+
+def test_an_object_that_the_node_has_no_use_for_is_kept_and_starts_nothing(bench, tmp_path):
+    files = save(varian_cbct(SOPClassUID=uid.RawDataStorage, Modality="REG")[:1], tmp_path / "linac")
+    with node(bench) as address:
+        send_files(files, address, "LINAC1", 10, sop_classes=[uid.RawDataStorage])
+    assert (len(stored(bench)), bench.jobs) == (1, [])
+
+
+def test_a_sender_that_stalls_inside_a_pdu_is_dropped(bench):
+    with node(bench, timeout_s=0.2) as address, socket.create_connection((LOOPBACK, address.port), 30) as stalled:
+        stalled.sendall(b"\x01\x00\x00\x00\x01\x00half")
+        assert stalled.recv(100) == b""
+
+
+def test_a_port_in_use_is_explained(bench):
+    with node(bench), pytest.raises(SctnodeError, match="Cannot listen"), listening(bench.config, None):
+        pass

@@ -1,0 +1,57 @@
+import pytest
+from pydicom import uid
+
+from clinic.peers import ABORT, broken_connections, destination, free_port, scripted_peer
+from clinic.scans import SLICES, planning_ct
+from sctnode.dicom.examples import save
+from sctnode.network.sender import SendError, echo, send_files
+
+pytestmark = broken_connections
+
+
+@pytest.fixture
+def files(tmp_path):
+    return save(planning_ct(), tmp_path)
+
+
+def send(files, to):
+    return send_files(files, to, "SCTNODE", 10)
+
+
+def test_the_peer_gets_the_bytes_that_are_on_disk_and_its_warnings_are_kept(files):
+    with scripted_peer(0, 0xB007) as (tps, received):
+        assert send(files, tps) == [0xB007]
+    assert all(path.read_bytes().endswith(sent) for path, sent in zip(files, received, strict=True))
+
+
+@pytest.mark.parametrize(("answer", "retry"), [(0xA700, True), (ABORT, True), (0xA900, False), (0xC123, False)])
+def test_a_failure_names_the_image_and_says_whether_a_retry_can_help(files, answer, retry):
+    with scripted_peer(0, answer) as (tps, received), pytest.raises(SendError, match=f"image 2 of {SLICES}") as error:
+        send(files, tps)
+    assert (error.value.retry, len(received)) == (retry, 2)
+
+
+def test_a_peer_that_is_down_is_tried_again(files):
+    with pytest.raises(SendError, match="no DICOM service answers") as error:
+        send(files, destination(free_port()))
+    assert error.value.retry
+
+
+def test_a_wrong_ae_title_is_named_as_the_cause():
+    with scripted_peer() as (tps, _):
+        echo(tps, "SCTNODE", 10)
+        with pytest.raises(SendError, match="check that it is OTHER"):
+            echo(destination(tps.port, ae_title="OTHER"), "SCTNODE", 10)
+
+
+def test_a_peer_that_takes_no_ct_is_not_tried_again(files):
+    with scripted_peer(sop_class=uid.MRImageStorage) as (tps, _), pytest.raises(SendError, match="kind") as error:
+        send(files, tps)
+    assert not error.value.retry
+
+
+def test_a_file_that_is_gone_is_not_tried_again(files):
+    files[3].unlink()
+    with scripted_peer() as (tps, _), pytest.raises(SendError, match="cannot be read") as error:
+        send(files, tps)
+    assert not error.value.retry
