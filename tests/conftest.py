@@ -10,7 +10,9 @@ import pytest
 from hypothesis import settings
 
 from sctnode.dicom.examples import TINY_SPACING_MM, Example, write_example
+from sctnode.tuning import tune_torch
 
+tune_torch()
 settings.register_profile("repeatable", derandomize=True, deadline=None, database=None, max_examples=25)
 settings.load_profile("repeatable")
 

@@ -13,6 +13,7 @@ from sctnode.cli.jobs import jobs_commands
 from sctnode.cli.serve import serve, worker
 from sctnode.cli.user import user_commands
 from sctnode.errors import SctnodeError
+from sctnode.tuning import tune_torch
 
 
 def build_app() -> typer.Typer:
@@ -32,6 +33,7 @@ def build_app() -> typer.Typer:
 
 
 def main() -> None:
+    tune_torch()
     try:
         build_app()(prog_name="sctnode")
     except (SctnodeError, ModelError) as error:
