@@ -1,20 +1,52 @@
-"""How well an alignment fits, whatever the CBCT's grey scale."""
+"""Whether an alignment that came from a REG or a shared frame can be trusted."""
 
-from sctnode.imaging.registration.patches import Patches, pick_patches, planned_patterns
-from sctnode.imaging.registration.pyramid import Level, level_pair
+from dataclasses import dataclass
+
+from sctnode.imaging.registration.comparison import Comparison
 from sctnode.imaging.volume import Matrix, Volume
 
-MATCH_LIMIT = 0.5
+MATCH_LIMIT = 0.35
+OFFSET_LIMIT_MM = 8.0
+
+
+@dataclass(frozen=True)
+class Match:
+    """`likeness` is that of the best match on bone nearby, which lies `offset_mm` from the alignment in question."""
+
+    likeness: float
+    offset_mm: float
+
+    @property
+    def score(self) -> float:
+        """The likeness, capped by a ramp that passes `MATCH_LIMIT` where the offset passes its own limit."""
+        return max(0.0, min(self.likeness, 1 - (1 - MATCH_LIMIT) * self.offset_mm / OFFSET_LIMIT_MM))
+
+    @property
+    def problem(self) -> str | None:
+        if self.likeness < MATCH_LIMIT:
+            return (
+                f"The CBCT does not match the planning CT at or near the given position (score {self.likeness:.2f}, "
+                f"limit {MATCH_LIMIT}). Check that both show the same patient and body part, and check the match."
+            )
+        if self.score < MATCH_LIMIT:
+            return (
+                f"The anatomy is the planning CT's, but its bones lie {self.offset_mm:.0f} mm from where the alignment "
+                f"puts them (limit {OFFSET_LIMIT_MM:.0f} mm). Check that this is the match that was treated with: "
+                "one on soft tissue or markers can differ so much."
+            )
+        return None
+
+
+def judge_alignment(cbct: Volume, planning: Volume, cbct_to_planning: Matrix) -> Match:
+    """Let the alignment settle and see how far it goes, since a body slid along its length still correlates well."""
+    comparison = Comparison.of(cbct, planning)
+    if not len(comparison.broad):
+        return Match(0.0, 0.0)
+    fits = [comparison.settled(start) for start in (cbct_to_planning, comparison.approached(cbct_to_planning))]
+    near, far = (Match(comparison.likeness(fit), comparison.broad.apart_mm(fit, cbct_to_planning)) for fit in fits)
+    return far if far.likeness > 1.02 * near.likeness else near
 
 
 def match_score(cbct: Volume, planning: Volume, cbct_to_planning: Matrix) -> float:
-    """Near 1 for the same anatomy in the same place; under `MATCH_LIMIT` the alignment cannot be trusted."""
-    pair = level_pair(cbct, planning, 4.0)
-    return agreement(pick_patches(pair.cbct, 600, 0.3, 0.8), pair.planning, cbct_to_planning)
-
-
-def agreement(patches: Patches, planning: Level, cbct_to_planning: Matrix) -> float:
-    planned, inside = planned_patterns(patches, planning, cbct_to_planning)
-    correlation = (planned * patches.pattern).sum(1).clip(0, 1)
-    weight = patches.trust * inside
-    return float(weight @ correlation**4 / max(weight.sum(), 0.25 * patches.trust.sum(), 1e-6))
+    """From 0 to 1, on any grey scale. Under `MATCH_LIMIT` it is other anatomy, or too far from its place."""
+    return judge_alignment(cbct, planning, cbct_to_planning).score

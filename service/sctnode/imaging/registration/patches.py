@@ -1,66 +1,107 @@
-"""Refine an alignment by Gauss-Newton steps on small patches of the CBCT.
+"""Small cubes of the CBCT, each compared with the planning CT on its own grey scale."""
 
-Each patch has its own brightness and contrast, so shading does not matter, and is weighted by how well it fits,
-so anatomy that has changed drops out.
-"""
-
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
-from scipy.spatial.transform import Rotation
+from numpy.typing import NDArray
 
-from sctnode.imaging.registration.pyramid import Level, transformed, values_at
+from sctnode.imaging.registration.pyramid import Level, Pair, transformed, values_at
 from sctnode.imaging.volume import Floats, Matrix
 
 SIDE = 5
-CANDIDATES = 20_000
-FAINTEST = 0.005
-AIR_BELOW = 0.4
+CANDIDATES = 12_000
+FAINTEST = 0.002  # Contrast, as a share of tissue's density, under which a patch is blank.
+AIRY = (0.3, 0.5)  # A patch touches air if its darkest voxel is under these, wholly or in part.
+
+
+@dataclass(frozen=True)
+class Choice:
+    """Which patches to use at one scale."""
+
+    count: int
+    air_trust: float  # Skin, lung and gas move against the skeleton, so edges to air count for only this much.
+    least_seen: float
+    least_depth: float  # In voxels, of a patch's centre within the planning CT.
 
 
 @dataclass(frozen=True, eq=False)
 class Patches:
-    """`pattern` has zero mean and unit length in each patch; `slope` is its change per mm along x, y and z."""
+    """`pattern` has unit length in each patch, and `slope` is its change per mm along x, y and z."""
 
     centres_mm: Matrix
     offsets_mm: Matrix
     pattern: Floats
     slope: Floats
     trust: Floats
+    planning: Level
+    least_depth: float
+
+    def __len__(self) -> int:
+        return len(self.trust)
+
+    def thinned(self, count: int) -> "Patches":
+        keep = slice(None, None, max(1, len(self) // count))
+        return replace(
+            self,
+            centres_mm=self.centres_mm[keep],
+            pattern=self.pattern[keep],
+            slope=self.slope[keep],
+            trust=self.trust[keep],
+        )
+
+    def compared(self, cbct_to_planning: Matrix) -> tuple[Floats, Floats, Floats]:
+        """For each patch: the planning CT's pattern there, the correlation (0 to 1), and the weight it deserves."""
+        to_index = np.linalg.inv(self.planning.grid.index_to_patient) @ cbct_to_planning
+        centres = transformed(to_index, self.centres_mm)
+        indices = centres[:, None] + self.offsets_mm @ to_index[:3, :3].T
+        planned = _detrended(values_at(self.planning.density, indices, "nearest"))
+        planned /= np.sqrt((planned**2).sum(1, keepdims=True) + SIDE**3 * (FAINTEST / 2) ** 2)
+        depth = np.minimum(centres, np.array(self.planning.grid.shape[::-1]) - 1 - centres).min(1)
+        weight = self.trust * np.clip(depth - self.least_depth, 0, 1).astype(np.float32)
+        return planned, (planned * self.pattern).sum(1).clip(0, 1), weight
+
+    def apart_mm(self, one: Matrix, other: Matrix) -> float:
+        """How far apart two alignments put the patches, as a root mean square."""
+        return float(np.sqrt((transformed(one - other, self.centres_mm) ** 2).sum(1).mean()))
 
 
-def pick_patches(cbct: Level, count: int, air_trust: float, least_seen: float) -> Patches:
-    """The patches of most contrast. Skin, lung and gas move against the skeleton, so they count for `air_trust`."""
-    density = np.pad(cbct.density, 1, mode="edge")
-    corners = _candidate_corners(cbct, least_seen)
-    blocks = sliding_window_view(density, (SIDE + 2,) * 3)
+def pick_patches(pair: Pair, choice: Choice) -> Patches:
+    """The patches of most contrast, which are mostly on bone."""
+    cbct = pair.cbct
+    corners = _candidate_corners(cbct, choice.least_seen)
+    blocks = sliding_window_view(np.pad(cbct.density, (1, SIDE), mode="edge"), (SIDE + 2,) * 3)
     inner = blocks[..., 1:-1, 1:-1, 1:-1][tuple(corners.T)].reshape(-1, SIDE**3)
-    trust = np.interp(inner.min(1), [AIR_BELOW - 0.1, AIR_BELOW + 0.1], [air_trust, 1]).astype(np.float32)
-    contrast = inner.std(1)
-    best = np.argsort(-contrast * trust, kind="stable")[:count]
+    trust = np.interp(inner.min(1), AIRY, [choice.air_trust, 1]).astype(np.float32)
+    contrast = _detrended(inner).std(1)
+    best = np.argsort(-contrast * trust, kind="stable")[: choice.count]
     best = best[contrast[best] > FAINTEST]
     pattern, slope = _pattern_and_slope(blocks[tuple(corners[best].T)])
     axes = cbct.grid.index_to_patient[:3, :3]
-    offsets = np.indices((SIDE,) * 3).reshape(3, -1)[::-1].T - SIDE // 2
     return Patches(
         centres_mm=transformed(cbct.grid.index_to_patient, corners[best, ::-1] + SIDE // 2),
-        offsets_mm=offsets @ axes.T,
+        offsets_mm=_offsets()[::-1].T @ axes.T,
         pattern=pattern,
         slope=slope @ np.linalg.inv(axes).astype(np.float32),
         trust=trust[best],
+        planning=pair.planning,
+        least_depth=choice.least_depth,
     )
 
 
-def _candidate_corners(cbct: Level, least_seen: float) -> np.ndarray:
+def _offsets() -> NDArray[np.int64]:
+    return np.indices((SIDE,) * 3).reshape(3, -1) - SIDE // 2
+
+
+def _candidate_corners(cbct: Level, least_seen: float) -> NDArray[np.int64]:
+    """First voxels of a lattice of patches that lie wholly in the field of view."""
     usable = cbct.seen > least_seen
+    if min(usable.shape) < SIDE:
+        return np.empty((0, 3), np.int64)
+    stride = max(1, round((usable.sum() / CANDIDATES) ** (1 / 3)))
     for axis in range(3):
-        if usable.shape[axis] < SIDE:
-            return np.empty((0, 3), int)
-    stride = max(2, int(np.ceil((usable.sum() / CANDIDATES) ** (1 / 3))))
-    for axis in range(3):
-        usable = np.moveaxis(usable, axis, 0)
-        usable = np.moveaxis(np.all([usable[k : len(usable) - SIDE + 1 + k : stride] for k in range(SIDE)], 0), 0, axis)
+        lattice = np.arange(0, usable.shape[axis] - SIDE + 1, stride)
+        usable = np.logical_and.reduce([usable.take(lattice + step, axis) for step in range(SIDE)])
     return np.argwhere(usable) * stride
 
 
@@ -68,51 +109,16 @@ def _pattern_and_slope(blocks: Floats) -> tuple[Floats, Floats]:
     def shifted(axis: int, by: int) -> Floats:
         return np.roll(blocks, -by, axis)[:, 1:-1, 1:-1, 1:-1].reshape(-1, SIDE**3)
 
-    pattern = shifted(1, 0) - shifted(1, 0).mean(1, keepdims=True)
+    pattern = _detrended(shifted(1, 0))
     length = np.linalg.norm(pattern, axis=1, keepdims=True)
     pattern /= length
-    slope = np.stack([(shifted(axis, 1) - shifted(axis, -1)) / (2 * length) for axis in (3, 2, 1)], -1)
-    # What a change of brightness or contrast could explain says nothing about position.
-    slope -= slope.mean(1, keepdims=True)
-    slope -= pattern[..., None] * (pattern[:, None] @ slope)
-    return pattern, slope
+    slope = np.stack([_detrended(shifted(axis, 1) - shifted(axis, -1)) / (2 * length) for axis in (3, 2, 1)], -1)
+    # What a change of contrast could explain says nothing about position.
+    return pattern, slope - pattern[..., None] * (pattern[:, None] @ slope)
 
 
-def planned_patterns(patches: Patches, planning: Level, cbct_to_planning: Matrix) -> tuple[Floats, Floats]:
-    """The planning CT under each patch, scaled like `pattern`, and how far each patch is inside that scan (0 to 1)."""
-    to_index = np.linalg.inv(planning.grid.index_to_patient) @ cbct_to_planning
-    centres = transformed(to_index, patches.centres_mm)
-    values = values_at(planning.density, centres[:, None] + patches.offsets_mm @ to_index[:3, :3].T)
-    values -= values.mean(1, keepdims=True)
-    values /= np.sqrt((values**2).sum(1, keepdims=True) + SIDE**3 * (FAINTEST / 5) ** 2)
-    depth = np.minimum(centres, np.array(planning.grid.shape[::-1]) - 1 - centres).min(1)
-    return values, np.clip(depth - SIDE // 2 - 0.3, 0, 1).astype(np.float32)
-
-
-def refined(patches: Patches, planning: Level, cbct_to_planning: Matrix, slack: float, steps: int) -> Matrix:
-    """The nearest best alignment. A patch loses half its weight when `slack` of its variance is unexplained."""
-    if not len(patches.centres_mm):
-        return cbct_to_planning
-    pivot = patches.centres_mm.mean(0)
-    arms = patches.centres_mm - pivot
-    radius_mm = np.sqrt((arms**2).sum(1).mean()) + planning.voxel_mm
-    motion = np.concatenate([np.cross(np.eye(3), arms[:, None] / radius_mm), np.tile(np.eye(3), (len(arms), 1, 1))], 1)
-    stiffness = motion @ (patches.slope.mT @ patches.slope) @ motion.mT
-    for _ in range(steps):
-        planned, inside = planned_patterns(patches, planning, cbct_to_planning)
-        correlation = (planned * patches.pattern).sum(1).clip(0, 1)
-        weight = patches.trust * inside * correlation**2 / (1 - correlation**2 + slack)
-        hessian = np.tensordot(weight * correlation, stiffness, 1)
-        pull = weight @ (motion @ (planned[:, None] @ patches.slope).mT)[..., 0]
-        step = -np.linalg.solve(hessian + np.eye(6) * (1e-4 * np.trace(hessian) + 1e-12), pull)
-        cbct_to_planning = cbct_to_planning @ rigid_motion(step[:3] / radius_mm, step[3:], pivot)
-        if np.linalg.norm(step) < 0.003 * planning.voxel_mm:
-            break
-    return cbct_to_planning
-
-
-def rigid_motion(turn_rad: Matrix, shift_mm: Matrix, pivot_mm: Matrix) -> Matrix:
-    matrix = np.eye(4)
-    matrix[:3, :3] = Rotation.from_rotvec(turn_rad).as_matrix()
-    matrix[:3, 3] = pivot_mm + shift_mm - matrix[:3, :3] @ pivot_mm
-    return matrix
+def _detrended(values: Floats) -> Floats:
+    """Each patch less its mean and its linear trend, which is all that shading amounts to over so short a way."""
+    trends = np.vstack([np.ones(SIDE**3), _offsets()]).astype(np.float32)
+    trends /= np.linalg.norm(trends, axis=1, keepdims=True)
+    return values - (values @ trends.T) @ trends

@@ -4,10 +4,11 @@ from dataclasses import dataclass
 
 import cv2
 import numpy as np
+from numpy.typing import NDArray
 from scipy import ndimage
-from scipy.optimize import linear_sum_assignment
 
-from sctnode.imaging.volume import AIR_HU, Floats, Grid, Mask, Matrix, Volume
+from sctnode.imaging.orientation import Turn
+from sctnode.imaging.volume import AIR_HU, Box, Floats, Grid, Mask, Matrix, Volume
 
 DENSEST = 3.0  # Dense bone. Metal is cut to this, or one filling would outweigh the skull.
 BLUR_VOXELS = 0.75  # The least Gaussian width at which sampling and interpolation do not shift an edge.
@@ -35,7 +36,7 @@ class Pair:
 
 def level_pair(cbct: Volume, planning: Volume, voxel_mm: float) -> Pair:
     """Both scans with voxels of `voxel_mm`, or larger ones if the scans hold no such detail."""
-    cbct, planning = _upright(cbct), _upright(planning)
+    cbct, planning = (Turn.upright(scan.grid).of(scan) for scan in (cbct, planning))
     coarsest_mm = np.maximum(cbct.grid.spacing_mm, planning.grid.spacing_mm)
     voxel_mm = max(voxel_mm, 0.6 * float(np.median(coarsest_mm)))
     blur_mm = np.maximum(BLUR_VOXELS * voxel_mm, 0.65 * coarsest_mm)
@@ -47,32 +48,20 @@ def level_pair(cbct: Volume, planning: Volume, voxel_mm: float) -> Pair:
     )
 
 
-def halved(pair: Pair) -> Pair:
-    voxel_mm = 2 * pair.cbct.voxel_mm
-    blur_mm = np.full(3, BLUR_VOXELS * voxel_mm)
+def coarsened(pair: Pair, voxel_mm: float) -> Pair:
+    voxel_mm = max(voxel_mm, 1.5 * pair.cbct.voxel_mm)
+    blur_mm = np.full(3, BLUR_VOXELS * np.sqrt(voxel_mm**2 - pair.cbct.voxel_mm**2))
     return Pair(_smoothed(pair.cbct, voxel_mm, blur_mm), _smoothed(pair.planning, voxel_mm, blur_mm))
 
 
-def transformed(matrix: Matrix, points: Matrix) -> Matrix:
+def transformed(matrix: Matrix, points: NDArray[np.number]) -> Matrix:
     """`matrix` applied to points whose last axis is (x, y, z)."""
     return points @ matrix[:3, :3].T + matrix[:3, 3]
 
 
-def values_at(array: Floats, indices: Matrix) -> Floats:
-    """Linear interpolation at (column, row, slice) indices; zero outside the array."""
-    return ndimage.map_coordinates(array, np.moveaxis(indices, -1, 0)[::-1], order=1)
-
-
-def _upright(volume: Volume) -> Volume:
-    """The same voxels with the axes nearest to the patient's, so that the order of storage changes nothing."""
-    matrix = volume.grid.index_to_patient
-    _, order = linear_sum_assignment(np.abs(matrix[:3, :3]) / volume.grid.spacing_mm[::-1], maximize=True)
-    hu, matrix = volume.hu.transpose(2 - order[::-1]), matrix[:, [*order, 3]]
-    for axis in np.flatnonzero(np.diag(matrix)[:3] < 0):
-        hu = np.flip(hu, 2 - axis)
-        matrix[:, 3] += matrix[:, axis] * (hu.shape[2 - axis] - 1)
-        matrix[:, axis] *= -1
-    return Volume(hu, Grid(hu.shape, matrix))
+def values_at(array: Floats, indices: Matrix, beyond: str) -> Floats:
+    """Linear interpolation at (column, row, slice) indices. `beyond` is SciPy's mode for points outside."""
+    return ndimage.map_coordinates(array, np.moveaxis(indices, -1, 0)[::-1], order=1, mode=beyond)
 
 
 def _air_and_tissue(hu: Floats, floor: float = -np.inf) -> tuple[float, float]:
@@ -105,10 +94,10 @@ def _binned_density(volume: Volume, air: float, tissue: float, voxel_mm: float) 
     return Level(density[box], np.ones_like(density[box]), grid.cropped(box))
 
 
-def _box_around(matter: Mask, grid: Grid) -> tuple[slice, ...]:
+def _box_around(matter: Mask, grid: Grid) -> Box:
     sides = []
     for axis, step_mm in enumerate(grid.spacing_mm):
-        filled = matter.any(tuple({0, 1, 2} - {axis}))
+        filled = np.asarray(matter.any(tuple({0, 1, 2} - {axis})))
         margin = int(MARGIN_MM / step_mm)
         start, stop = int(filled.argmax()), len(filled) - int(filled[::-1].argmax())
         sides.append(slice(max(0, start - margin), min(len(filled), stop + margin)))

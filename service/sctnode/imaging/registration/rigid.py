@@ -3,12 +3,22 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.spatial.transform import Rotation
 
-from sctnode.imaging.registration.match import MATCH_LIMIT, agreement
-from sctnode.imaging.registration.patches import pick_patches, refined
-from sctnode.imaging.registration.pyramid import halved, level_pair
+from sctnode.imaging.registration.comparison import Comparison
+from sctnode.imaging.registration.match import MATCH_LIMIT
+from sctnode.imaging.registration.patches import Choice, pick_patches
+from sctnode.imaging.registration.pyramid import level_pair
+from sctnode.imaging.registration.refinement import loosest_motion, refined
 from sctnode.imaging.registration.search import starting_points
 from sctnode.imaging.volume import Matrix, Volume
+
+CONVINCING = 0.6  # A likeness that ends the search.
+TRIAL_TURN_DEG = 10
+LARGEST_TURN_DEG = 20
+DISTINCT_MM = 4.0
+RIVAL_SHARE = 0.95
+SEND_REG = "or send the registration (REG) made at the linac."
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,22 +30,82 @@ class RigidFit:
     problem: str | None
 
 
+@dataclass(frozen=True, eq=False)
+class _Candidate:
+    cbct_to_planning: Matrix
+    likeness: float
+
+
 def register_rigid(cbct: Volume, planning: Volume) -> RigidFit:
-    """Align the CBCT to the planning CT, from any offset and from rotations of up to about 10 degrees."""
-    fine = level_pair(cbct, planning, 2.0)
-    medium = halved(fine)
-    coarse = halved(medium)
-    rough, closer = pick_patches(coarse.cbct, 150, 1.0, 0.5), pick_patches(medium.cbct, 600, 0.3, 0.8)
-    starts = starting_points(coarse, np.eye(4), 4) or [np.eye(4)]
-    fits = [refined(rough, coarse.planning, start, 0.3, 12) for start in starts]
-    matrix = max(fits, key=lambda fit: agreement(closer, medium.planning, fit))
-    matrix = refined(closer, medium.planning, matrix, 0.1, 12)
-    matrix = refined(pick_patches(fine.cbct, 1200, 0.05, 0.98), fine.planning, matrix, 0.02, 15)
-    score = agreement(closer, medium.planning, matrix)
-    problem = None
-    if score < MATCH_LIMIT:
-        problem = (
-            f"The CBCT does not match the planning CT in any position (score {score:.2f}, limit {MATCH_LIMIT}). "
-            "Check that both show the same patient and body part, or send the registration (REG) made at the linac."
-        )
-    return RigidFit(matrix, score, problem)
+    """Align the CBCT's bones to the planning CT's, from any offset and from rotations of up to about 10 degrees."""
+    comparison = Comparison.of(cbct, planning)
+    candidates = _candidates(comparison)
+    if not candidates:
+        return RigidFit(np.eye(4), 0.0, f"One of the scans shows no detail to align. Check both, {SEND_REG}")
+    best = _best(candidates)
+    fine = pick_patches(level_pair(cbct, planning, 2.0), Choice(1200, air_trust=0.05, least_seen=0.98, least_depth=2.3))
+    matrix = refined(fine, best.cbct_to_planning, slack=0.02, steps=20, tolerance_mm=0.003)
+    score = comparison.likeness(matrix)
+    return RigidFit(matrix, score, _mismatch(score) or _ambiguity(comparison, best, candidates) or _twist(matrix))
+
+
+def _candidates(comparison: Comparison) -> list[_Candidate]:
+    if not len(comparison.broad):
+        return []
+    found = _searched(comparison, np.zeros(3), 3)
+    for turn_deg in TRIAL_TURN_DEG * np.vstack([np.eye(3), -np.eye(3)]):
+        if not found or _best(found).likeness < CONVINCING:
+            found += _searched(comparison, turn_deg, 1)
+    if not found:
+        return []
+    # A round skull or a straight spine can stall the steps early, or fit as well elsewhere. A push shows both.
+    best = _best(found).cbct_to_planning
+    pushes = (loosest_motion(comparison.close, best, side * 2 * DISTINCT_MM) for side in (-1, 1))
+    return found + [_settled(comparison, best @ push) for push in pushes]
+
+
+def _searched(comparison: Comparison, turn_deg: Matrix, count: int) -> list[_Candidate]:
+    turn = np.eye(4)
+    turn[:3, :3] = Rotation.from_rotvec(turn_deg, degrees=True).as_matrix()
+    starts = starting_points(comparison.coarse, turn, count)
+    # The likeliest start is also tried as it is, since coarse patches mislead where the overlap is short.
+    return [_settled(comparison, start) for start in [*starts[:1], *map(comparison.approached, starts)]]
+
+
+def _settled(comparison: Comparison, start: Matrix) -> _Candidate:
+    matrix = comparison.settled(start)
+    return _Candidate(matrix, comparison.likeness(matrix))
+
+
+def _best(candidates: list[_Candidate]) -> _Candidate:
+    return max(candidates, key=lambda candidate: candidate.likeness)
+
+
+def _mismatch(score: float) -> str | None:
+    if score >= MATCH_LIMIT:
+        return None
+    return (
+        f"The CBCT does not match the planning CT in any position (score {score:.2f}, limit {MATCH_LIMIT}). "
+        f"Check that both show the same patient and body part, {SEND_REG}"
+    )
+
+
+def _ambiguity(comparison: Comparison, best: _Candidate, candidates: list[_Candidate]) -> str | None:
+    rivals = [rival for rival in candidates if rival.likeness > RIVAL_SHARE * best.likeness]
+    apart_mm = max(comparison.broad.apart_mm(rival.cbct_to_planning, best.cbct_to_planning) for rival in rivals)
+    if apart_mm < DISTINCT_MM:
+        return None
+    return (
+        f"The CBCT fits the planning CT about equally well in positions {apart_mm:.0f} mm apart. "
+        f"Check the alignment, {SEND_REG}"
+    )
+
+
+def _twist(cbct_to_planning: Matrix) -> str | None:
+    turn_deg = np.degrees(Rotation.from_matrix(cbct_to_planning[:3, :3]).magnitude())
+    if turn_deg <= LARGEST_TURN_DEG:
+        return None
+    return (
+        f"The CBCT fits the planning CT only when turned by {turn_deg:.0f} degrees. "
+        f"Check the patient's position and the alignment, {SEND_REG}"
+    )

@@ -8,7 +8,7 @@ from scipy import fft, ndimage
 from sctnode.imaging.registration.pyramid import Level, Pair, transformed, values_at
 from sctnode.imaging.volume import Floats, Grid, Matrix
 
-FAINTEST = 0.03  # Contrast, as a share of tissue's density, below which detail is not amplified.
+FAINTEST = 0.02  # Contrast, as a share of tissue's density, below which detail is not amplified.
 
 
 def starting_points(pair: Pair, turn: Matrix, count: int) -> list[Matrix]:
@@ -25,12 +25,12 @@ def starting_points(pair: Pair, turn: Matrix, count: int) -> list[Matrix]:
     return starts
 
 
-def detail(level: Level) -> Floats:
+def _detail(level: Level) -> Floats:
     """Local contrast at an even strength, which neither the grey scale nor shading changes."""
-    weight = np.maximum(ndimage.gaussian_filter(level.seen, 1.5), 1e-3)
-    contrast = level.density - ndimage.gaussian_filter(level.density * level.seen, 1.5) / weight
-    power = ndimage.gaussian_filter(contrast**2 * level.seen, 1.5) / weight
-    return contrast / np.sqrt(power + FAINTEST**2)
+    weight = np.maximum(ndimage.gaussian_filter(level.seen, 1), 1e-3)
+    contrast = level.density - ndimage.gaussian_filter(level.density * level.seen, 1) / weight
+    power = ndimage.gaussian_filter(contrast**2 * level.seen, 1) / weight
+    return contrast / np.hypot(np.sqrt(power), FAINTEST)
 
 
 def _on_patient_axes(level: Level, turn: Matrix) -> Level:
@@ -41,9 +41,9 @@ def _on_patient_axes(level: Level, turn: Matrix) -> Level:
     centre = np.eye(4)
     centre[:3, 3] = corners_mm.mean(0)
     grid = Grid.axial(shape, (level.voxel_mm,) * 3).moved(centre)
-    indices = transformed(np.linalg.inv(index_to_turned) @ grid.index_to_patient, np.indices(shape)[::-1].T).T
-    indices = np.moveaxis(indices, 0, -1)
-    return Level(values_at(level.density, indices), values_at(level.seen, indices), grid)
+    to_index = np.linalg.inv(index_to_turned) @ grid.index_to_patient
+    indices = transformed(to_index, np.moveaxis(np.indices(shape)[::-1], 0, -1))
+    return Level(values_at(level.density, indices, "nearest"), values_at(level.seen, indices, "grid-constant"), grid)
 
 
 def _evidence(cbct: Level, planning: Level) -> Floats:
@@ -55,7 +55,7 @@ def _evidence(cbct: Level, planning: Level) -> Floats:
         product = fft.rfftn(today[::-1, ::-1, ::-1], size) * fft.rfftn(planned, size)
         return fft.irfftn(product, size)[: full[0], : full[1], : full[2]]
 
-    today, planned = detail(cbct) * cbct.seen, detail(planning) * planning.seen
+    today, planned = _detail(cbct) * cbct.seen, _detail(planning) * planning.seen
     floor = 0.1 * min(float((today**2).sum()), float((planned**2).sum())) + 1e-3
     power = np.maximum(correlate(cbct.seen, planned**2), floor)
     return correlate(today, planned) / np.sqrt(power)

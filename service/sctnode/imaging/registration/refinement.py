@@ -1,0 +1,66 @@
+"""Gauss-Newton steps to the nearest best alignment. Patches count by their fit, so changed anatomy drops out."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.spatial.transform import Rotation
+
+from sctnode.imaging.registration.patches import Patches
+from sctnode.imaging.volume import Matrix
+
+
+@dataclass(frozen=True, eq=False)
+class Motions:
+    """The six rigid motions of a set of patches, scaled so that a step of unit length moves them by 1 mm."""
+
+    pivot_mm: Matrix
+    turns_rad: Matrix  # The rotation vector of each of the first three motions.
+    travel_mm: Matrix  # [patch, motion, xyz]
+    stiffness: Matrix  # [patch, motion, motion]: how strongly each patch's pattern resists.
+
+    @classmethod
+    def of(cls, patches: Patches) -> "Motions":
+        pivot_mm = patches.centres_mm.mean(0)
+        arms_mm = patches.centres_mm - pivot_mm
+        spread, axes = np.linalg.eigh(arms_mm.T @ arms_mm / len(patches))
+        turns_rad = (axes / np.sqrt(spread.sum() - spread + patches.planning.voxel_mm**2)).T
+        shifts = np.broadcast_to(np.eye(3), (len(patches), 3, 3))
+        travel_mm = np.concatenate([np.cross(turns_rad, arms_mm[:, None]), shifts], 1)
+        return cls(pivot_mm, turns_rad, travel_mm, travel_mm @ (patches.slope.mT @ patches.slope) @ travel_mm.mT)
+
+    def matrix(self, step: Matrix) -> Matrix:
+        matrix = np.eye(4)
+        matrix[:3, :3] = Rotation.from_rotvec(step[:3] @ self.turns_rad).as_matrix()
+        matrix[:3, 3] = self.pivot_mm + step[3:] - matrix[:3, :3] @ self.pivot_mm
+        return matrix
+
+
+def refined(patches: Patches, cbct_to_planning: Matrix, slack: float, steps: int, tolerance_mm: float) -> Matrix:
+    """A patch loses half its weight when the share `slack` of its variance is unexplained."""
+    if not len(patches):
+        return cbct_to_planning
+    motions = Motions.of(patches)
+    previous, haste = np.zeros(6), 1.0
+    for _ in range(steps):
+        planned, correlation, weight = patches.compared(cbct_to_planning)
+        weight = weight * correlation**2 / (1 - correlation**2 + slack)
+        hessian = np.tensordot(weight * correlation, motions.stiffness, 1)
+        pull = weight @ (motions.travel_mm @ (planned[:, None] @ patches.slope).mT)[..., 0]
+        step = -np.linalg.solve(hessian + np.eye(6) * (1e-4 * np.trace(hessian) + 1e-12), pull)
+        # Reweighted steps fall short in a shallow valley, so lengthen them while they keep their direction.
+        steady = step @ previous > 0.7 * np.linalg.norm(step) * np.linalg.norm(previous)
+        previous, haste = step, min(2 * haste, 4.0) if steady else 1.0
+        length_mm = float(np.linalg.norm(step))
+        haste = min(haste, patches.planning.voxel_mm / (length_mm + 1e-9))
+        cbct_to_planning = cbct_to_planning @ motions.matrix(haste * step)
+        if length_mm < tolerance_mm:
+            break
+    return cbct_to_planning
+
+
+def loosest_motion(patches: Patches, cbct_to_planning: Matrix, length_mm: float) -> Matrix:
+    """The motion that the anatomy resists least, such as a skull's turn about its centre."""
+    motions = Motions.of(patches)
+    _, correlation, weight = patches.compared(cbct_to_planning)
+    directions = np.linalg.eigh(np.tensordot(weight * correlation**2, motions.stiffness, 1))[1]
+    return motions.matrix(length_mm * directions[:, 0])
