@@ -9,7 +9,7 @@ from pydicom.uid import CTImageStorage, ImplicitVRLittleEndian, generate_uid
 from pydicom.valuerep import format_number_as_ds
 
 from sctnode.dicom.pixels import Rescale
-from sctnode.imaging.volume import Grid, Volume
+from sctnode.imaging.volume import Floats, Grid, Volume
 
 MAX_STORED = 2**16 - 1
 
@@ -39,13 +39,18 @@ def encode_slices(volume: Volume, series: Dataset, rescale: Rescale) -> Iterator
     dataset = dcmread(BytesIO(encode(_image(series, volume.grid, rescale))))
     for index, hu in enumerate(volume.hu):
         position = (volume.grid.index_to_patient @ [0, 0, index, 1])[:3]
-        stored = np.rint((hu - rescale.intercept) / rescale.slope).clip(0, MAX_STORED)
         dataset.SOPInstanceUID = new_uid()
         dataset.InstanceNumber = index + 1
         dataset.ImagePositionPatient = decimal_strings(position)
         dataset.SliceLocation = decimal_strings(position[2:])[0]
-        dataset.PixelData = stored.astype("<u2").tobytes()
+        dataset.PixelData = _pixel_data(hu, rescale)
         yield dataset.SOPInstanceUID, encode(dataset)
+
+
+def _pixel_data(hu: Floats, rescale: Rescale) -> bytes:
+    stored = hu - rescale.intercept
+    stored /= rescale.slope
+    return np.rint(stored, out=stored).clip(0, MAX_STORED, out=stored).astype("<u2").tobytes()
 
 
 def _image(series: Dataset, grid: Grid, rescale: Rescale) -> Dataset:

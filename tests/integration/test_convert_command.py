@@ -1,0 +1,55 @@
+"""`sctnode convert`: its exit codes and what it says."""
+
+import sys
+
+import pytest
+from pydicom import dcmread
+
+import scans
+from sctnode.cli import main
+
+
+@pytest.fixture
+def run(varian_example, tmp_path, monkeypatch, capsys):
+    def run(cbct, *options):
+        arguments = ["convert", cbct, "--planning", varian_example.planning_dir, "--out", tmp_path / "out", *options]
+        monkeypatch.setattr(sys, "argv", ["sctnode", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return stop.value.code, capsys.readouterr(), list(tmp_path.glob("out/*"))
+
+    return run
+
+
+def test_exit_0_when_written(run, varian_example):
+    code, said, files = run(varian_example.cbct_dir, "--device", "cpu")
+    assert (code, said.err, len(files)) == (0, "", len(varian_example.planning))
+    assert "NONCLINICAL" in said.out
+
+
+def test_exit_3_when_written_but_held(run, varian_example, tmp_path):
+    objects = [dcmread(path) for path in varian_example.cbct_dir.iterdir()]
+    scans.set_all(objects, PatientBirthDate="19991231")
+    code, said, files = run(scans.store(objects, tmp_path / "cbct"))
+    assert (code, len(files)) == (3, len(varian_example.planning))
+    assert "birth date" in said.err
+
+
+def test_exit_2_when_refused(run, tmp_path):
+    code, said, files = run(tmp_path)
+    assert (code, files) == (2, [])
+    assert "No CT images" in said.err
+
+
+@pytest.mark.parametrize(("options", "cause"), [(["--model", "no-such-bundle"], "bundle"), (["--device", "x"], "cuda")])
+def test_exit_2_for_a_model_that_cannot_be_loaded(options, cause, run, varian_example):
+    code, said, files = run(varian_example.cbct_dir, *options)
+    assert (code, files) == (2, [])
+    assert cause in said.err
+
+
+def test_a_second_run_leaves_the_first_result_alone(run, varian_example):
+    _, _, first = run(varian_example.cbct_dir)
+    code, said, files = run(varian_example.cbct_dir)
+    assert (code, files) == (2, first)
+    assert "not empty" in said.err
