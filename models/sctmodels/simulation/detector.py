@@ -39,7 +39,7 @@ class Beam:
             crescent=dice.log_between(0.005, 0.08) if dice.chance(0.6) else 0,
             rings=dice.log_between(0.0003, 0.003) if dice.chance(0.4) else 0,
             blur_mm=dice.between(0.15, 1.1),
-            noise=dice.log_between(0.004, 0.06),
+            noise=dice.log_between(0.008, 0.1),
             half_fan=half_fan,
             short_arc=not half_fan and dice.chance(0.5),
         )

@@ -90,7 +90,7 @@ def _on_the_couch(canvas: Canvas, hu: Tensor, geometry: Geometry, pitch_mm: floa
 def _extrapolated(sinogram: Tensor, rays: int, dice: Dice) -> Tensor:
     """Continue truncated projections as scanners do. Too short a guess leaves a bright rim, too long a dark one."""
     distance = torch.arange(1, rays + 1, device=dice.device)[:, None]
-    length = rays * dice.log_between(0.08, 1.0)
+    length = rays * dice.log_between(0.04, 1.0)
     fade = torch.cos((distance / length).clamp(max=1) * math.pi / 2) ** 2
     return torch.cat([sinogram[:, :1] * fade.flip(0), sinogram, sinogram[:, -1:] * fade], 1)
 

@@ -20,6 +20,7 @@ from sctnode.imaging.resampling import averaged_for, box_around, resized, values
 from sctnode.imaging.volume import AIR_HU, Box, Grid, Mask, Volume
 
 _MARGIN_MM = 30  # around the planned patient: room for swelling and bolus
+_BEYOND_THE_EDGE_MM = (3, 8, 8)  # of the field of view, so that the edge itself is on the grid
 _BLEND_MM = 2.0
 _NO_OVERLAP = "The CBCT does not overlap the patient in the planning CT. Check the REG and the planning CT."
 
@@ -93,7 +94,9 @@ def prepare(cbct: Volume, planning: Volume, preprocessing: Preprocessing, device
         return (values_on(slabs, body.float(), body_grid, 0) > 0.5).any(0).cpu().numpy()
 
     seen = find_field_of_view(cbct, planned_tissue)
-    seen_part = cbct.grid.cropped(bounding_box(torch.from_numpy(seen), (0, 0, 0)))
+    inner = bounding_box(torch.from_numpy(seen), (0, 0, 0))
+    rim = (round(mm / step) for mm, step in zip(_BEYOND_THE_EDGE_MM, cbct.grid.spacing_mm, strict=True))
+    seen_part = cbct.grid.cropped(tuple(slice(s.start - n, s.stop + n) for s, n in zip(inner, rim, strict=True)))
     box = _common(box_around(seen_part, planning.grid), box_around(_around(body, body_grid), planning.grid))
     grid = planning.grid.cropped(box)
     grid = resized(grid, _working_shape(grid, cbct.grid, preprocessing))
@@ -109,13 +112,14 @@ def prepare(cbct: Volume, planning: Volume, preprocessing: Preprocessing, device
     coarse = _coarse(grid)
     few = (resize(volume, coarse.shape) for volume in (values, planning_hu, known))
     fit = calibrate(next(few), next(few), next(few), coarse.spacing_mm)
+    known *= fit.legible(known.shape)
     calibrated = torch.lerp(planning_hu, fit.hu(values), known)
 
     today = find_body(resize(calibrated, coarse.shape), coarse.spacing_mm)
     either = filled(today | (values_on(coarse, body.float(), body_grid, 0) > 0.5))
     patient = (resize(gaussian_mm(either.float(), 2, coarse.spacing_mm), grid.shape) * 8 - 0.5).clamp_(0, 1)
     in_view = (gaussian_mm(known, _BLEND_MM, grid.spacing_mm) * 4 - 2.9).clamp_(0, 1) * known
-    skin_value = float((fit.shading - 500 * fit.gain).median())
+    skin_value = float(fit.shading[::4, ::4, ::4].median() - 500 * fit.gain.median())
     if not preprocessing.calibrate:
         hu = torch.lerp(planning_hu, values, known)
         return Prepared(box, grid, hu, planning_hu, in_view, patient, (0.0,) * CONDITIONS, skin_value)

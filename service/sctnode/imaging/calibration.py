@@ -1,8 +1,9 @@
 """Putting a CBCT on the planning CT's grey scale, and measuring its blur.
 
 The CBCT is taken to be `shading + gain * HU`, blurred. Scatter adds to the shading and lowers the gain, the more
-the deeper in the body. Bone has a gain of its own, since the two scanners' spectra differ. Shading and gains are
-averages over centimetres, and blur is two numbers: none of the planning CT's detail can pass through them.
+the deeper in the body. Bone has a gain of its own, since the two scanners' spectra differ, and truncation adds a
+rim along the edge of the field of view. Each of these is an average over centimetres, and the blur is two numbers,
+so none of the planning CT's detail can pass through them.
 """
 
 from dataclasses import dataclass, replace
@@ -11,145 +12,192 @@ import torch
 from torch import Tensor
 
 from sctmodels.filters import curvature, gaussian, gaussian_mm, gradient, resize
-from sctmodels.sampling import positions, sample_sharp
+from sctmodels.sampling import positions, sample
 from sctnode.errors import Refused
 from sctnode.imaging.flow import Neighbourhoods, flow_step
 
 FIT_SPACING_MM = 2.4
 _BONE_HU = 100
-_SHADING_MM = 10
-_GAIN_MM = 13
+_SURELY_MATTER_HU = 250  # above air
 _HIGHEST_HU = 2200  # metal says nothing about tissue
+# From wide to narrow, each with the weight below which the wider average stands.
+_SHADING_MM = ((40, 0.001), (20, 0.003), (10, 0.01), (10, 0.03))
+_GAIN_MM = ((30, 0.01), (13, 0.015))
+_RIM_DEPTH_MM, _RIM_ALONG_MM = (4, 11), 20
+# Each round: the images' blur and the window for matching them in mm, and the largest shading error in HU.
+_ROUNDS = ((4, 22, 350), (1.5, 15, 220), (0, 11, 150), (0, 10, 130))
 
 
 @dataclass(frozen=True)
 class Calibration:
-    """Fields on a coarse lattice over the volume."""
+    """Fields over the volume, each on a coarser grid than the images."""
 
     shading: Tensor
     gain: Tensor
     bone_gain: Tensor
+    air: Tensor  # what the CBCT shows for the air around the patient
     blur_mm2: tuple[float, float] = (0.0, 0.0)  # variance beyond the planning CT's, along z and in plane
     contrast_loss: float = 0.0  # in log gain, for each 100 mm of mean path through the body
 
     def hu(self, cbct: Tensor) -> Tensor:
-        fields = torch.stack([self.shading, 1 / self.gain, self.gain / self.bone_gain - 1])
-        shading, per_unit, bone_excess = resize(fields, cbct.shape)
-        hu = (cbct - shading) * per_unit
-        return hu.addcmul_((hu - _BONE_HU).clamp_(min=0), bone_excess)
+        fields = torch.stack([1 / self.gain, self.gain / self.bone_gain - 1, self.air])
+        per_unit, bone_excess, air = resize(fields, cbct.shape)
+        hu = (cbct - resize(self.shading, cbct.shape)).mul_(per_unit)
+        hu.addcmul_((hu - _BONE_HU).clamp_(min=0), bone_excess)
+        # The shading is that of tissue. What is hardly brighter than the air nearby must not be lifted by it.
+        ceiling = (cbct - air).mul_(per_unit).clamp_(min=0).square_().div_(_SURELY_MATTER_HU**2 / 1000).sub_(1000)
+        return torch.minimum(hu, ceiling)
+
+    def legible(self, shape: torch.Size) -> Tensor:
+        """False where a dark rim leaves tissue as dark as air, so that the scan has in effect seen nothing."""
+        air, gain = resize(torch.stack([self.air, self.gain]), self.shading.shape)
+        return resize((self.shading - air) / gain, shape) > 1.6 * _SURELY_MATTER_HU
 
 
-def _mean_path(body: Tensor, spacing_mm: list[float]) -> Tensor:
+@dataclass(frozen=True)
+class _Scan:
+    """The CBCT, with what stays the same while it is fitted."""
+
+    values: Tensor
+    trust: Tensor  # 1 in the field of view
+    rims: Tensor  # profiles that rise towards its edge
+    path: Tensor  # on the lattice
+    local: Neighbourhoods
+
+
+def _length_squared(vectors: Tensor) -> Tensor:
+    z, y, x = vectors
+    return (z * z).addcmul_(y, y).addcmul_(x, x)
+
+
+def _mean_path(density: Tensor, spacing_mm: list[float]) -> Tensor:
     """The path through the body, in units of 100 mm, averaged over all rays in its slice through each point."""
-    y, x = (
-        torch.arange(size, device=body.device) * step for size, step in zip(body.shape[1:], spacing_mm[1:], strict=True)
-    )
-    points = torch.cartesian_prod(y, x)
-    area = spacing_mm[1] * spacing_mm[2]
+    y, x = (torch.arange(density.shape[axis], device=density.device) * spacing_mm[axis] for axis in (1, 2))
+    points, area = torch.cartesian_prod(y, x), spacing_mm[1] * spacing_mm[2]
     kernel = area / torch.pi / torch.cdist(points, points).clamp(min=0.28 * area**0.5)
-    return (body.flatten(1) @ kernel).view_as(body) / 100
+    return (density.flatten(1) @ kernel).view_as(density) / 100
 
 
-def _first_guess(cbct: Tensor, planning: Tensor, trust: Tensor, local: Neighbourhoods) -> Calibration:
-    soft, air = (trust > 0) & (planning.abs() < 150), (trust > 0) & (planning < -900)
-    if soft.sum() < 100:
+def _first_guess(scan: _Scan, planning: Tensor) -> Calibration:
+    values, trust, planning = (volume[::2, ::2, ::2] for volume in (scan.values, scan.trust > 0, planning))
+    soft, air = trust & (planning.abs() < 150), trust & (planning < -900)
+    if soft.sum() < 20:
         raise Refused("The CBCT does not overlap the patient in the planning CT. Check the REG and the planning CT.")
-    water = cbct[soft].median() - planning[soft].median() / 2
-    floor = cbct[air].median() if air.sum() > 100 else cbct.new_tensor(-1000)
-    gain = ((water - floor) / 1000).clamp(min=0.05).expand(local.lattice)
-    return Calibration(water.expand(local.lattice), gain, gain)
+    water = values[soft].median()
+    floor = values[air].median() if air.sum() > 20 else values.new_tensor(-1000)
+    gain = ((water - floor) / 1000).clamp(min=0.05).expand(scan.local.lattice)
+    return Calibration(water.expand(scan.local.shape), gain, gain, floor.expand(scan.local.lattice))
 
 
-def _with_shading(
-    fit: Calibration, cbct: Tensor, planned: Tensor, trust: Tensor, local: Neighbourhoods, limits_hu: tuple[float, ...]
-) -> Calibration:
-    """Fit in flat tissue, again and again, leaving out what differs by more than each limit in turn."""
-    steepness = gradient(planned, local.spacing_mm).square().sum(0)
-    flat = trust * ((planned > -900) & (planned < 200)) / (1 + steepness / 35**2).square()
-    gain = local.spread(fit.gain)
-    observed, shading = cbct - gain * planned, fit.shading
-    for limit_hu in limits_hu:
-        weight = flat * (1 - ((observed - local.spread(shading)) / (gain * limit_hu)).square()).clamp_(min=0).square()
-        total, mass = local.pooled(weight * observed), local.pooled(weight)
-        # From wide to narrow: where little tissue is near, the wider average stands.
-        shading = total.sum() / (mass.sum() + 1e-9)
-        for sigma_mm, doubt in ((40, 0.001), (20, 0.003), (_SHADING_MM, 0.01), (_SHADING_MM, 0.03)):
-            shading = shading + local.blurred(total - mass * shading, sigma_mm) / (
-                local.blurred(mass, sigma_mm) + doubt
-            )
-    return replace(fit, shading=shading)
+def _local_mean(values: Tensor, weight: Tensor, start: Tensor, local: Neighbourhoods) -> Tensor:
+    total, mass, mean = local.pooled(weight * values), local.pooled(weight), start
+    for sigma_mm, doubt in _SHADING_MM:
+        mean = mean + local.blurred(total - mass * mean, sigma_mm) / (local.blurred(mass, sigma_mm) + doubt)
+    return mean
 
 
-def _with_gains(
-    fit: Calibration, cbct: Tensor, planned: Tensor, trust: Tensor, local: Neighbourhoods, path: Tensor
-) -> Calibration:
+def _with_air(fit: Calibration, scan: _Scan, planning: Tensor) -> Calibration:
+    above_hu = (scan.values - fit.air.mean()) / fit.gain.mean()
+    weight = scan.trust * (planning < -950) * (1 - (above_hu / 400).square()).clamp_(min=0).square()
+    return replace(fit, air=_local_mean(scan.values, weight, fit.air, scan.local))
+
+
+def _with_shading(fit: Calibration, scan: _Scan, planned: Tensor, limit_hu: float) -> Calibration:
+    """Fit in flat tissue, leaving out what differs by more than the limit: that is anatomy which has changed."""
+    local, gain = scan.local, scan.local.spread(fit.gain)
+    steepness = _length_squared(gradient(planned, local.spacing_mm))
+    flat = scan.trust * ((planned > -900) & (planned < 200)) / (1 + steepness / 35**2).square()
+    observed = scan.values - gain * planned
+    limit = gain * limit_hu * (1 + 8 * scan.rims[-1])
+    weight = flat * (1 - ((observed - fit.shading) / limit).square()).clamp_(min=0).square()
+
+    inner = weight * (1 - 2 * scan.rims[-1]).clamp_(min=0.02)
+    shading = local.spread(_local_mean(observed, inner, (inner * observed).sum() / (inner.sum() + 1e-9), local))
+
+    weighted = scan.rims * weight
+    normal = local.blurred(local.pooled(weighted[:, None] * scan.rims), _RIM_ALONG_MM).permute(2, 3, 4, 0, 1)
+    pull = local.blurred(local.pooled(weighted * (observed - shading)), _RIM_ALONG_MM).permute(1, 2, 3, 0)
+    heights = torch.linalg.solve(normal + 1e-4 * torch.eye(2, device=pull.device), pull).permute(3, 0, 1, 2)
+    return replace(fit, shading=shading + (local.spread(heights) * scan.rims).sum(0))
+
+
+def _with_gains(fit: Calibration, scan: _Scan, planned: Tensor) -> Calibration:
     """Compare the height of the edges that both scans show. Where there are none, depth predicts the gain."""
-    bony = planned > _BONE_HU
-    expected = gradient(planned, local.spacing_mm)
-    found = gradient(cbct - local.spread(fit.shading), local.spacing_mm)
-    planned_height, height = (slope.square().sum(0).sqrt_() + 1e-3 for slope in (expected, found))
+    local, bony = scan.local, planned > _BONE_HU
+    expected, found = gradient(planned, local.spacing_mm), gradient(scan.values - fit.shading, local.spacing_mm)
+    planned_height, height = (_length_squared(slope).add_(1e-6).sqrt_() for slope in (expected, found))
     now = torch.where(bony, local.spread(fit.bone_gain), local.spread(fit.gain))
     log_gain = (height / planned_height).log_()
     # The weights favour neither scan, so an edge that has moved errs as often up as down.
     parallel = ((expected * found).sum(0) / (height * planned_height) * 4 - 2.8).clamp_(0, 1)
     weaker = (torch.minimum(planned_height, height / now) - 20).clamp_(min=0).square_()
-    agreement = 1 / (1 + ((log_gain - now.log()) / 0.5).square()).square()
-    weight = trust * (planned < _HIGHEST_HU - 400) * parallel * agreement * weaker / (weaker + 70**2)
+    agreement = (1 + ((log_gain - now.log()) / 0.5).square()).pow_(-2)
+    usable = scan.trust * (planned < _HIGHEST_HU - 400) * (1 - 3 * scan.rims[0]).clamp_(min=0)
+    weight = usable * parallel * agreement * weaker / (weaker + 70**2)
     classes = torch.stack([weight * ~bony, weight * bony])
     mass, total = local.pooled(classes), local.pooled(classes * log_gain)
 
-    # A line through log gain against depth, with an offset for bone. Both lean to zero where edges are few.
-    is_bone = torch.tensor([0.0, 1.0], device=cbct.device).view(2, 1, 1, 1)
-    terms = torch.stack(torch.broadcast_tensors(torch.ones_like(path), path - 1, is_bone)).flatten(1).double()
-    leaning = torch.diag(terms.new_tensor([1e-6, 2e-5, 2e-5])) * path.numel()
-    pull = terms @ total.flatten().double()
-    pull[0] += leaning[0, 0] * fit.gain.log().mean()
-    line = torch.linalg.solve((terms * mass.flatten()) @ terms.T + leaning, pull)
-    gains = (line @ terms).float().view_as(mass)
-    for sigma_mm, doubt in ((30, 0.01), (_GAIN_MM, 0.015)):
+    gains, slope = _gain_by_depth(mass, total, scan.path, fit.gain.log().mean())
+    for sigma_mm, doubt in _GAIN_MM:
         gains = gains + local.blurred(total - mass * gains, sigma_mm) / (local.blurred(mass, sigma_mm) + doubt)
-    gains = gains.exp()
-    return replace(fit, gain=gains[0], bone_gain=gains[1], contrast_loss=-float(line[1]))
+    return replace(fit, gain=gains[0].exp(), bone_gain=gains[1].exp(), contrast_loss=-slope)
 
 
-def _with_blur(
-    fit: Calibration, hu: Tensor, planned: Tensor, bends: Tensor, trust: Tensor, local: Neighbourhoods
-) -> Calibration:
+def _gain_by_depth(mass: Tensor, total: Tensor, path: Tensor, level: Tensor) -> tuple[Tensor, float]:
+    """A line through log gain against depth, with an offset for bone, and its slope. Scatter never makes it rise."""
+    is_bone = path.new_tensor([0, 1]).view(2, 1, 1, 1)
+    terms = torch.stack(torch.broadcast_tensors(torch.ones_like(path), path - 1, is_bone)).flatten(1).double()
+    leaning = terms.new_tensor([1e-6, 2e-5, 1e-4]) * path.numel()  # to `level`, no slope and no offset
+    normal, pull = (terms * mass.flatten()) @ terms.T + leaning.diag(), terms @ total.flatten().double()
+    pull[0] += leaning[0] * level
+    if torch.linalg.solve(normal, pull)[1] > 0:
+        normal[1, 1] *= 1e6
+    line = torch.linalg.solve(normal, pull)
+    return (line @ terms).float().view_as(mass), float(line[1])
+
+
+def _with_blur(fit: Calibration, scan: _Scan, planned: Tensor, bends: Tensor) -> Calibration:
     """A little more blur adds a multiple of the second derivative. The third term takes up any error in gain."""
-    residual = hu - planned
-    contrast = planned - gaussian_mm(planned, 5, local.spacing_mm)
+    residual = fit.hu(scan.values) - planned
+    contrast = planned - gaussian_mm(planned, 5, scan.local.spacing_mm)
     terms = torch.cat([bends, contrast[None]]).flatten(1)
-    weight = trust * (planned < _HIGHEST_HU - 400) / (1 + (residual / 80).square()).square()
+    weight = scan.trust * (planned < _HIGHEST_HU - 400) / (1 + (residual / 80).square()).square()
     weighted = terms * weight.flatten()
-    normal = (weighted @ terms.T).double() + torch.eye(3, device=hu.device)
-    along_z, in_plane, _ = torch.linalg.solve(normal, (weighted @ residual.flatten()).double()).tolist()
-    along_z, in_plane = (
-        min(max(old + new, -1.5), 8) for old, new in zip(fit.blur_mm2, (along_z, in_plane), strict=True)
-    )
+    normal = (weighted @ terms.T).double() + torch.eye(3, device=planned.device)
+    more = torch.linalg.solve(normal, (weighted @ residual.flatten()).double()).tolist()
+    along_z, in_plane = (min(max(old + new, -1.0), 6.0) for old, new in zip(fit.blur_mm2, more[:2], strict=True))
     return replace(fit, blur_mm2=(along_z, in_plane))
 
 
 def calibrate(cbct: Tensor, planning: Tensor, seen: Tensor, spacing_mm: tuple[float, ...]) -> Calibration:
     """Fit on volumes of about FIT_SPACING_MM. `seen` is the share of each voxel that lies in the field of view."""
     local = Neighbourhoods(tuple(cbct.shape), spacing_mm)
-    trust = (gaussian(seen, (0.6, 0.8, 0.8)) > 0.97).float()
+    weighted, share, planning = gaussian(
+        torch.stack([cbct * (seen > 0.99), (seen > 0.99).float(), planning.clamp(-1000, _HIGHEST_HU)]),
+        (0.5, 0.65, 0.65),
+    )
+    widest = seen.amax(0, keepdim=True)  # the narrowing ends have no rim
+    rims = torch.stack([1 - gaussian_mm(widest, depth_mm, spacing_mm) for depth_mm in _RIM_DEPTH_MM])
     path = _mean_path(local.pooled((planning / 1000 + 1).clamp(0, 2)), local.lattice_mm)
-    cbct, planning = gaussian(torch.stack([cbct, planning.clamp(-1000, _HIGHEST_HU)]), (0.5, 0.65, 0.65))
-    fit = _with_shading(_first_guess(cbct, planning, trust, local), cbct, planning, trust, local, (700, 400))
+    scan = _Scan(weighted / (share + 1e-6), (share > 0.9).float(), rims.clamp(max=0.5), path, local)
+    fit = _with_air(_first_guess(scan, planning), scan, planning)
+    for limit_hu in (700, 400):
+        fit = _with_shading(fit, scan, planning, limit_hu)
 
     home, shift_mm = positions(local.shape, cbct.device), cbct.new_zeros(3, *local.lattice)
-    step_mm = cbct.new_tensor(spacing_mm).view(3, 1, 1, 1)
-    planned = planning
-    for blur_mm, window_mm, limit_hu in ((4, 22, 350), (2, 16, 250), (0, 12, 170), (0, 10, 130), (0, 10, 130)):
-        pair = gaussian_mm(torch.stack([fit.hu(cbct).clamp(-1000, _HIGHEST_HU), planned]), blur_mm, spacing_mm)
-        shift_mm += flow_step(pair[0], pair[1], trust, local, window_mm)
-        moved = sample_sharp(planning, home + local.spread(shift_mm / step_mm))
-        z, y, x = curvature(moved) / (2 * step_mm**2)
+    step_mm, planned = cbct.new_tensor(spacing_mm).view(3, 1, 1, 1), planning
+    for number, (blur_mm, window_mm, limit_hu) in enumerate(_ROUNDS):
+        today = fit.hu(scan.values).clamp_(-1000, _HIGHEST_HU)
+        pair = gaussian_mm(torch.stack([torch.lerp(planned, today, scan.trust), planned]), blur_mm, spacing_mm)
+        shift_mm += flow_step(pair[0], pair[1], scan.trust, local, window_mm)
+        at = home + local.spread(shift_mm / step_mm)
+        moved = sample(planning, at)
+        bent, fraction = curvature(moved) / 2, at - at.floor()
+        moved -= (fraction * (1 - fraction) * bent).sum(0)  # the blur that this interpolation has added
+        z, y, x = bent / step_mm**2
         bends = torch.stack([z, y + x])
+        if number:
+            fit = _with_blur(fit, scan, moved + fit.blur_mm2[0] * bends[0] + fit.blur_mm2[1] * bends[1], bends)
         planned = moved + fit.blur_mm2[0] * bends[0] + fit.blur_mm2[1] * bends[1]
-        if blur_mm < 4:
-            fit = _with_blur(fit, fit.hu(cbct), planned, bends, trust, local)
-            planned = moved + fit.blur_mm2[0] * bends[0] + fit.blur_mm2[1] * bends[1]
-        fit = _with_gains(fit, cbct, planned, trust, local, path)
-        fit = _with_shading(fit, cbct, planned, trust, local, (limit_hu,))
+        fit = _with_shading(_with_gains(fit, scan, planned), scan, planned, limit_hu)
     return fit

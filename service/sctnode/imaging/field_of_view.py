@@ -88,4 +88,8 @@ def find_field_of_view(cbct: Volume, planned_tissue: Callable[[], Mask]) -> Mask
             if hull.sum() > 0.95 * _hull(hull | data[np.clip(index + inward * ahead, first, last)]).sum():
                 break
             seen[index] &= hull
-    return seen
+    # The outermost voxels can be part padding.
+    inner = np.zeros_like(seen)
+    for index in range(first + 1, last):
+        inner[index] = cv2.erode((seen[index - 1] & seen[index + 1]).view(np.uint8), np.ones((3, 3), np.uint8))
+    return inner
