@@ -36,4 +36,4 @@ class Comparison:
     def likeness(self, cbct_to_planning: Matrix) -> float:
         """About the share of the detail that coincides. Strangers' bones look alike, but seldom closely so."""
         _, correlation, weight = self.broad.compared(cbct_to_planning)
-        return float(weight @ correlation**6 / max(weight.sum(), LEAST_OVERLAP * self.broad.trust.sum(), 1e-6))
+        return float(weight @ correlation**12 / max(weight.sum(), LEAST_OVERLAP * self.broad.trust.sum(), 1e-6))

@@ -3,9 +3,10 @@
 from dataclasses import dataclass
 
 from sctnode.imaging.registration.comparison import Comparison
+from sctnode.imaging.registration.pyramid import within_reach
 from sctnode.imaging.volume import Matrix, Volume
 
-MATCH_LIMIT = 0.35
+MATCH_LIMIT = 0.21
 OFFSET_LIMIT_MM = 8.0
 
 
@@ -39,7 +40,10 @@ class Match:
 
 def judge_alignment(cbct: Volume, planning: Volume, cbct_to_planning: Matrix) -> Match:
     """Let the alignment settle and see how far it goes, since a body slid along its length still correlates well."""
-    comparison = Comparison.of(cbct, planning)
+    near_cbct = within_reach(planning, cbct.grid, cbct_to_planning)
+    if near_cbct is None:
+        return Match(0.0, 0.0)
+    comparison = Comparison.of(cbct, near_cbct)
     if not len(comparison.broad):
         return Match(0.0, 0.0)
     fits = [comparison.settled(start) for start in (cbct_to_planning, comparison.approached(cbct_to_planning))]

@@ -8,11 +8,13 @@ from numpy.typing import NDArray
 from scipy import ndimage
 
 from sctnode.imaging.orientation import Turn
+from sctnode.imaging.resampling import box_around
 from sctnode.imaging.volume import AIR_HU, Box, Floats, Grid, Mask, Matrix, Volume
 
 DENSEST = 3.0  # Dense bone. Metal is cut to this, or one filling would outweigh the skull.
 BLUR_VOXELS = 0.75  # The least Gaussian width at which sampling and interpolation do not shift an edge.
 MARGIN_MM = 16.0
+REACH_MM = 30.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,9 +56,17 @@ def coarsened(pair: Pair, voxel_mm: float) -> Pair:
     return Pair(_smoothed(pair.cbct, voxel_mm, blur_mm), _smoothed(pair.planning, voxel_mm, blur_mm))
 
 
+def within_reach(planning: Volume, cbct: Grid, cbct_to_planning: Matrix) -> Volume | None:
+    """The part of the planning CT around the aligned CBCT, or None if they do not meet."""
+    margins = (int(REACH_MM / step_mm) + 1 for step_mm in cbct.spacing_mm)
+    reach = cbct.cropped(tuple(slice(-margin, size + margin) for margin, size in zip(margins, cbct.shape, strict=True)))
+    box = box_around(reach.moved(cbct_to_planning), planning.grid)
+    return Volume(planning.hu[box], planning.grid.cropped(box)) if planning.hu[box].size else None
+
+
 def transformed(matrix: Matrix, points: NDArray[np.number]) -> Matrix:
     """`matrix` applied to points whose last axis is (x, y, z)."""
-    return points @ matrix[:3, :3].T + matrix[:3, 3]
+    return np.asarray(points, np.float64) @ matrix[:3, :3].T + matrix[:3, 3]
 
 
 def values_at(array: Floats, indices: Matrix, beyond: str) -> Floats:
@@ -67,13 +77,11 @@ def values_at(array: Floats, indices: Matrix, beyond: str) -> Floats:
 def _air_and_tissue(hu: Floats, floor: float = -np.inf) -> tuple[float, float]:
     """The values of air and of the commonest matter, on whatever scale the scanner uses."""
     sample = hu[tuple(slice(None, None, max(1, size // 40)) for size in hu.shape)].clip(floor)
-    air, tissue = float(np.percentile(sample, 5)), float(sample.mean())
-    threshold = tissue
-    for _ in range(3):
-        matter = sample[sample > threshold]
-        if matter.size:
-            tissue = float(np.median(matter))
-        threshold = (air + tissue) / 2
+    air = float(np.percentile(sample, 5))
+    # Coming down from bone passes over foam, and over scatter's haze, which can fill more voxels than the patient.
+    tissue = float(np.percentile(sample[sample >= min(sample.mean(), sample.max())], 95))
+    for share in (0.3, 0.5):
+        tissue = float(np.median(sample[sample >= air + share * (tissue - air)]))
     return air, tissue
 
 
@@ -90,11 +98,11 @@ def _binned_density(volume: Volume, air: float, tissue: float, voxel_mm: float) 
     binned_to_index = np.diag([across, down, 1.0, 1.0])
     binned_to_index[:2, 3] = (across - 1) / 2, (down - 1) / 2
     grid = Grid(density.shape, volume.grid.index_to_patient @ binned_to_index)
-    box = _box_around(density > 0.3, grid)
-    return Level(density[box], np.ones_like(density[box]), grid.cropped(box))
+    box = _box_of_matter(density > 0.3, grid)
+    return Level(density[box], np.ones((1, 1, 1), np.float32), grid.cropped(box))
 
 
-def _box_around(matter: Mask, grid: Grid) -> Box:
+def _box_of_matter(matter: Mask, grid: Grid) -> Box:
     sides = []
     for axis, step_mm in enumerate(grid.spacing_mm):
         filled = np.asarray(matter.any(tuple({0, 1, 2} - {axis})))
@@ -121,7 +129,8 @@ def _smoothed(level: Level, voxel_mm: float, blur_mm: Matrix) -> Level:
     """Blur and resample in one step, from measured voxels only."""
     weighted, seen = level.density * level.seen, level.seen
     new_to_old = np.eye(4)
-    for axis, (size, step_mm) in enumerate(zip(level.grid.shape, level.grid.spacing_mm, strict=True)):
+    for axis in (2, 1, 0):
+        size, step_mm = level.grid.shape[axis], level.grid.spacing_mm[axis]
         kernel, first = _gaussian_rows(size, voxel_mm / step_mm, blur_mm[axis] / step_mm)
         weighted, seen = _along(axis, kernel, weighted), _along(axis, kernel, seen)
         new_to_old[2 - axis, [2 - axis, 3]] = voxel_mm / step_mm, first
@@ -141,6 +150,8 @@ def _gaussian_rows(size: int, stride: float, blur: float) -> tuple[Floats, float
 
 
 def _along(axis: int, kernel: Floats, array: Floats) -> Floats:
-    if axis == 0:
-        return np.tensordot(kernel, array, 1)
-    return kernel @ array if axis == 1 else array @ kernel.T
+    if array.shape[axis] == 1:  # Constant along this axis, and stored so.
+        kernel = kernel.sum(1, keepdims=True)
+    if axis == 1:
+        return kernel @ array
+    return np.tensordot(kernel, array, 1) if axis == 0 else np.tensordot(array, kernel.T, 1)

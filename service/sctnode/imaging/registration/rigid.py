@@ -8,16 +8,16 @@ from scipy.spatial.transform import Rotation
 from sctnode.imaging.registration.comparison import Comparison
 from sctnode.imaging.registration.match import MATCH_LIMIT
 from sctnode.imaging.registration.patches import Choice, pick_patches
-from sctnode.imaging.registration.pyramid import level_pair
+from sctnode.imaging.registration.pyramid import level_pair, within_reach
 from sctnode.imaging.registration.refinement import loosest_motion, refined
 from sctnode.imaging.registration.search import starting_points
 from sctnode.imaging.volume import Matrix, Volume
 
-CONVINCING = 0.6  # A likeness that ends the search.
+CONVINCING = 0.4  # A likeness that ends the search.
 TRIAL_TURN_DEG = 10
 LARGEST_TURN_DEG = 20
 DISTINCT_MM = 4.0
-RIVAL_SHARE = 0.95
+RIVAL_SHARE = 0.9
 SEND_REG = "or send the registration (REG) made at the linac."
 
 
@@ -43,8 +43,7 @@ def register_rigid(cbct: Volume, planning: Volume) -> RigidFit:
     if not candidates:
         return RigidFit(np.eye(4), 0.0, f"One of the scans shows no detail to align. Check both, {SEND_REG}")
     best = _best(candidates)
-    fine = pick_patches(level_pair(cbct, planning, 2.0), Choice(1200, air_trust=0.05, least_seen=0.98, least_depth=2.3))
-    matrix = refined(fine, best.cbct_to_planning, slack=0.02, steps=20, tolerance_mm=0.003)
+    matrix = _polished(cbct, planning, best.cbct_to_planning)
     score = comparison.likeness(matrix)
     return RigidFit(matrix, score, _mismatch(score) or _ambiguity(comparison, best, candidates) or _twist(matrix))
 
@@ -75,6 +74,13 @@ def _searched(comparison: Comparison, turn_deg: Matrix, count: int) -> list[_Can
 def _settled(comparison: Comparison, start: Matrix) -> _Candidate:
     matrix = comparison.settled(start)
     return _Candidate(matrix, comparison.likeness(matrix))
+
+
+def _polished(cbct: Volume, planning: Volume, cbct_to_planning: Matrix) -> Matrix:
+    fine = level_pair(cbct, within_reach(planning, cbct.grid, cbct_to_planning) or planning, 2.0)
+    # Here no patch may be touched by the rim of either scan, since that would pull on the result.
+    patches = pick_patches(fine, Choice(count=2000, air_trust=0.05, least_seen=0.98, least_depth=2.3))
+    return refined(patches, cbct_to_planning, slack=0.02, steps=15, tolerance_mm=0.005)
 
 
 def _best(candidates: list[_Candidate]) -> _Candidate:

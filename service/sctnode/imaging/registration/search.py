@@ -30,7 +30,7 @@ def _detail(level: Level) -> Floats:
     weight = np.maximum(ndimage.gaussian_filter(level.seen, 1), 1e-3)
     contrast = level.density - ndimage.gaussian_filter(level.density * level.seen, 1) / weight
     power = ndimage.gaussian_filter(contrast**2 * level.seen, 1) / weight
-    return contrast / np.hypot(np.sqrt(power), FAINTEST)
+    return np.asarray(contrast / np.sqrt(power + FAINTEST**2), np.float32)
 
 
 def _on_patient_axes(level: Level, turn: Matrix) -> Level:
