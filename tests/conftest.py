@@ -13,8 +13,6 @@ from sctnode.dicom.examples import TINY_SPACING_MM, Example, write_example
 from sctnode.tuning import tune_torch
 
 tune_torch()
-# Spinning threads make torch tens of times slower whenever a test's servers, or anything else, want a core.
-os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 
 settings.register_profile("repeatable", derandomize=True, deadline=None, database=None, max_examples=25)
 settings.load_profile("repeatable")
