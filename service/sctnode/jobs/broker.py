@@ -5,6 +5,7 @@ from enum import StrEnum
 
 from celery import Celery
 from kombu.exceptions import KombuError
+from redis import RedisError
 
 from sctnode.config import Config
 from sctnode.errors import SctnodeError
@@ -50,7 +51,7 @@ def wake_worker(app: Celery, queue: Queue, job_id: int) -> None:
     """A message that cannot be sent is only logged: the scheduler repeats it until a worker claims the job."""
     try:
         app.send_task(queue.value, args=[job_id], queue=queue.value)
-    except (KombuError, OSError) as error:
+    except (KombuError, RedisError, OSError) as error:
         log.warning("Job %d: the broker took no message (%s); it will be sent again", job_id, error)
 
 
@@ -58,5 +59,5 @@ def check_broker(app: Celery) -> None:
     try:
         with app.connection_for_write() as connection:
             connection.ensure_connection(max_retries=0)
-    except (KombuError, OSError, ValueError) as error:
+    except (KombuError, RedisError, OSError, ValueError) as error:
         raise SctnodeError(f"The broker cannot be reached ({error}). Check it and broker_url.") from None

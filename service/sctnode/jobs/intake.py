@@ -25,6 +25,8 @@ log = logging.getLogger(__name__)
 MAX_IDENTIFIER_LENGTH = 256  # DICOM allows 64
 # While a series streams in, the scheduler looks about this often, not after every image.
 IMAGE_NEWS_DELAY_S = 1
+# Today's REG hardly ever concerns the patient's delivered fractions, so looking at those must not slow today's.
+PAST_FRACTIONS_DELAY_S = 20
 
 
 class Intake:
@@ -84,8 +86,10 @@ def file_object(
         series = _add_image(session, header, source, association, now)
         _tell_jobs(session, _depending_on(series), after(now, IMAGE_NEWS_DELAY_S))
     elif header.kind in (*COMPANION_KINDS, Kind.LOCALIZER):
-        linked = Series.uid.in_(links), Series.frame_uid.in_(links)
-        _tell_jobs(session, or_(_of_patient(header.identity.patient_id), *linked), now)
+        patient = _of_patient(header.identity.patient_id)
+        _tell_jobs(session, or_(Series.uid.in_(links), Series.frame_uid.in_(links)), now)
+        _tell_jobs(session, patient, now, Job.state != State.DELIVERED)
+        _tell_jobs(session, patient, after(now, PAST_FRACTIONS_DELAY_S))
     return True
 
 

@@ -44,7 +44,8 @@ def run_scheduler(
 
 def attend_due_jobs(database: Database, config: Config, wake: Wake, clock: Callable[[], datetime]) -> None:
     with database.reading() as session:
-        due = session.scalars(select(Job.id).where(Job.due_at <= clock()).order_by(Job.due_at, Job.id)).all()
+        delivered_last = Job.state == State.DELIVERED, Job.due_at, Job.id
+        due = session.scalars(select(Job.id).where(Job.due_at <= clock()).order_by(*delivered_last)).all()
     for job_id in due:
         for queue in _attend_safely(database, job_id, config, clock()):
             wake(queue, job_id)

@@ -62,6 +62,7 @@ def _association(to: Destination, ae_title: str, timeout_s: float, sop_classes: 
         raise SendError("it does not accept this kind of object in implicit VR little endian", retry=False)
     if not association.is_established:
         raise SendError(f"no DICOM service answers at {to.host}:{to.port}", retry=True)
+    _reserve_responses(association)
     try:
         yield association
     except BaseException:
@@ -69,6 +70,15 @@ def _association(to: Destination, ae_title: str, timeout_s: float, sop_classes: 
         association.abort()
         raise
     association.release()
+
+
+def _reserve_responses(association: Association) -> None:
+    """On a busy machine, pynetdicom's own thread can miss its cue to pause, and then takes and drops a response.
+
+    The send would stall until its timeout. That thread is the only one that polls, and we serve no requests.
+    """
+    take = association.dimse.get_msg
+    association.dimse.get_msg = lambda block=False: take(block) if block else (None, None)  # type: ignore[method-assign]
 
 
 def _store(association: Association, path: Path, what: str) -> int:

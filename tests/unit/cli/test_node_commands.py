@@ -4,6 +4,7 @@ import io
 import json
 import subprocess
 import sys
+from datetime import timedelta
 
 import pytest
 
@@ -90,7 +91,7 @@ def test_a_held_job_is_shown_approved_and_cancelled(sctnode, bench):
 def test_a_planning_ct_is_chosen_by_the_number_that_show_gives(sctnode, bench):
     wanted = planning_ct()
     bench.configure(sources=[{"ae_title": "LINAC1", "quiet_s": 0}])
-    bench.now = bench.now.replace(year=bench.now.year - 4)
+    bench.now -= timedelta(minutes=1)  # past the quiet period, by the command's own clock
     bench.push(*planning_ct(), *wanted, *elekta_cbct())
     row = next(line for line in sctnode("jobs", "show", "1")[1].splitlines() if wanted[0].SeriesInstanceUID in line)
     assert sctnode("jobs", "choose", "1", row.split()[0]) == (0, "Job 1 is queued.\n")

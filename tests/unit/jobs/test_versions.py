@@ -2,7 +2,7 @@
 
 import pytest
 
-from clinic.scans import SLICES, elekta_cbct, planning_ct, reg, varian_cbct
+from clinic.scans import SLICES, elekta_cbct, plan_for, planning_ct, reg, varian_cbct
 from sctnode.dicom.examples import structure_set
 from sctnode.jobs import actions
 from sctnode.jobs.lifecycle import NotAllowed
@@ -118,3 +118,17 @@ def test_a_cancelled_job_stays_cancelled_until_a_person_retries_it(bench, last_s
     assert bench.states == ["cancelled"]
     bench.act(actions.retry)
     assert (bench.states, bench.job.version) == (["cancelled", "queued"], 2)
+
+
+def test_a_late_plan_that_names_another_planning_ct_makes_a_new_version(bench):
+    meant, cbct = planning_ct(), elekta_cbct()
+    structures = structure_set(meant)
+    plan = plan_for(structures, cbct)
+    bench.push(*planning_ct(), *cbct)
+    bench.wait(3)
+    bench.deliver()
+    bench.push(plan, structures)
+    bench.wait(20)
+    assert bench.states == ["delivered", "waiting"]
+    bench.push(*meant)
+    assert bench.converts_with(meant)

@@ -1,7 +1,8 @@
 import pytest
 from pydicom import uid
+from pynetdicom.dimse import DIMSEServiceProvider
 
-from clinic.peers import ABORT, broken_connections, destination, free_port, scripted_peer
+from clinic.peers import ABORT, broken_connections, destination, free_port, scripted_peer, wait_for
 from clinic.scans import SLICES, planning_ct
 from sctnode.dicom.examples import save
 from sctnode.network.sender import SendError, echo, send_files
@@ -55,3 +56,17 @@ def test_a_file_that_is_gone_is_not_tried_again(files):
     with scripted_peer() as (tps, _), pytest.raises(SendError, match="cannot be read") as error:
         send(files, tps)
     assert not error.value.retry
+
+
+def test_no_response_is_lost_when_pynetdicoms_thread_misses_its_cue_to_pause(files, monkeypatch):
+    send_message = DIMSEServiceProvider.send_msg
+
+    def send_and_poll_as_that_thread_would(dimse, *message):
+        send_message(dimse, *message)
+        if dimse.assoc.is_requestor:
+            wait_for(lambda: dimse.peek_msg()[1] is not None, "the response")
+            dimse.get_msg(block=False)
+
+    monkeypatch.setattr(DIMSEServiceProvider, "send_msg", send_and_poll_as_that_thread_would)
+    with scripted_peer() as (tps, _):
+        assert send(files[:2], tps) == []
