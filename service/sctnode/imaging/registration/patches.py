@@ -6,7 +6,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from sctnode.imaging.registration.pyramid import Level, Pair, transformed, values_at
+from sctnode.imaging.registration.pyramid import Level, Pair, product, transformed, values_at
 from sctnode.imaging.volume import Floats, Matrix
 
 SIDE = 5
@@ -54,8 +54,9 @@ class Patches:
         """For each patch: the planning CT's pattern there, the correlation (0 to 1), and the weight it deserves."""
         to_index = np.linalg.inv(self.planning.grid.index_to_patient) @ cbct_to_planning
         centres = transformed(to_index, self.centres_mm)
-        indices = centres[:, None] + self.offsets_mm @ to_index[:3, :3].T
-        planned = _detrended(values_at(self.planning.density, indices, "nearest"))
+        offsets = self.offsets_mm @ to_index[:3, :3].T
+        indices = np.add(centres[:, None, None], offsets, dtype=np.float32)
+        planned = _detrended(values_at(self.planning.density, indices)[:, 0])
         planned /= np.sqrt((planned**2).sum(1, keepdims=True) + SIDE**3 * (FAINTEST / 2) ** 2)
         depth = np.minimum(centres, np.array(self.planning.grid.shape[::-1]) - 1 - centres).min(1)
         weight = self.trust * np.clip(depth - self.least_depth, 0, 1).astype(np.float32)
@@ -121,4 +122,4 @@ def _detrended(values: Floats) -> Floats:
     """Each patch less its mean and its linear trend, which is all that shading amounts to over so short a way."""
     trends = np.vstack([np.ones(SIDE**3), _offsets()]).astype(np.float32)
     trends /= np.linalg.norm(trends, axis=1, keepdims=True)
-    return values - (values @ trends.T) @ trends
+    return values - product(product(values, trends.T), trends)

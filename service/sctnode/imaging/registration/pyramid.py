@@ -4,9 +4,10 @@ from dataclasses import dataclass
 
 import cv2
 import numpy as np
+import torch
 from numpy.typing import NDArray
-from scipy import ndimage
 
+from sctmodels.sampling import sample
 from sctnode.imaging.orientation import Turn
 from sctnode.imaging.resampling import box_around
 from sctnode.imaging.volume import AIR_HU, Box, Floats, Grid, Mask, Matrix, Volume
@@ -69,19 +70,25 @@ def transformed(matrix: Matrix, points: NDArray[np.number]) -> Matrix:
     return np.asarray(points, np.float64) @ matrix[:3, :3].T + matrix[:3, 3]
 
 
-def values_at(array: Floats, indices: Matrix, beyond: str) -> Floats:
-    """Linear interpolation at (column, row, slice) indices. `beyond` is SciPy's mode for points outside."""
-    return ndimage.map_coordinates(array, np.moveaxis(indices, -1, 0)[::-1], order=1, mode=beyond)
+def values_at(array: Floats, indices: NDArray[np.floating], outside: float | None = None) -> Floats:
+    """Linear interpolation at (column, row, slice) indices, given as [a, b, c, 3]."""
+    at = torch.from_numpy(indices).float().movedim(-1, 0).flip(0)
+    return sample(torch.from_numpy(array), at, outside).numpy()
+
+
+def product(left: Floats, right: Floats) -> Floats:
+    """`left @ right` on torch's threads. NumPy's own spin between calls, and take the cores from torch."""
+    return (torch.from_numpy(left) @ torch.from_numpy(right)).numpy()
 
 
 def _air_and_tissue(hu: Floats, floor: float = -np.inf) -> tuple[float, float]:
     """The values of air and of the commonest matter, on whatever scale the scanner uses."""
-    sample = hu[tuple(slice(None, None, max(1, size // 40)) for size in hu.shape)].clip(floor)
-    air = float(np.percentile(sample, 5))
+    values = hu[tuple(slice(None, None, max(1, size // 40)) for size in hu.shape)].clip(floor)
+    air = float(np.percentile(values, 5))
     # Coming down from bone passes over foam, and over scatter's haze, which can fill more voxels than the patient.
-    tissue = float(np.percentile(sample[sample >= min(sample.mean(), sample.max())], 95))
+    tissue = float(np.percentile(values[values >= min(values.mean(), values.max())], 95))
     for share in (0.3, 0.5):
-        tissue = float(np.median(sample[sample >= air + share * (tissue - air)]))
+        tissue = float(np.median(values[values >= air + share * (tissue - air)]))
     return air, tissue
 
 
@@ -152,6 +159,6 @@ def _gaussian_rows(size: int, stride: float, blur: float) -> tuple[Floats, float
 def _along(axis: int, kernel: Floats, array: Floats) -> Floats:
     if array.shape[axis] == 1:  # Constant along this axis, and stored so.
         kernel = kernel.sum(1, keepdims=True)
-    if axis == 1:
-        return kernel @ array
-    return np.tensordot(kernel, array, 1) if axis == 0 else np.tensordot(array, kernel.T, 1)
+    if axis == 0:
+        return product(kernel, array.reshape(len(array), -1)).reshape(-1, *array.shape[1:])
+    return product(kernel, array) if axis == 1 else product(array, kernel.T)

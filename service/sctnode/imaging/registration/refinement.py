@@ -44,8 +44,8 @@ def refined(patches: Patches, cbct_to_planning: Matrix, slack: float, steps: int
     for _ in range(steps):
         planned, correlation, weight = patches.compared(cbct_to_planning)
         weight = weight * correlation**2 / (1 - correlation**2 + slack)
-        hessian = np.tensordot(weight * correlation, motions.stiffness, 1)
-        pull = weight @ (motions.travel_mm @ (planned[:, None] @ patches.slope).mT)[..., 0]
+        hessian = np.einsum("p,pij", weight * correlation, motions.stiffness)
+        pull = np.einsum("p,pmx,px", weight, motions.travel_mm, (planned[:, None] @ patches.slope)[:, 0])
         step = -np.linalg.solve(hessian + np.eye(6) * (1e-4 * np.trace(hessian) + 1e-12), pull)
         # Reweighted steps fall short in a shallow valley, so lengthen them while they keep their direction.
         steady = step @ previous > 0.7 * np.linalg.norm(step) * np.linalg.norm(previous)

@@ -30,7 +30,7 @@ def _detail(level: Level) -> Floats:
     weight = np.maximum(ndimage.gaussian_filter(level.seen, 1), 1e-3)
     contrast = level.density - ndimage.gaussian_filter(level.density * level.seen, 1) / weight
     power = ndimage.gaussian_filter(contrast**2 * level.seen, 1) / weight
-    return np.asarray(contrast / np.sqrt(power + FAINTEST**2), np.float32)
+    return contrast / np.sqrt(power + FAINTEST**2)
 
 
 def _on_patient_axes(level: Level, turn: Matrix) -> Level:
@@ -43,7 +43,7 @@ def _on_patient_axes(level: Level, turn: Matrix) -> Level:
     grid = Grid.axial(shape, (level.voxel_mm,) * 3).moved(centre)
     to_index = np.linalg.inv(index_to_turned) @ grid.index_to_patient
     indices = transformed(to_index, np.moveaxis(np.indices(shape)[::-1], 0, -1))
-    return Level(values_at(level.density, indices, "nearest"), values_at(level.seen, indices, "grid-constant"), grid)
+    return Level(values_at(level.density, indices), values_at(level.seen, indices, 0.0), grid)
 
 
 def _evidence(cbct: Level, planning: Level) -> Floats:
@@ -58,4 +58,4 @@ def _evidence(cbct: Level, planning: Level) -> Floats:
     today, planned = _detail(cbct) * cbct.seen, _detail(planning) * planning.seen
     floor = 0.1 * min(float((today**2).sum()), float((planned**2).sum())) + 1e-3
     power = np.maximum(correlate(cbct.seen, planned**2), floor)
-    return correlate(today, planned) / np.sqrt(power)
+    return np.asarray(correlate(today, planned) / np.sqrt(power), np.float32)
