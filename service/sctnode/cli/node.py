@@ -57,6 +57,8 @@ def running_node(config: Config, roles: Collection[Role]) -> Iterator[Node]:
         if Role.LISTENER in roles:
             stack.enter_context(listening(config, partial(Intake, database, config, news.set)))
             log.info("Listening for DICOM as %s on %s:%d", config.dicom.ae_title, config.dicom.host, config.dicom.port)
+            if not config.sources:
+                log.warning("Every sender will be rejected: the configuration has no [[sources]]")
         if Role.WEB in roles:
             stack.enter_context(serving(create_app(database, config, node.not_ready), config.web.host, config.web.port))
             log.info("The status page is at http://%s:%d/", config.web.host, config.web.port)
