@@ -88,6 +88,23 @@ def test_the_patient_position_does_not_change_the_result(position, study, clean)
     assert difference_hu(result, clean) < 5
 
 
+def test_enhanced_ct_gives_the_same_result(study, tiny_fraction, clean):
+    study.cbct, study.planning = [scans.as_enhanced(study.cbct)], [scans.as_enhanced(study.planning)]
+    study.companions = [online_match(study.cbct, study.planning, tiny_fraction.cbct_to_planning)]
+    result = study.convert()
+    assert result.hold_reasons == ()
+    assert difference_hu(result, clean) == 0
+
+
+def test_blank_end_slices_are_not_taken_for_air(study, clean):
+    padding = study.cbct[0].pixel_array[0, 0]
+    for dataset in study.cbct[:4] + study.cbct[-4:]:
+        scans.set_pixels(dataset, np.full_like(dataset.pixel_array, padding))
+    result = study.convert()
+    assert result.hold_reasons == ()
+    assert (volume_of(result).hu[volume_of(clean).hu > -100] < -700).mean() < 0.001
+
+
 def test_without_a_reg_we_register(elekta_example, starter_model, clean, tmp_path):
     result = convert(elekta_example.cbct_dir, str(elekta_example.planning_dir), tmp_path, starter_model)
     assert (result.alignment, result.hold_reasons) == ("own registration", ())

@@ -70,7 +70,7 @@ def open_instances(paths: Paths, what: str) -> list[Instance]:
     for path in list_files(paths, what):
         if (dataset := open_dataset(path)) is None:
             continue
-        instance = Instance(path, header_of(dataset), dataset)
+        instance = Instance(path, header_of(dataset, f"The file {path.name}"), dataset)
         if _is_cut_short(instance):
             raise Refused(f"The file {path.name} is cut short, or lacks what its kind must have. Export it again.")
         if instance.header.kind not in (Kind.CT, Kind.LOCALIZER, *COMPANION_KINDS):

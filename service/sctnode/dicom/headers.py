@@ -83,9 +83,9 @@ def read_header(path: Path) -> Header | None:
     return None if dataset is None else header_of(dataset)
 
 
-def header_of(dataset: Dataset) -> Header:
+def header_of(dataset: Dataset, what: str = "A DICOM header") -> Header:
     """Summarise a dataset without touching its pixels or private elements. Raises Refused if it is damaged."""
-    with reading("A DICOM header"):
+    with reading(what):
         meta = getattr(dataset, "file_meta", Dataset())
         sop_class_uid = text(dataset, "SOPClassUID") or text(meta, "MediaStorageSOPClassUID")
         kind = _kind(sop_class_uid, dataset)
