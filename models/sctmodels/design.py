@@ -10,6 +10,8 @@ from sctmodels.networks import ResUNet
 
 # For each plane, the order of axes that puts its slices first.
 PLANES = {"axial": (0, 1, 2), "coronal": (1, 0, 2), "sagittal": (2, 0, 1)}
+# Coronal and sagittal slices look alike to a network, so one learns from both.
+NETWORK_OF = {"axial": "axial", "coronal": "lengthwise", "sagittal": "lengthwise"}
 CONDITIONS = 3  # numbers that describe a calibrated scan: blur along z, blur in plane, loss of contrast with depth
 
 
@@ -37,9 +39,9 @@ class Design:
             raise ModelError(f"`planes` must name some of {', '.join(PLANES)}.")
 
     def networks(self) -> nn.ModuleDict:
-        """One untrained network for each plane."""
+        """The untrained networks, by their names in NETWORK_OF."""
         inputs = 2 * self.neighbours + 1 + CONDITIONS
-        return nn.ModuleDict({plane: ResUNet(inputs, self.widths) for plane in self.planes})
+        return nn.ModuleDict({NETWORK_OF[plane]: ResUNet(inputs, self.widths) for plane in self.planes})
 
     def apply(self, network: nn.Module, slices_hu: Tensor, conditions: Tensor, precision: torch.dtype) -> Tensor:
         """From [batch, neighbouring slices, h, w] and [batch, CONDITIONS] to the middle slice's synthetic HU.

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn.functional import pad
 
 from sctmodels.bundle import STARTER, Card, read_bundle
-from sctmodels.design import PLANES
+from sctmodels.design import NETWORK_OF, PLANES
 from sctmodels.devices import choose_device, inference_precision
 from sctmodels.filters import bounding_box
 from sctmodels.networks import SIZE_MULTIPLE
@@ -63,7 +63,7 @@ class Model:
             rows, columns = _on_the_lattice(rows), _on_the_lattice(columns)
             stack = stacks[start : start + step, :, rows, columns]
             target = answers[start : start + step, rows, columns]
-            answer = design.apply(self.networks[plane], stack, conditions, self.precision)
+            answer = design.apply(self.networks[NETWORK_OF[plane]], stack, conditions, self.precision)
             target.copy_(answer[:, : target.shape[1], : target.shape[2]])
         return result
 

@@ -15,7 +15,7 @@ from sctmodels.simulation.dice import Dice
 from sctmodels.simulation.generated import head_and_neck, insert_phantom
 from sctmodels.simulation.tissues import sharpen
 
-LENGTH_MM = 210
+LENGTH_MM = (105, 170)  # shorter than most scans, for more scanners in the same time
 WIDEST_HEAD_MM = 280
 
 
@@ -50,7 +50,7 @@ def _posed(source: SourceCt, spacing_mm: tuple[float, ...], dice: Dice) -> tuple
     steps = np.array(spacing_mm) / source.spacing_mm / stretch
     slice_for_slice = 0.7 < steps[0] < 1.4 and dice.chance(0.7)
     steps[0] = 1 if slice_for_slice else steps[0] / dice.between(0.75, 1.1)
-    most_mm = np.array([LENGTH_MM, 340, 400 if kind == "coarse" else 480])
+    most_mm = np.array([dice.between(*LENGTH_MM), 300, 340 if kind == "coarse" else 440])
     shape = np.minimum(sizes / steps + np.array([0, 50, 30]) / spacing_mm, most_mm / spacing_mm).astype(int)
     canvas = Canvas(tuple(shape.tolist()), spacing_mm, dice)
 
@@ -62,7 +62,7 @@ def _posed(source: SourceCt, spacing_mm: tuple[float, ...], dice: Dice) -> tuple
     matrix[:3, :3] = np.diag(steps[::-1] / spacing) @ turn @ mirror @ np.diag(spacing)
     centre = (sizes - 1) / 2
     slack = (sizes[0] - shape[0] * steps[0]) / 2
-    centre[0] += slack * (dice.between(0.3, 1) if kind == "coarse" and dice.chance(0.8) else dice.around(1))
+    centre[0] += slack * (dice.between(0.1, 1) if kind == "coarse" and dice.chance(0.85) else dice.around(1))
     matrix[:3, 3] = centre[::-1] - matrix[:3, :3] @ (shape[::-1] - 1) / 2
     at = positions(canvas.shape, dice.device, matrix)
     for axis in (1, 2):
@@ -110,7 +110,7 @@ def draw_patient(sources: Sequence[SourceCt], spacing_mm: tuple[float, ...], dic
         canvas, hu = _posed(by_kind[kind][dice.below(len(by_kind[kind]))], spacing_mm, dice)
         hu = sharpen(canvas, hu) if kind == "coarse" else hu
     else:
-        shape = tuple(round(mm / step) for mm, step in zip((LENGTH_MM, 300, 340), spacing_mm, strict=True))
+        shape = tuple(round(mm / step) for mm, step in zip((LENGTH_MM[1], 280, 280), spacing_mm, strict=True))
         canvas = Canvas(shape, spacing_mm, dice)
         hu = head_and_neck(canvas) if kind == "generated" else insert_phantom(canvas)
     donors = by_kind.get("head", []) * 6 + by_kind.get("trunk", [])

@@ -38,8 +38,8 @@ class Beam:
             bow_tie=dice.between(0.5, 2.2) if dice.chance(0.5) else 0,
             crescent=dice.log_between(0.005, 0.08) if dice.chance(0.6) else 0,
             rings=dice.log_between(0.0003, 0.003) if dice.chance(0.4) else 0,
-            blur_mm=dice.between(0.15, 1.1),
-            noise=dice.log_between(0.008, 0.1),
+            blur_mm=dice.log_between(0.2, 1.0),
+            noise=dice.log_between(0.02, 0.25),
             half_fan=half_fan,
             short_arc=not half_fan and dice.chance(0.5),
         )

@@ -55,7 +55,7 @@ def reconstruct(sinogram: Tensor, size: int, pixel: float, blur_variance: float)
     lag = torch.fft.fftfreq(length, 1 / length, device=device).round()
     ramp = torch.where(lag == 0, 0.25, -(lag % 2) / (math.pi * lag) ** 2)
     frequency = torch.fft.rfftfreq(length, device=device)
-    window = torch.exp(-2 * math.pi**2 * blur_variance * frequency**2).clamp(max=2.2)
+    window = torch.exp(-2 * math.pi**2 * blur_variance * frequency**2).clamp(max=2.5)
     response = (torch.fft.rfft(ramp).real * window)[:, None]
     table = torch.fft.irfft(torch.fft.rfft(sinogram, length, 1) * response, length, 1)[:, :rays].reshape(-1, slices)
 

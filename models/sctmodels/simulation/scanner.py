@@ -54,9 +54,9 @@ class Geometry:
         return cls(
             diameter_mm=dice.between(380, 465) if wide else dice.between(225, 280),
             length_mm=length_mm,
-            pixel_mm=dice.between(0.88, 1.3) if wide else float(dice.numbers.choice([0.51, 0.65, 0.8, 1, 1, 1.15])),
+            pixel_mm=dice.between(0.88, 1.3) if wide else float(dice.numbers.choice([0.51, 0.65, 0.8, 1, 1, 1, 1.15])),
             slice_mm=float(dice.numbers.choice([1, 1, 1.5, 2, 2, 2.5, 3])),
-            views=240 + dice.below(120),
+            views=160 + dice.below(200),
             scan_to_patient=matrix,
         )
 
@@ -117,7 +117,7 @@ def _stored(relative: Tensor, tissue: float, grid: Canvas, geometry: Geometry) -
 
 def scan(canvas: Canvas, hu: Tensor, geometry: Geometry, beam: Beam) -> Scan:
     dice = canvas.dice
-    pitch_mm = max(canvas.spacing_mm[2] * dice.between(0.85, 1.05), geometry.diameter_mm / 380)
+    pitch_mm = max(canvas.spacing_mm[2] * dice.between(0.8, 1.0), geometry.diameter_mm / 380)
     patient = _on_the_couch(canvas, hu, geometry, pitch_mm)
     water_per_mm = dice.between(0.018, 0.022)
     patient = 1 + (patient + (patient - 100).clamp(min=0) * dice.between(-0.1, 0.45)).clamp(min=AIR_HU) / 1000
@@ -130,10 +130,10 @@ def scan(canvas: Canvas, hu: Tensor, geometry: Geometry, beam: Beam) -> Scan:
     measured = _extrapolated(measured, rays // 2, dice)
 
     size = round(geometry.diameter_mm / geometry.pixel_mm)
-    window = dice.between(-0.45, 0.25) if dice.chance(0.7) else dice.between(0.25, 1.2)
+    window = dice.between(-0.6, 0.0) if dice.chance(0.75) else dice.between(0.0, 1.0)
     relative = reconstruct(measured, size, geometry.pixel_mm / pitch_mm, window) / (pitch_mm * water_per_mm)
     grid = Canvas(tuple(relative.shape), (geometry.slice_mm, geometry.pixel_mm, geometry.pixel_mm), dice)
-    relative = gaussian(relative, (max(dice.between(-1, 1.2), 0) / geometry.slice_mm, 0, 0))
+    relative = gaussian(relative, (max(dice.between(-1.5, 1.2), 0) / geometry.slice_mm, 0, 0))
     relative = relative + _cone_shading(relative, grid)
     return Scan(_stored(relative, tissue, grid, geometry), grid.spacing_mm, geometry.scan_to_patient)
 

@@ -5,11 +5,13 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor
 
+from sctmodels.devices import inference_precision
+
 
 def _orthogonal(matrices: Tensor) -> Tensor:
     """Five Newton-Schulz steps bring all singular values near 1."""
     x = matrices / (matrices.norm(dim=(1, 2), keepdim=True) + 1e-12)
-    x = x.bfloat16() if x.is_cuda else x
+    x = x if inference_precision(x.device) == torch.float32 else x.bfloat16()
     for _ in range(5):
         gram = x @ x.mT
         x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445)

@@ -6,14 +6,16 @@ from pathlib import Path
 
 import torch
 from torch import Tensor
+from torch.nn.functional import avg_pool2d
 
 from sctmodels.design import CONDITIONS, PLANES
 from sctmodels.training.pairs import Pair
 
 _UNSCORED = -32768
-_CENTRES = 2**20
+_CENTRES, _CENTRES_IN_A_PAIR = 2**21, 2000
+_CELL = 4
 _BYTES_ON_DISK = 6  # for each voxel of a pair
-_CPU_POOL_VOXELS = 400_000_000
+_CPU_POOL_VOXELS = 800_000_000  # 3.2 GB
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,16 @@ class Batch:
     conditions: Tensor
     target_hu: Tensor
     mask: Tensor
+
+
+def _centres_in(pair: Pair) -> Tensor:
+    """Random voxels of the region. A quarter go where the input is far off, as in a cavity that scatter has filled."""
+    error = (pair.hu.clamp(-1000, 2000) - pair.target_hu.clamp(max=2000)) * pair.body
+    cells, wrong = avg_pool2d(torch.stack([pair.region, error]).float(), _CELL)
+    wrong = wrong.square() + 1e-3 * cells
+    chosen = torch.multinomial((3 * cells / cells.sum() + wrong / wrong.sum()).flatten(), _CENTRES_IN_A_PAIR, True)
+    z, y, x = torch.unravel_index(chosen, cells.shape)
+    return torch.stack([z, y * _CELL, x * _CELL], 1)
 
 
 class Pool:
@@ -47,12 +59,11 @@ class Pool:
             end = offset + pair.hu.numel()
             self._hu[offset:end] = pair.hu.flatten()
             self._target_hu[offset:end] = pair.target_hu.masked_fill(~pair.region, _UNSCORED).flatten()
-            voxels = pair.region[:, ::4, ::4].nonzero() * self._centres.new_tensor([1, 4, 4])
-            voxels = voxels[torch.randint(len(voxels), (2000,), device=self._device)]
+            voxels = _centres_in(pair)
             centres.append(torch.cat([voxels.new_tensor([offset, *pair.hu.shape]).expand(len(voxels), -1), voxels], 1))
             conditions.append(pair.conditions.expand(len(voxels), -1))
             offset = end
-        chosen = torch.randint(2000 * len(centres), (_CENTRES,), device=self._device)
+        chosen = torch.randint(_CENTRES_IN_A_PAIR * len(centres), (_CENTRES,), device=self._device)
         self._centres[:], self._conditions[:] = torch.cat(centres)[chosen], torch.cat(conditions)[chosen]
 
     def draw(self, plane: str, count: int, size: Sequence[int]) -> Batch:

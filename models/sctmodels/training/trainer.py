@@ -7,6 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from sctmodels import losses
+from sctmodels.design import NETWORK_OF
+from sctmodels.devices import inference_precision
 from sctmodels.training.muon import Muon
 from sctmodels.training.patches import Batch, Pool
 from sctmodels.training.recipe import Recipe
@@ -39,12 +41,13 @@ class Trainer:
             torch.compile(self._error, dynamic=False) if cuda else self._error
         )
         self._graph: torch.cuda.CUDAGraph | None = None
+        self._mixed = inference_precision(device) != torch.float32
         self._steps_taken = 0
         self.last_loss = torch.zeros((), device=device)
 
     def _error(self, network: nn.Module, batch: Batch) -> Tensor:
         design = self._recipe.design
-        with torch.autocast("cuda", torch.bfloat16, enabled=self._device.type == "cuda", cache_enabled=False):
+        with torch.autocast(self._device.type, torch.bfloat16, enabled=self._mixed, cache_enabled=False):
             hu = design.apply(network, batch.slices_hu, batch.conditions, torch.float32)
         # Above the clip, any answer that is above it too is right.
         high = design.clip_hu[1]
@@ -56,12 +59,13 @@ class Trainer:
         recipe = self._recipe
         self.networks.zero_grad()
         self.last_loss.zero_()
-        for plane, network in self.networks.items():
+        for plane in recipe.design.planes:
+            network = self.networks[NETWORK_OF[plane]]
             height = recipe.patch_pixels if plane == "axial" else recipe.patch_slices
             size = (2 * recipe.design.neighbours + 1, height, recipe.patch_pixels)
             loss = self._loss(network, self._pool.draw(plane, recipe.batch * recipe.patch_pixels // height, size))
             loss.backward()
-            self.last_loss += loss.detach() / len(self.networks)
+            self.last_loss += loss.detach() / len(recipe.design.planes)
         nn.utils.clip_grad_norm_(self.networks.parameters(), 1.0)
         for optimiser in self._optimisers:
             optimiser.step()

@@ -10,7 +10,9 @@ from sctnode.cli.demo import demo
 from sctnode.cli.doctor import doctor
 from sctnode.cli.init import init
 from sctnode.cli.jobs import jobs_commands
+from sctnode.cli.prepare import prepare
 from sctnode.cli.serve import serve, worker
+from sctnode.cli.train import train
 from sctnode.cli.user import user_commands
 from sctnode.errors import SctnodeError
 from sctnode.tuning import tune_torch
@@ -24,9 +26,8 @@ def build_app() -> typer.Typer:
         # A traceback's local variables can hold patient data.
         pretty_exceptions_enable=False,
     )
-    for command in (demo, init, doctor, serve, worker):
+    for command in (demo, init, doctor, serve, worker, convert, prepare, train):
         app.command()(command)
-    app.command()(convert)
     app.add_typer(jobs_commands(), name="jobs")
     app.add_typer(user_commands(), name="user")
     return app

@@ -11,7 +11,7 @@ from sctnode.dicom.exports import Export
 from sctnode.dicom.headers import Kind
 from sctnode.dicom.reg import Match, is_about, read_match
 from sctnode.errors import Refused
-from sctnode.imaging.registration import register_rigid
+from sctnode.imaging.registration import judge_alignment, register_rigid
 from sctnode.imaging.volume import Matrix, Volume
 
 SAME_MATCH_MM = 0.1
@@ -32,7 +32,7 @@ def align(export: Export, cbct: Volume, planning: Volume) -> Alignment:
     regs.sort(key=lambda reg: (reg.header.acquired or datetime.min, reg.header.sop_instance_uid), reverse=True)
     rigid = [reg for reg in regs if reg.header.kind is Kind.REG]
     if matches := [match for reg in rigid if (match := read_match(reg.dataset, *headers))]:
-        return _by_reg(matches, cbct)
+        return _by_reg(matches, cbct, planning)
     if len(rigid) < len(regs):
         raise Refused("The REG is deformable, not rigid. Export the rigid match of the treatment.")
     unused = (
@@ -41,13 +41,17 @@ def align(export: Export, cbct: Volume, planning: Volume) -> Alignment:
     )
     problem = unused if regs else None
     if export.cbct.first.frame_uid == export.planning.first.frame_uid:
-        return Alignment("shared frame", np.eye(4), Finding("alignment", problem))
+        misfit = judge_alignment(cbct, planning, np.eye(4)).problem
+        return Alignment("shared frame", np.eye(4), _finding(problem, misfit))
     fit = register_rigid(cbct, planning)
-    problem = " ".join(filter(None, [problem, fit.problem])) or None
-    return Alignment("own registration", fit.cbct_to_planning, Finding("alignment", problem))
+    return Alignment("own registration", fit.cbct_to_planning, _finding(problem, fit.problem))
 
 
-def _by_reg(newest_first: list[Match], cbct: Volume) -> Alignment:
+def _finding(*problems: str | None) -> Finding:
+    return Finding("alignment", " ".join(filter(None, problems)) or None)
+
+
+def _by_reg(newest_first: list[Match], cbct: Volume, planning: Volume) -> Alignment:
     matches = [match for match in newest_first if not match.for_other_images] or newest_first
     chosen = matches[0]
     apart_mm = max(_distance_mm(chosen.cbct_to_planning, other.cbct_to_planning, cbct) for other in matches)
@@ -59,7 +63,8 @@ def _by_reg(newest_first: list[Match], cbct: Volume) -> Alignment:
             f"{len(matches)} REGs place this CBCT up to {apart_mm:.1f} mm apart, and the newest was used. "
             "Check that it is the match that was treated with."
         )
-    return Alignment("reg", chosen.cbct_to_planning, Finding("alignment", problem))
+    misfit = judge_alignment(cbct, planning, chosen.cbct_to_planning).problem
+    return Alignment("reg", chosen.cbct_to_planning, _finding(problem, misfit))
 
 
 def _distance_mm(a: Matrix, b: Matrix, cbct: Volume) -> float:

@@ -17,6 +17,7 @@ from sctnode.imaging.body import filled, find_body
 from sctnode.imaging.calibration import FIT_SPACING_MM, calibrate
 from sctnode.imaging.field_of_view import find_field_of_view
 from sctnode.imaging.resampling import averaged_for, box_around, resized, values_on
+from sctnode.imaging.trim import Reference
 from sctnode.imaging.volume import AIR_HU, Box, Grid, Mask, Volume
 
 _MARGIN_MM = 30  # around the planned patient: room for swelling and bolus
@@ -37,6 +38,7 @@ class Prepared:
     patient: Tensor  # 1 in the patient of either day, falling to 0 just outside the skin
     conditions: tuple[float, ...]
     skin_value: float  # halfway between air and tissue in the CBCT's own grey scale
+    reference: Reference
 
     @property
     def region(self) -> Tensor:
@@ -111,9 +113,9 @@ def prepare(cbct: Volume, planning: Volume, preprocessing: Preprocessing, device
 
     coarse = _coarse(grid)
     few = (resize(volume, coarse.shape) for volume in (values, planning_hu, known))
-    fit = calibrate(next(few), next(few), next(few), coarse.spacing_mm)
+    fit, as_blurred, reference = calibrate(next(few), next(few), next(few), coarse.spacing_mm)
     known *= fit.legible(known.shape)
-    calibrated = torch.lerp(planning_hu, fit.hu(values), known)
+    calibrated = torch.lerp(planning_hu, as_blurred.trimmed(torch.lerp(planning_hu, fit.hu(values), known)), known)
 
     today = find_body(resize(calibrated, coarse.shape), coarse.spacing_mm)
     either = filled(today | (values_on(coarse, body.float(), body_grid, 0) > 0.5))
@@ -122,7 +124,7 @@ def prepare(cbct: Volume, planning: Volume, preprocessing: Preprocessing, device
     skin_value = float(fit.shading[::4, ::4, ::4].median() - 500 * fit.gain.median())
     if not preprocessing.calibrate:
         hu = torch.lerp(planning_hu, values, known)
-        return Prepared(box, grid, hu, planning_hu, in_view, patient, (0.0,) * CONDITIONS, skin_value)
+        return Prepared(box, grid, hu, planning_hu, in_view, patient, (0.0,) * CONDITIONS, skin_value, reference)
     blurs = (variance / step**2 for variance, step in zip(fit.blur_mm2, grid.spacing_mm, strict=False))
     conditions = (3 * next(blurs), next(blurs) - 0.7, fit.contrast_loss)
-    return Prepared(box, grid, calibrated, planning_hu, in_view, patient, conditions, skin_value)
+    return Prepared(box, grid, calibrated, planning_hu, in_view, patient, conditions, skin_value, reference)

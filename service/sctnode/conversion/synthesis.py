@@ -25,5 +25,6 @@ def synthesise(cbct: Volume, planning: Volume, cbct_to_planning: Matrix, model: 
     cbct = Turn.upright(cbct.grid).of(cbct)
     prepared = prepare(cbct, upright, model.card.preprocessing, model.device)
     prediction = model.predict(prepared.hu, prepared.region, prepared.conditions)
-    hu = stitch(upright.hu, prepared.box, prediction.hu, prepared.in_view * prepared.patient)
+    today_hu = prepared.reference.trimmed(prediction.hu) if model.card.preprocessing.calibrate else prediction.hu
+    hu = stitch(upright.hu, prepared.box, today_hu, prepared.in_view * prepared.patient)
     return Synthesis(Volume(turn.undone(hu), planning.grid), check_images(cbct, planning.grid, prepared, prediction))

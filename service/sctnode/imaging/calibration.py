@@ -15,17 +15,17 @@ from sctmodels.filters import curvature, gaussian, gaussian_mm, gradient, resize
 from sctmodels.sampling import positions, sample
 from sctnode.errors import Refused
 from sctnode.imaging.flow import Neighbourhoods, flow_step
+from sctnode.imaging.trim import HIGHEST_HU, SOFTENING_VOXELS, Reference
 
 FIT_SPACING_MM = 2.4
 _BONE_HU = 100
 _SURELY_MATTER_HU = 250  # above air
-_HIGHEST_HU = 2200  # metal says nothing about tissue
 # From wide to narrow, each with the weight below which the wider average stands.
 _SHADING_MM = ((40, 0.001), (20, 0.003), (10, 0.01), (10, 0.03))
 _GAIN_MM = ((30, 0.01), (13, 0.015))
 _RIM_DEPTH_MM, _RIM_ALONG_MM = (4, 11), 20
 # Each round: the images' blur and the window for matching them in mm, and the largest shading error in HU.
-_ROUNDS = ((4, 22, 350), (1.5, 15, 220), (0, 11, 150), (0, 10, 130))
+_ROUNDS = ((4, 22, 350), (1, 14, 220), (0, 10, 140))
 
 
 @dataclass(frozen=True)
@@ -132,7 +132,7 @@ def _with_gains(fit: Calibration, scan: _Scan, planned: Tensor) -> Calibration:
     parallel = ((expected * found).sum(0) / (height * planned_height) * 4 - 2.8).clamp_(0, 1)
     weaker = (torch.minimum(planned_height, height / now) - 20).clamp_(min=0).square_()
     agreement = (1 + ((log_gain - now.log()) / 0.5).square()).pow_(-2)
-    usable = scan.trust * (planned < _HIGHEST_HU - 400) * (1 - 3 * scan.rims[0]).clamp_(min=0)
+    usable = scan.trust * (planned < HIGHEST_HU - 400) * (1 - 3 * scan.rims[0]).clamp_(min=0)
     weight = usable * parallel * agreement * weaker / (weaker + 70**2)
     classes = torch.stack([weight * ~bony, weight * bony])
     mass, total = local.pooled(classes), local.pooled(classes * log_gain)
@@ -161,7 +161,7 @@ def _with_blur(fit: Calibration, scan: _Scan, planned: Tensor, bends: Tensor) ->
     residual = fit.hu(scan.values) - planned
     contrast = planned - gaussian_mm(planned, 5, scan.local.spacing_mm)
     terms = torch.cat([bends, contrast[None]]).flatten(1)
-    weight = scan.trust * (planned < _HIGHEST_HU - 400) / (1 + (residual / 80).square()).square()
+    weight = scan.trust * (planned < HIGHEST_HU - 400) / (1 + (residual / 80).square()).square()
     weighted = terms * weight.flatten()
     normal = (weighted @ terms.T).double() + torch.eye(3, device=planned.device)
     more = torch.linalg.solve(normal, (weighted @ residual.flatten()).double()).tolist()
@@ -169,12 +169,17 @@ def _with_blur(fit: Calibration, scan: _Scan, planned: Tensor, bends: Tensor) ->
     return replace(fit, blur_mm2=(along_z, in_plane))
 
 
-def calibrate(cbct: Tensor, planning: Tensor, seen: Tensor, spacing_mm: tuple[float, ...]) -> Calibration:
-    """Fit on volumes of about FIT_SPACING_MM. `seen` is the share of each voxel that lies in the field of view."""
+def calibrate(
+    cbct: Tensor, planning: Tensor, seen: Tensor, spacing_mm: tuple[float, ...]
+) -> tuple[Calibration, Reference, Reference]:
+    """Fit on volumes of about FIT_SPACING_MM. `seen` is the share of each voxel that lies in the field of view.
+
+    The two references are for trimming: one is as blurred as the CBCT, the other as sharp as the planning CT.
+    """
     local = Neighbourhoods(tuple(cbct.shape), spacing_mm)
     weighted, share, planning = gaussian(
-        torch.stack([cbct * (seen > 0.99), (seen > 0.99).float(), planning.clamp(-1000, _HIGHEST_HU)]),
-        (0.5, 0.65, 0.65),
+        torch.stack([cbct * (seen > 0.99), (seen > 0.99).float(), planning.clamp(-1000, HIGHEST_HU)]),
+        SOFTENING_VOXELS,
     )
     widest = seen.amax(0, keepdim=True)  # the narrowing ends have no rim
     rims = torch.stack([1 - gaussian_mm(widest, depth_mm, spacing_mm) for depth_mm in _RIM_DEPTH_MM])
@@ -187,7 +192,7 @@ def calibrate(cbct: Tensor, planning: Tensor, seen: Tensor, spacing_mm: tuple[fl
     home, shift_mm = positions(local.shape, cbct.device), cbct.new_zeros(3, *local.lattice)
     step_mm, planned = cbct.new_tensor(spacing_mm).view(3, 1, 1, 1), planning
     for number, (blur_mm, window_mm, limit_hu) in enumerate(_ROUNDS):
-        today = fit.hu(scan.values).clamp_(-1000, _HIGHEST_HU)
+        today = fit.hu(scan.values).clamp_(-1000, HIGHEST_HU)
         pair = gaussian_mm(torch.stack([torch.lerp(planned, today, scan.trust), planned]), blur_mm, spacing_mm)
         shift_mm += flow_step(pair[0], pair[1], scan.trust, local, window_mm)
         at = home + local.spread(shift_mm / step_mm)
@@ -200,4 +205,4 @@ def calibrate(cbct: Tensor, planning: Tensor, seen: Tensor, spacing_mm: tuple[fl
             fit = _with_blur(fit, scan, moved + fit.blur_mm2[0] * bends[0] + fit.blur_mm2[1] * bends[1], bends)
         planned = moved + fit.blur_mm2[0] * bends[0] + fit.blur_mm2[1] * bends[1]
         fit = _with_shading(_with_gains(fit, scan, planned), scan, planned, limit_hu)
-    return fit
+    return fit, Reference(planned, scan.trust, local), Reference(moved, scan.trust, local)

@@ -4,6 +4,7 @@ Padding is as dark as air, so no single voxel tells. The shape is fitted to all 
 """
 
 from collections.abc import Callable
+from dataclasses import dataclass
 
 import cv2
 import numpy as np
@@ -11,9 +12,10 @@ from numpy.typing import NDArray
 from scipy.ndimage import distance_transform_edt
 
 from sctnode.errors import Refused
-from sctnode.imaging.volume import Mask, Volume
+from sctnode.imaging.volume import Floats, Mask, Volume
 
-_CUT_SHARE = 0.2  # of a circle: no patient's own outline follows one so closely for so long
+_SHORTEST_CUT = 0.15  # as a share of the circle
+_FAINT = 200  # above the padding
 _LARGEST_LOSS_MM = 15  # planned tissue farther than this from any data was cut off, not lost
 _END_STEP_MM = 3
 
@@ -26,28 +28,50 @@ def _hull(image: Mask) -> Mask:
     return filled.view(np.bool_)
 
 
-def _best_circle(hull: Mask, pixel_mm: tuple[float, ...]) -> tuple[NDArray[np.float64], float, float]:
-    """Centre and radius in mm of the circle around `hull` that its outline follows longest, and for what share."""
+@dataclass(frozen=True)
+class _Circle:
+    """In mm from the first pixel, as (y, x)."""
+
+    centre_mm: NDArray[np.float64]
+    radius_mm: float
+    followed_mm: NDArray[np.float64]  # the points of an outline that lie on it
+    share: float  # of its length, which they cover
+
+
+def _best_circle(hull: Mask, pixel_mm: tuple[float, ...]) -> _Circle | None:
+    """The circle around `hull` that its outline follows longest, if it does so for long."""
     outline = cv2.findContours(hull.view(np.uint8), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_NONE)[0][0]
     points = outline[:, 0, ::-1] * np.array(pixel_mm)
     steps = np.linalg.norm(points - np.roll(points, 1, 0), axis=1)
     terms, squares = np.c_[2 * points, np.ones(len(points))], (points**2).sum(1)
-    tolerance_mm, count = max(pixel_mm), len(points)
-    best = (points.mean(0), np.inf, 0.0)
-    for length in (count, count // 2, count // 3, count // 5):
+    tolerance_mm, count, circles = max(pixel_mm), len(points), []
+    # Arcs of the outline, and pairs of opposite arcs, as when both shoulders are cut.
+    spans = [np.arange(count // part + 3) for part in (1, 2, 3, 5, 10)]
+    for span in (*spans, *(np.r_[short, short + count // 2] for short in spans[-2:])):
         for start in range(0, count, max(count // 24, 1)):
-            arc = np.arange(start, start + length) % count
+            arc = (start + span) % count
             centre = np.linalg.lstsq(terms[arc], squares[arc])[0][:2]
             distances = np.linalg.norm(points - centre, axis=1)
             radius = float(distances[arc].mean())
-            share = steps[abs(distances - radius) < tolerance_mm].sum() / (2 * np.pi * radius)
-            if distances.max() < radius + 2.5 * tolerance_mm and share > best[2]:
-                best = (centre, radius, share)
-    return best
+            on = abs(distances - radius) < tolerance_mm
+            if distances.max() < radius + 1.5 * tolerance_mm:
+                circles.append(_Circle(centre, radius, points[on], steps[on].sum() / (2 * np.pi * radius)))
+    best = max(circles, key=lambda circle: circle.share, default=None)
+    return best if best and best.share > _SHORTEST_CUT else None
 
 
-def _cross_section(data: Mask, planned: Callable[[], Mask], pixel_mm: tuple[float, ...]) -> Mask:
-    """The widest cross-section, from the data and the planned tissue of all slices laid over each other."""
+def _is_skin(circle: _Circle, brightest: Floats, pixel_mm: tuple[float, ...]) -> bool:
+    """Skin fades into the air. A cut is either abrupt or runs through air."""
+
+    def at_depth(mm: float) -> Floats:
+        points = circle.followed_mm + (circle.centre_mm - circle.followed_mm) * mm / circle.radius_mm
+        return brightest[tuple((points / pixel_mm).round().astype(int).T)]
+
+    return bool(((at_depth(0) < _FAINT) & (at_depth(4 + 2 * max(pixel_mm)) > 2 * _FAINT)).mean() > 0.7)
+
+
+def _cross_section(data: Mask, brightest: Floats, planned: Callable[[], Mask], pixel_mm: tuple[float, ...]) -> Mask:
+    """The widest cross-section, from all slices laid over each other. `brightest` is measured from the padding."""
     y_mm, x_mm = (np.arange(size) * step for size, step in zip(data.shape, pixel_mm, strict=True))
 
     def disc(centre_mm: NDArray[np.float64], radius_mm: float) -> Mask:
@@ -57,12 +81,12 @@ def _cross_section(data: Mask, planned: Callable[[], Mask], pixel_mm: tuple[floa
     native = disc(middle_mm, middle_mm.min()) | hull
     if hull.sum() > 0.97 * native.sum():
         return hull
-    centre_mm, radius_mm, share = _best_circle(hull, pixel_mm)
-    cut_off = (planned() & native & (distance_transform_edt(~hull, pixel_mm) > _LARGEST_LOSS_MM)).mean() > 0.002
-    if share > _CUT_SHARE:
-        # A round phantom in clean air has a circular outline too, but then nothing is missing around it.
-        return disc(centre_mm, radius_mm) | hull if cut_off or share < 0.95 else native
-    return hull if cut_off else native
+    circle = _best_circle(hull, pixel_mm)
+    cut = disc(circle.centre_mm, circle.radius_mm) | hull if circle else hull
+    if circle and not _is_skin(circle, brightest, pixel_mm):
+        return cut
+    missing = planned() & native & (distance_transform_edt(~hull, pixel_mm) > _LARGEST_LOSS_MM)
+    return cut if missing.mean() > 0.002 else native
 
 
 def find_field_of_view(cbct: Volume, planned_tissue: Callable[[], Mask]) -> Mask:
@@ -73,13 +97,14 @@ def find_field_of_view(cbct: Volume, planned_tissue: Callable[[], Mask]) -> Mask
     """
     slice_mm, *pixel_mm = cbct.grid.spacing_mm
     corners = np.median(cbct.hu[:, [0, 0, -1, -1], [0, -1, 0, -1]], axis=1)
-    data = np.stack([cv2.absdiff(image, float(corner)) > 0.75 for image, corner in zip(cbct.hu, corners, strict=True)])  # type: ignore[call-overload]
+    data = np.stack([abs(image - corner) > 0.75 for image, corner in zip(cbct.hu, corners, strict=True)])
     filled = np.flatnonzero(np.array([np.count_nonzero(image) for image in data]) > 0.002 * data[0].size)
     if len(filled) < 3:
         raise Refused("The CBCT is blank: fewer than three slices hold an image. Export it again from the linac.")
     first, last = filled[0], filled[-1]
+    brightest = cbct.hu[first : last + 1].max(0) - np.median(corners[first : last + 1])
     seen = np.zeros(data.shape, np.bool_)
-    seen[first : last + 1] = _cross_section(data.any(0), planned_tissue, tuple(pixel_mm))
+    seen[first : last + 1] = _cross_section(data.any(0), brightest, planned_tissue, tuple(pixel_mm))
     ahead = max(round(_END_STEP_MM / slice_mm), 1)
     for end, inward in ((first, 1), (last, -1)):
         hull = _hull(data[end])

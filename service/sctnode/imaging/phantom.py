@@ -22,7 +22,7 @@ _ORDINARY_BEAM = Beam(
     crescent=0.03,
     rings=0.001,
     blur_mm=0.6,
-    noise=0.02,
+    noise=0.06,
     half_fan=False,
     short_arc=True,
 )

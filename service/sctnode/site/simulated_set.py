@@ -31,6 +31,16 @@ def simulate_fraction(sources: Sequence[SourceCt], dice: Dice) -> Fraction:
     return Fraction.simulated(planning.cpu().numpy(), today.cpu().numpy(), spacing_mm, random_scan(canvas, today))
 
 
+def describe(training: Sequence[SourceCt], validation: Sequence[SourceCt], credit: str) -> dict[str, object]:
+    """For the model's card. It counts the CTs, since their names can be those of patients."""
+    return {
+        "kind": "Simulated CBCTs of CTs and of generated anatomy. No real CBCT.",
+        "training_cts": len(training),
+        "validation_cts": len(validation),
+        "credit": credit,
+    }
+
+
 @dataclass(frozen=True)
 class _Task:
     out: TrainingSet

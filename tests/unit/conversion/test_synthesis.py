@@ -1,0 +1,136 @@
+"""The rules of the synthetic CT, on one generated head whose changes are drawn here."""
+
+import numpy as np
+import pytest
+import torch
+from scipy.ndimage import binary_dilation, binary_erosion, gaussian_filter
+
+from sctmodels.design import Preprocessing
+from sctmodels.simulation.canvas import Canvas
+from sctmodels.simulation.dice import Dice
+from sctmodels.simulation.generated import head_and_neck
+from sctnode.conversion.preparation import prepare
+from sctnode.conversion.synthesis import synthesise
+from sctnode.errors import Refused
+from sctnode.imaging.orientation import Turn
+from sctnode.imaging.phantom import phantom_fraction
+from sctnode.imaging.resampling import resample
+from sctnode.imaging.volume import Grid, Volume
+
+SPACING_MM = (4.0, 2.0, 2.0)
+GRID = Grid.axial((60, 144, 150), SPACING_MM)
+Z, Y, X = np.meshgrid(
+    *((np.arange(n) - (n - 1) / 2) * mm for n, mm in zip(GRID.shape, SPACING_MM, strict=True)), indexing="ij"
+)
+SEEN = (np.hypot(Y, X) < 125) & (abs(Z) < 84)
+WELL_INSIDE = (np.hypot(Y, X) < 115) & (abs(Z) < 70)
+
+
+def ball(z, y, x, radius_mm):
+    return (Z - z) ** 2 + (Y - y) ** 2 + (X - x) ** 2 < radius_mm**2
+
+
+def scanned(today, blur=0.5):
+    """Cupped, noisy and far from HU, with less contrast towards the axis."""
+    depth = np.exp(-(Y**2 + X**2) / 70**2)
+    values = (gaussian_filter(today, (0, blur, blur)) + 1000) * (0.6 - 0.2 * depth) + 100 * depth - 950
+    values += np.random.default_rng(0).normal(0, 12, GRID.shape)
+    return Volume(np.where(SEEN, values, -1024).astype(np.float32), GRID)
+
+
+@pytest.fixture(scope="module")
+def head():
+    return gaussian_filter(head_and_neck(Canvas(GRID.shape, SPACING_MM, Dice(3))).numpy(), 0.4).round()
+
+
+@pytest.fixture(scope="module")
+def changed(head, starter_model):
+    """Planning CT, synthetic CT, and where each change is."""
+    body, planning, today = head > -500, head.copy(), head.copy()
+    where = {
+        "lost": body
+        & ~binary_erosion(body | (np.hypot(Y, X) < 40), np.ones((1, 3, 3)), 4)
+        & (abs(Z + 55) < 14)
+        & (Y > 0),
+        "cavity": ball(55, 30, 25, 11),
+        "filled": ball(55, -25, -25, 11),
+        "lesion": ball(55, 35, -25, 7),
+        "bolus": binary_dilation(body, np.ones((1, 3, 3)), 5) & ~body & (X > 50) & (abs(Z - 45) < 16) & (abs(Y) < 30),
+        "couch": (abs(Y - 114) < 3) & (abs(X) < 140),
+    }
+    today[where["lost"] | where["cavity"]] = -1000
+    today[where["bolus"]] = 0
+    planning[where["filled"]] = -1000
+    planning[where["lesion"]] += 150
+    planning[where["couch"]] = -200
+    result = synthesise(scanned(today), Volume(planning, GRID), np.eye(4), starter_model)
+    assert not [finding.problem for finding in result.findings if finding.problem]
+    return planning, result.volume.hu, where
+
+
+@pytest.mark.parametrize(
+    ("change", "low", "high"),
+    [("lost", -1000, -900), ("cavity", -1000, -880), ("filled", -30, 100), ("lesion", -10, 80), ("bolus", -120, 120)],
+)
+def test_inside_the_field_of_view_the_anatomy_is_todays(changed, change, low, high):
+    _, hu, where = changed
+    assert low <= np.median(hu[where[change]]) <= high
+
+
+def test_the_couch_and_all_outside_the_field_of_view_are_the_planning_cts(changed):
+    planning, hu, where = changed
+    assert np.array_equal(hu[~SEEN | where["couch"]], planning[~SEEN | where["couch"]])
+
+
+def test_calibration_finds_the_grey_scale_and_the_blur(head):
+    sharp, soft = (
+        prepare(scanned(head, blur), Volume(head, GRID), Preprocessing(), torch.device("cpu")) for blur in (0, 0.8)
+    )
+    body = ((head > -500) & WELL_INSIDE)[sharp.box]
+    assert np.abs(sharp.hu.numpy() - head[sharp.box])[body].mean() < 40
+    assert soft.conditions[1] - sharp.conditions[1] == pytest.approx(0.8**2, abs=0.25)
+
+
+def test_a_ct_given_as_its_own_cbct_comes_back_as_it_was(starter_model):
+    ct = phantom_fraction(seed=2, spacing_mm=(3, 1.4, 1.4)).today
+    _, y, x = (np.indices(ct.hu.shape).T - np.array(ct.hu.shape) / 2).T
+    cut = Volume(np.where(np.hypot(y, x) < 90, ct.hu, -1000).astype(np.float32), ct.grid)
+    hu = synthesise(cut, ct, np.eye(4), starter_model).volume.hu
+    assert np.abs(hu - ct.hu.clip(max=30000))[(ct.hu > -500) & (np.hypot(y, x) < 85)].mean() < 25
+
+
+def test_how_the_arrays_are_stored_makes_no_difference(tiny_fraction, starter_model):
+    day, turn = tiny_fraction, Turn((0, 2, 1), (0, 2))
+    plain = synthesise(day.cbct, day.planning, day.cbct_to_planning, starter_model).volume
+    turned = synthesise(turn.of(day.cbct), turn.of(day.planning), day.cbct_to_planning, starter_model).volume
+    assert np.abs(turn.undone(turned.hu) - plain.hu).mean() < 0.1
+
+
+@pytest.mark.parametrize("slice_mm", [1.0, 8.0])
+def test_any_slice_thickness_is_written_on_the_planning_cts_own_grid(head, starter_model, slice_mm):
+    grid = Grid.axial((round(232 / slice_mm), *GRID.shape[1:]), (slice_mm, 2, 2))
+    planning = resample(Volume(head, GRID), grid)
+    hu = synthesise(scanned(head), planning, np.eye(4), starter_model).volume.hu
+    assert 0 < np.abs(hu - planning.hu)[planning.hu > -500].mean() < 50
+    assert np.array_equal(hu[[0, -1]], planning.hu[[0, -1]])
+
+
+def problems(cbct, planning, model):
+    return {finding.check for finding in synthesise(cbct, planning, np.eye(4), model).findings if finding.problem}
+
+
+def test_a_scan_that_reaches_past_the_planning_ct_is_held(head, starter_model):
+    short = Volume(head[20:], GRID.cropped((slice(20, 60), slice(0, 144), slice(0, 150))))
+    assert problems(scanned(head), short, starter_model) == {"beyond the planning CT"}
+
+
+def test_a_scan_full_of_streaks_is_held(head, starter_model):
+    streaks = 700 * np.sign(np.sin(X / 4 + Y / 9)) * (head > -500)
+    assert "plausible HU" in problems(scanned(head + streaks), Volume(head, GRID), starter_model)
+
+
+def test_a_scan_that_misses_the_patient_is_refused(head, starter_model):
+    far = np.eye(4)
+    far[2, 3] = 900
+    with pytest.raises(Refused, match="overlap"):
+        synthesise(scanned(head), Volume(head, GRID), far, starter_model)

@@ -1,0 +1,53 @@
+import pytest
+import torch
+
+from sctmodels.bundle import STARTER, Card, read_bundle
+from sctmodels.design import Design, Preprocessing
+from sctmodels.errors import ModelError
+from sctmodels.inference import load_model, ready_to_run
+
+CONDITIONS = (0.6, -0.2, 0.5)
+CPU = torch.device("cpu")
+
+
+@pytest.fixture(scope="module")
+def noisy_head(tiny_fraction):
+    hu = torch.from_numpy(tiny_fraction.today.hu)
+    return hu + 60 * torch.randn(hu.shape, generator=torch.Generator().manual_seed(0)), hu > -500
+
+
+@pytest.mark.parametrize("shape", [(3, 5, 7), (9, 16, 33)])
+def test_the_planes_are_averaged_and_their_range_is_kept(shape):
+    design = Design(widths=(4, 4, 4, 4))
+    networks = design.networks()
+    for network, correction_hu in zip(networks.values(), (0, 150), strict=True):
+        network.head.weight.data.zero_()
+        network.head.bias.data.fill_(correction_hu / design.hu_per_unit)
+    model = ready_to_run(Card("constant", design, Preprocessing()), networks, CPU, torch.float32)
+    hu = torch.rand(shape, generator=torch.Generator().manual_seed(0)) * 900
+    prediction = model.predict(hu, region := hu > 300, CONDITIONS)
+    assert torch.allclose(prediction.hu, hu + 100 * region, atol=0.01)
+    assert torch.allclose(prediction.disagreement_hu, 150.0 * region, atol=0.01)
+
+
+def test_metal_keeps_its_high_values(starter_model, noisy_head):
+    hu, region = noisy_head[0].clone(), noisy_head[1]
+    hu[20:23, 35:38, 43:46] = 30000
+    assert starter_model.predict(hu, region | (hu > 0), CONDITIONS).hu[21, 36, 44] > 25000
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_half_precision_agrees_with_float32_on_the_cpu(device, noisy_head):
+    if device == "cuda" and not torch.cuda.is_available():
+        pytest.skip("no GPU")
+    hu, region = noisy_head
+    exact = ready_to_run(*read_bundle(STARTER), CPU, torch.float32).predict(hu, region, CONDITIONS).hu
+    half = ready_to_run(*read_bundle(STARTER), torch.device(device), torch.bfloat16 if device == "cpu" else None)
+    found = half.predict(hu.to(device), region.to(device), CONDITIONS).hu.cpu()
+    assert (found - exact)[region].abs().mean() < 2
+
+
+def test_cuda_without_a_gpu_fails_loudly(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    with pytest.raises(ModelError, match="no GPU"):
+        load_model(device="cuda")
