@@ -1,5 +1,7 @@
 """Jobs as text for a terminal."""
 
+import json
+import sys
 from collections.abc import Iterable, Sequence
 from datetime import datetime
 
@@ -18,7 +20,7 @@ from sctnode.jobs.tables import Job
 
 
 def print_json(jobs: list[JobView]) -> None:
-    print(TypeAdapter(list[JobView]).dump_json(jobs, indent=2).decode())
+    print(json.dumps(TypeAdapter(list[JobView]).dump_python(jobs, mode="json"), indent=2))
 
 
 def print_queue(jobs: list[JobView]) -> None:
@@ -56,7 +58,9 @@ def print_job(session: Session, job: Job, config: Config) -> None:
 
 
 def _check_row(check: Check) -> Sequence[object]:
-    value, limit = ("" if number is None else f"{number:.3g} {check.unit}" for number in (check.value, check.limit))
+    value, limit = (
+        "" if number is None else f"{round(number, 3):g} {check.unit}" for number in (check.value, check.limit)
+    )
     return check.name, value, limit, check.problem or "passed"
 
 
@@ -72,8 +76,9 @@ def _print_table(titles: Sequence[str], rows: Iterable[Sequence[object]]) -> Non
 
 
 def _plain(value: object) -> Text:
-    """A header's text is neither Rich's markup nor a terminal's control codes."""
-    return Text("".join(letter if letter.isprintable() else "?" for letter in str(value)))
+    """A header's text is neither Rich's markup nor control codes, and may be in a script that the terminal lacks."""
+    printable = "".join(letter if letter.isprintable() else "?" for letter in str(value))
+    return Text(printable.encode(sys.stdout.encoding, "replace").decode(sys.stdout.encoding))
 
 
 def _local(moment: datetime) -> str:
