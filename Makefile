@@ -6,7 +6,7 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 TEST_PACKAGES := chromium dcmtk dicom3tools plastimatch postgresql redis-server
 
-.PHONY: demo test lint install
+.PHONY: demo test lint install starter
 
 demo: install
 	$(BIN)/sctnode demo $(ARGS)
@@ -29,3 +29,14 @@ $(INSTALLED): pyproject.toml | $(BIN)/pip
 $(BIN)/pip:
 	$(PYTHON) -c 'import ensurepip' 2>/dev/null || deploy/install-packages.sh python3 python3-venv
 	$(PYTHON) -m venv .venv
+
+# Rebuilds the starter model from the CTs that its card lists: make starter CTS=folder
+KEPT_BACK := head-ge thorax-nsclc-r01-001 pelvis-005 pt_002 pt_017 pt_043 pt_055
+CREDIT := OpenKBP (Babier et al. 2021, MIT); TCIA 4D-Lung, NSCLC Radiogenomics and Pelvic Reference Data (CC BY 3.0); \
+dcm_qa_ct (BSD-2-Clause); VTK fullHead (BSD-3-Clause). MODEL_CARD.md has the full credits and the limits.
+
+starter: install
+	$(BIN)/sctnode prepare '$(CTS)' --out build/starter-set --pairs 160 --validation-pairs 16 \
+		$(KEPT_BACK:%=--validate-on %) --credit '$(CREDIT)'
+	$(BIN)/sctnode train build/starter-set --recipe starter --out build/starter
+	cp build/starter/* models/sctmodels/starter/
