@@ -79,9 +79,10 @@ def _attend_safely(database: Database, job_id: int, config: Config, now: datetim
         log.exception("Job %d cannot be scheduled", job_id)
         with database.writing() as session:
             job = session.get_one(Job, job_id)
-            if State.FAILED in TRANSITIONS[job.state]:
+            # A held job stays held, since retrying a failed one sends its series without approval.
+            if job.state is not State.HELD and State.FAILED in TRANSITIONS[job.state]:
                 move(job, State.FAILED, f"Internal error ({type(error).__name__}). See the node's log.", now)
-            job.due_at, job.news = None, False
+            job.due_at = None
         return []
 
 

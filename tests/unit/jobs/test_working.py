@@ -3,7 +3,7 @@
 import pytest
 
 from clinic.bench import TPS
-from clinic.scans import planning_ct, varian_cbct
+from clinic.scans import planning_ct, reg, varian_cbct
 from sctnode.jobs import actions, review
 from sctnode.jobs.broker import Queue
 from sctnode.jobs.lifecycle import NotAllowed
@@ -134,3 +134,20 @@ def test_a_job_that_breaks_the_scheduler_fails_alone(bench, monkeypatch):
     )
     bench.push(*varian_cbct(), *varian_cbct())
     assert bench.states == ["queued", "failed", "receiving"]
+
+
+def test_an_internal_error_does_not_turn_a_hold_into_a_failure_that_a_retry_would_send(bench, monkeypatch):
+    bench.convert(hold_reasons=("The overlap is small.",))
+    monkeypatch.setattr(review, "assess", lambda *_: 1 / 0)
+    bench.push(*planning_ct())
+    assert (bench.states, bench.job.reason) == (["held"], "The overlap is small.")
+
+
+def test_data_that_came_during_an_internal_error_is_not_forgotten(bench, monkeypatch):
+    planning, cbct = bench.push_fraction(PatientID="ANOTHER")
+    bench.convert()
+    with monkeypatch.context() as patch:
+        patch.setattr(review, "assess", lambda *_: 1 / 0)
+        bench.push(reg(cbct, planning))
+    with pytest.raises(NotAllowed, match="replaced"):
+        bench.act(actions.retry, 2)
