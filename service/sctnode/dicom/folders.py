@@ -35,7 +35,7 @@ def publish(folder: Path, contents: Iterable[tuple[str, bytes]]) -> tuple[Path, 
         else:
             staging.rename(folder)
         for changed in (folder, *(new.parent for new in (folder, *created) if not existed)):
-            _sync(changed)
+            sync(changed)
     except OSError as error:
         raise _unwritable(error) from None
     finally:
@@ -48,9 +48,9 @@ def _write(folder: Path, contents: Iterable[tuple[str, bytes]]) -> list[str]:
     with ThreadPoolExecutor(PARALLEL_SYNCS) as pool:
         for name, content in contents:
             (folder / name).write_bytes(content)
-            syncs[name] = pool.submit(_sync, folder / name)
-    for sync in syncs.values():
-        sync.result()
+            syncs[name] = pool.submit(sync, folder / name)
+    for pending in syncs.values():
+        pending.result()
     return list(syncs)
 
 
@@ -65,7 +65,8 @@ def _move_files(source: Path, target: Path, names: list[str]) -> None:
         raise
 
 
-def _sync(path: Path) -> None:
+def sync(path: Path) -> None:
+    """Make a file, or a folder's list of names, survive a power cut."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)

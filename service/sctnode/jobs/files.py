@@ -8,6 +8,7 @@ import uuid
 from datetime import date
 from pathlib import Path
 
+from sctnode.dicom.folders import sync
 from sctnode.errors import SctnodeError
 
 RECEIVED, RESULTS, SPOOL = "received", "results", "spool"
@@ -18,7 +19,7 @@ def make_data_dir(data_dir: Path) -> None:
         data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
         for name in (RECEIVED, RESULTS, SPOOL):
             (data_dir / name).mkdir(mode=0o700, exist_ok=True)
-        _sync(data_dir)
+        sync(data_dir)
     except OSError as error:
         raise SctnodeError(f"data_dir {data_dir} cannot be used: {error.strerror}.") from None
 
@@ -34,8 +35,8 @@ def store_received(data_dir: Path, encoded: bytes, day: date) -> str:
             file.write(encoded)
             file.flush()
             os.fsync(file.fileno())
-        _sync(folder)
-        _sync(folder.parent)
+        sync(folder)
+        sync(folder.parent)
     except OSError:
         path.unlink(missing_ok=True)
         raise
@@ -45,11 +46,3 @@ def store_received(data_dir: Path, encoded: bytes, day: date) -> str:
 def result_folder(data_dir: Path, job_id: int, lease: str) -> Path:
     """Each attempt has its own, so a worker that has lost its lease cannot touch the series that is sent."""
     return data_dir / RESULTS / f"{job_id}-{lease}"
-
-
-def _sync(folder: Path) -> None:
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
