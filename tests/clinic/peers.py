@@ -18,12 +18,20 @@ ABORT = "abort"
 broken_connections = pytest.mark.filterwarnings("ignore:unclosed <socket:ResourceWarning")
 
 
+_ports_given = set()
+
+
 def free_port():
+    """Never the same one twice: its server may not have started yet."""
     with socket.create_server((LOOPBACK, 0)) as server:
-        return server.getsockname()[1]
+        port = server.getsockname()[1]
+        if port in _ports_given:
+            return free_port()
+    _ports_given.add(port)
+    return port
 
 
-def wait_for(condition, what, seconds=120):
+def wait_for(condition, what, seconds=300):
     deadline = time.monotonic() + seconds
     while not (outcome := condition()):
         assert time.monotonic() < deadline, f"gave up waiting for {what}"

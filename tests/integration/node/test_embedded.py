@@ -56,7 +56,7 @@ def test_killing_a_worker_and_then_the_whole_node_still_gives_one_series(site, v
     site.start_tps("--sleep-after", "1")
     site.start("node", "serve")
     site.push(*varian_example.planning, *varian_example.cbct, varian_example.reg)
-    site.wait_until("running")
+    wait_for(lambda: "Job 1 is running" in site.log("node"), "the conversion")
     for pid in workers_of(site.processes["node"]):
         os.kill(pid, signal.SIGKILL)
     wait_for(lambda: site.get("/healthz").status_code == 503, "the node to notice")

@@ -57,7 +57,7 @@ def test_a_job_outlives_an_emptied_broker_and_a_killed_worker(site, new_postgres
 
     with redis_server(tmp_path, redis_port):
         site.start("converter", "worker", "--queue", "convert")
-        site.wait_until("running")
+        wait_for(lambda: "Job 1 is running" in site.log("converter"), "the conversion")
         site.kill("converter")
         site.start("converter", "worker", "--queue", "convert")
         site.assert_one_series(site.wait_until("delivered"), len(varian_example.planning))
