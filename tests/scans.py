@@ -11,6 +11,7 @@ from pydicom import Dataset, dcmwrite, uid
 
 from sctnode.dicom.examples import Patient, planning_ct_slices
 from sctnode.dicom.exports import Series, ct_series, open_instances
+from sctnode.dicom.files import open_dataset
 from sctnode.dicom.headers import Header, header_of
 from sctnode.dicom.slices import decimal_strings, encode
 from sctnode.imaging.volume import Grid, Volume
@@ -53,6 +54,10 @@ def store(datasets, folder: Path, syntax: str | None = None) -> Path:
             dataset.file_meta.TransferSyntaxUID = syntax
         dcmwrite(folder / f"IM{number:04}", dataset, enforce_file_format=True)
     return folder
+
+
+def read_header(path: Path) -> Header:
+    return header_of(open_dataset(path))
 
 
 def open_series(folder: Path, what: str = "scan") -> Series:

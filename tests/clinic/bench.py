@@ -48,7 +48,8 @@ class Bench:
         headers = [header_of(dataset) for dataset in datasets]
         with self.database.writing() as session:
             for header in headers:
-                kept.append(file_object(session, header, header.sop_instance_uid, "", source, association, self.now))
+                path = header.sop_instance_uid
+                kept.append(file_object(session, header, path, "", self.config, source, association, self.now))
             if release:
                 end_transfer(session, association, {header.series_uid for header in headers}, self.now)
         if schedule:

@@ -8,7 +8,7 @@ import scans
 from sctnode.conversion import convert
 from sctnode.dicom.completeness import completeness
 from sctnode.dicom.exports import open_export
-from sctnode.dicom.headers import Kind, has_cbct_model_name, read_header
+from sctnode.dicom.headers import Kind, has_cbct_model_name
 from sctnode.dicom.reading import read_cbct, read_planning_ct
 from sctnode.errors import Refused
 
@@ -32,7 +32,7 @@ def test_an_isocentre_structure_set_confirms_its_scan(unpacked):
 
 
 def test_single_objects_are_summarised(unpacked):
-    headers = {path.stem: read_header(path) for path in unpacked("linac/objects").glob("*.dcm")}
+    headers = {path.stem: scans.read_header(path) for path in unpacked("linac/objects").glob("*.dcm")}
     assert headers["philips-slice-malformed-private-tag"].kind is Kind.CT
     assert has_cbct_model_name(headers["elekta-xvi-slice-uniformity"])
     assert len(headers["varian-truebeam-slice-with-plan-reference"].plan_uids) == 1
@@ -41,7 +41,7 @@ def test_single_objects_are_summarised(unpacked):
 
 
 def test_a_plan_without_a_preamble_is_recognised(unpacked):
-    assert read_header(unpacked("rt/vmat-plans") / "monaco-vmat.dcm").kind is Kind.RTPLAN
+    assert scans.read_header(unpacked("rt/vmat-plans") / "monaco-vmat.dcm").kind is Kind.RTPLAN
 
 
 def test_gantry_tilt_is_refused(unpacked):

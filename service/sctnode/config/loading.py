@@ -61,7 +61,9 @@ def _describe(problem: ErrorDetails) -> str:
     plain = {
         "extra_forbidden": "unknown key",
         "missing": "this key is required",
-        "tuple_type": f"write each entry under [[{key}]], with double brackets",
+        "tuple_type": 'must be a list, such as ["A", "B"]',
     }
+    if key in ("sources", "destinations"):
+        plain["tuple_type"] = f"write each entry under [[{key}]], with double brackets"
     rule = plain.get(problem["type"], problem["msg"].removeprefix("Value error, "))
     return f"{key}: {rule}" if key else rule

@@ -100,6 +100,8 @@ class Config(Section):
     api_token: SecretStr | None = None
     model: Folder | None = None
     device: Literal["auto", "cpu", "cuda"] = "auto"
+    cbct_models: tuple[Name, ...] = ()
+    planning_ct_models: tuple[Name, ...] = ()
     dicom: Dicom = Dicom()
     web: Web = Web()
     limits: Limits = Limits()

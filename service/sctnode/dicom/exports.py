@@ -8,11 +8,12 @@ from pydicom import Dataset
 from pydicom.uid import MediaStorageDirectoryStorage
 
 from sctnode.dicom.completeness import listed_uids
-from sctnode.dicom.files import Paths, list_files, open_dataset, reading
-from sctnode.dicom.headers import Header, Kind, has_cbct_model_name, header_of
+from sctnode.dicom.copies import same_content
+from sctnode.dicom.files import Paths, list_files, open_dataset
+from sctnode.dicom.headers import REG_KINDS, Header, Kind, has_cbct_model_name, header_of
 from sctnode.errors import Refused
 
-COMPANION_KINDS = (Kind.REG, Kind.DEFORMABLE_REG, Kind.RTSTRUCT)
+COMPANION_KINDS = (*REG_KINDS, Kind.RTSTRUCT)
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,7 +77,7 @@ def open_instances(paths: Paths, what: str) -> list[Instance]:
         if instance.header.kind not in (Kind.CT, Kind.LOCALIZER, *COMPANION_KINDS):
             continue
         first = found.setdefault(instance.header, instance)
-        if first is not instance and not _same_content(first, instance):
+        if first is not instance and not same_content(first.dataset, dataset, f"The file {path.name}"):
             raise Refused(f"Two different files of the {what} have the same SOPInstanceUID. Export it again.")
     return list(found.values())
 
@@ -104,12 +105,6 @@ def _is_cut_short(instance: Instance) -> bool:
     if instance.header.kind is Kind.REG:
         return "RegistrationSequence" not in instance.dataset
     return not instance.header.sop_instance_uid and instance.header.sop_class_uid != MediaStorageDirectoryStorage
-
-
-def _same_content(a: Instance, b: Instance) -> bool:
-    keywords = "PixelData", "RescaleSlope", "RescaleIntercept", "RegistrationSequence"
-    with reading(f"The file {b.path.name}"):
-        return all(a.dataset.get(keyword) == b.dataset.get(keyword) for keyword in keywords)
 
 
 def _only(candidates: list[Series], preferences: Sequence[Callable[[Series], bool]]) -> Series:

@@ -34,13 +34,14 @@ def list_files(paths: Paths, what: str) -> list[Path]:
         return sorted({file for file in files if file.is_file()})
 
 
-def open_dataset(path: Path) -> Dataset | None:
+def open_dataset(path: Path, what: str | None = None) -> Dataset | None:
     """Parse a file, leaving its pixels on disk until they are used. Return None if it is not DICOM."""
-    with reading(f"The file {path.name}"), path.open("rb") as file:
+    what = what or f"The file {path.name}"
+    with reading(what), path.open("rb") as file:
         opening = file.read(132)
         if opening[128:] != b"DICM" and not re.match(BARE_OPENING, opening):
             if path.suffix.lower() == ".dcm":
-                raise Refused(f"The file {path.name} is empty or is not DICOM. Export it again, or remove it.")
+                raise Refused(f"{what} is empty or is not DICOM. Export it again, or remove it.")
             return None
         file.seek(0)
         dataset = read_partial(file, stop_when=_at_contours, defer_size=4096, force=True)

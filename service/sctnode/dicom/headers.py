@@ -5,13 +5,12 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, time
 from enum import StrEnum
-from pathlib import Path
 
 from pydicom import Dataset, uid
 from pydicom.valuerep import DA, TM
 
 from sctnode.dicom.attributes import items, numbers, per_frame, text, texts
-from sctnode.dicom.files import open_dataset, reading
+from sctnode.dicom.files import reading
 from sctnode.dicom.identity import Identity, identity_of
 
 SOFTWARE_NAME = "sctnode"
@@ -38,6 +37,9 @@ class Kind(StrEnum):
     RTPLAN = "rtplan"
     RTDOSE = "rtdose"
     OTHER = "other"
+
+
+REG_KINDS = (Kind.REG, Kind.DEFORMABLE_REG)
 
 
 @dataclass(frozen=True)
@@ -67,6 +69,7 @@ class Header:
     study_uid: str
     frame_uid: str
     identity: Identity
+    manufacturer: str
     model_name: str
     acquired: datetime | None  # by the scanner's clock; for other objects, when they were made
     own_output: bool  # a synthetic CT that this software wrote
@@ -75,12 +78,6 @@ class Header:
     referenced_frame_uids: frozenset[str]  # the frames that a REG links, or that an RTSTRUCT is drawn in
     plan_uids: frozenset[str]  # the plan that a Varian CBCT or a dose names
     structure_set_uids: frozenset[str]  # the structure set that a plan names
-
-
-def read_header(path: Path) -> Header | None:
-    """Summarise a file, or return None if it is not DICOM. Raises Refused if it is damaged."""
-    dataset = open_dataset(path)
-    return None if dataset is None else header_of(dataset)
 
 
 def header_of(dataset: Dataset, what: str = "A DICOM header") -> Header:
@@ -98,6 +95,7 @@ def header_of(dataset: Dataset, what: str = "A DICOM header") -> Header:
             study_uid=text(dataset, "StudyInstanceUID"),
             frame_uid=text(dataset, "FrameOfReferenceUID"),
             identity=identity_of(dataset),
+            manufacturer=text(dataset, "Manufacturer"),
             model_name=text(dataset, "ManufacturerModelName"),
             acquired=_acquired(dataset),
             own_output=any(text(item, "ManufacturerModelName") == SOFTWARE_NAME for item in contributors),
@@ -159,7 +157,7 @@ def _listings(kind: Kind, dataset: Dataset) -> tuple[Listing, ...]:
     if kind is Kind.RTSTRUCT:
         path = "ReferencedFrameOfReferenceSequence", "RTReferencedStudySequence", "RTReferencedSeriesSequence"
         return tuple(_listing(series, "ContourImageSequence") for series in items(dataset, *path))
-    if kind not in (Kind.REG, Kind.DEFORMABLE_REG):
+    if kind not in REG_KINDS:
         return ()
     studies = dataset, *items(dataset, "StudiesContainingOtherReferencedInstancesSequence")
     series = [item for study in studies for item in items(study, "ReferencedSeriesSequence")]
@@ -180,7 +178,7 @@ def _registration_items(dataset: Dataset) -> list[Dataset]:
 def _referenced_frames(kind: Kind, dataset: Dataset) -> frozenset[str]:
     if kind is Kind.RTSTRUCT:
         holders = list(items(dataset, "ReferencedFrameOfReferenceSequence"))
-    elif kind in (Kind.REG, Kind.DEFORMABLE_REG):
+    elif kind in REG_KINDS:
         holders = [dataset, *_registration_items(dataset)]
     else:
         return frozenset()

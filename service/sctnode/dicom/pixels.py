@@ -12,9 +12,9 @@ from sctnode.dicom.attributes import numbers, per_frame, text
 from sctnode.errors import Refused
 from sctnode.imaging.volume import AIR_HU, Floats
 
-LOSSLESS_SYNTAXES = (
-    uid.ImplicitVRLittleEndian,
+LOSSLESS_SYNTAXES = (  # in the order that the listener prefers
     uid.ExplicitVRLittleEndian,
+    uid.ImplicitVRLittleEndian,
     uid.ExplicitVRBigEndian,
     uid.DeflatedExplicitVRLittleEndian,
     uid.RLELossless,
@@ -59,13 +59,18 @@ def rescales(dataset: Dataset, what: str) -> list[Rescale]:
     return [Rescale(*pair) for pair in pairs]
 
 
+def check_pixel_length(dataset: Dataset, count: int) -> None:
+    """Raise a built-in error unless uncompressed pixel data holds just `count` frames."""
+    if not dataset.file_meta.TransferSyntaxUID.is_compressed:
+        expected = count * dataset.Rows * dataset.Columns * dataset.SamplesPerPixel * dataset.BitsAllocated // 8
+        if len(dataset.PixelData) != expected + expected % 2:
+            raise ValueError("the pixel data does not match the image size")
+
+
 def stored_frames(dataset: Dataset, count: int) -> NDArray[np.integer]:
     """Decode `count` frames. Raises whatever the decoder does if the pixel data does not hold just those."""
     on_disk = dataset.get_item("PixelData", keep_deferred=True)
-    if not dataset.file_meta.TransferSyntaxUID.is_compressed:
-        expected = count * dataset.Rows * dataset.Columns * dataset.BitsAllocated // 8
-        if len(dataset.PixelData) != expected + expected % 2:  # pydicom would take the start of a longer one
-            raise ValueError("the pixel data does not match the image size")
+    check_pixel_length(dataset, count)  # pydicom would take the start of a longer one
     frames = pixel_array(dataset).reshape(count, dataset.Rows, dataset.Columns)
     dataset["PixelData"] = on_disk  # or a series would be in memory twice
     return frames

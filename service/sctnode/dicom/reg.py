@@ -10,7 +10,7 @@ from sctnode.dicom.attributes import items, numbers, text
 from sctnode.dicom.completeness import listed_uids
 from sctnode.dicom.files import reading
 from sctnode.dicom.geometry import nearest_rotation
-from sctnode.dicom.headers import Header, Kind, referenced_uids
+from sctnode.dicom.headers import REG_KINDS, Header, referenced_uids
 from sctnode.errors import Refused
 from sctnode.imaging.volume import Matrix
 
@@ -34,7 +34,7 @@ class _Item:
 
 def is_about(reg: Header, cbct: Sequence[Header], planning: Sequence[Header]) -> bool:
     """Whether a REG claims to place this CBCT, on whichever planning CT."""
-    if reg.kind not in (Kind.REG, Kind.DEFORMABLE_REG):
+    if reg.kind not in REG_KINDS:
         return False
     if listed_uids(cbct, [reg]):
         return True

@@ -5,10 +5,9 @@ from collections.abc import Iterable, Sequence
 from sqlalchemy import or_, select
 from sqlalchemy.orm import Session
 
-from sctnode.dicom.headers import Header, Kind
+from sctnode.dicom.headers import REG_KINDS, Header, Kind
 from sctnode.jobs.tables import Instance, Link, Series
 
-REG_KINDS = (Kind.REG, Kind.DEFORMABLE_REG)
 COMPANION_KINDS = (*REG_KINDS, Kind.RTSTRUCT, Kind.RTPLAN)
 
 
@@ -29,6 +28,10 @@ def planning_cts_of(session: Session, cbct: Series) -> list[Series]:
     """An empty PatientID matches nothing."""
     same_patient = select(Series).where(Series.patient_id == cbct.patient_id, Series.patient_id != "")
     return list(session.scalars(same_patient.where(~Series.is_cbct).order_by(Series.id)))
+
+
+def newest_planning_cts(session: Session, limit: int) -> list[Series]:
+    return list(session.scalars(select(Series).where(~Series.is_cbct).order_by(Series.id.desc()).limit(limit)))
 
 
 def series_in_frames(session: Session, frame_uids: Iterable[str]) -> list[Series]:

@@ -6,22 +6,28 @@ import uuid
 from collections.abc import Callable
 from datetime import datetime
 
+from pydicom import Dataset
 from sqlalchemy import ColumnElement, case, delete, literal, or_, select, update
 from sqlalchemy.orm import Session
 
 from sctnode.config import Config, Source
-from sctnode.dicom.headers import Header, Kind, has_cbct_model_name, read_header
+from sctnode.dicom.copies import same_content
+from sctnode.dicom.files import open_dataset, reading
+from sctnode.dicom.headers import REG_KINDS, Header, Kind, header_of
+from sctnode.dicom.pixels import check_pixel_length
 from sctnode.errors import Refused
 from sctnode.jobs.clock import after, utc_now
 from sctnode.jobs.database import Database
 from sctnode.jobs.files import store_received
-from sctnode.jobs.holdings import COMPANION_KINDS, REG_KINDS
-from sctnode.jobs.lifecycle import create_job
+from sctnode.jobs.holdings import COMPANION_KINDS
+from sctnode.jobs.lifecycle import create_job, withdraw_jobs
+from sctnode.jobs.scanners import is_cbct
 from sctnode.jobs.states import State
 from sctnode.jobs.tables import Instance, Job, Link, Series, Transfer
 
 log = logging.getLogger(__name__)
 
+OBJECT = "It"  # a refusal has 64 characters to reach the sender
 MAX_IDENTIFIER_LENGTH = 256  # DICOM allows 64
 # While a series streams in, the scheduler looks about this often, not after every image.
 IMAGE_NEWS_DELAY_S = 1
@@ -36,14 +42,33 @@ class Intake:
         self._database, self._config, self._on_news, self._source = database, config, on_news, source
         self._association = uuid.uuid4().hex
         self._series_uids: set[str] = set()
+        self._failed = False
 
     def store(self, encoded: bytes) -> None:
+        try:
+            self._file(encoded)
+        except Exception:
+            self._failed = True
+            raise
+
+    def release(self) -> None:
+        # A sender that gives up after a failure also releases, and what it has sent until then leaves no gap.
+        if self._series_uids and not self._failed:
+            with self._database.writing() as session:
+                end_transfer(session, self._association, self._series_uids, utc_now())
+            self._on_news()
+
+    def _file(self, encoded: bytes) -> None:
         name = store_received(self._config.data_dir, encoded, utc_now().date())
         path, sha256 = self._config.data_dir / name, hashlib.sha256(encoded).hexdigest()
         try:
-            header = _identified(read_header(path))
+            dataset = open_dataset(path, OBJECT) or Dataset()
+            header = _checked_header(dataset)
             with self._database.writing() as session:
-                kept = file_object(session, header, name, sha256, self._source, self._association, utc_now())
+                self._require_same_as_stored(session, header, dataset, sha256)
+                kept = file_object(
+                    session, header, name, sha256, self._config, self._source, self._association, utc_now()
+                )
         except Refused:
             path.unlink()
             raise
@@ -54,19 +79,31 @@ class Intake:
         elif kept:
             self._on_news()
 
-    def release(self) -> None:
-        if self._series_uids:
-            with self._database.writing() as session:
-                end_transfer(session, self._association, self._series_uids, utc_now())
-            self._on_news()
+    def _require_same_as_stored(self, session: Session, header: Header, dataset: Dataset, sha256: str) -> None:
+        """The first copy stays, so acknowledging one that differs would lose it."""
+        other_bytes = select(Instance.path).where(Instance.uid == header.sop_instance_uid, Instance.sha256 != sha256)
+        if name := session.scalar(other_bytes):
+            stored = open_dataset(self._config.data_dir / name, "The stored copy") or Dataset()
+            if not same_content(stored, dataset, OBJECT):
+                raise Refused("Its UID is already stored with other content or compression.")
 
 
 def file_object(
-    session: Session, header: Header, path: str, sha256: str, source: Source, association: str, now: datetime
+    session: Session,
+    header: Header,
+    path: str,
+    sha256: str,
+    config: Config,
+    source: Source,
+    association: str,
+    now: datetime,
 ) -> bool:
     """Record an object whose file is on disk. Return False for one that is acknowledged and ignored."""
     session.execute(update(Transfer).where(Transfer.association == association).values(active_at=now))
-    if _is_known(session, header) or _is_own_output(session, header):
+    if _is_known(session, header):
+        _sort_again(session, header, config, now)
+        return False
+    if _is_own_output(session, header):
         return False
     links = _linked_uids(header)
     session.add(
@@ -83,7 +120,7 @@ def file_object(
         )
     )
     if header.kind is Kind.CT:
-        series = _add_image(session, header, source, association, now)
+        series = _add_image(session, header, config, source, association, now)
         _tell_jobs(session, _depending_on(series), after(now, IMAGE_NEWS_DELAY_S))
     elif header.kind in (*COMPANION_KINDS, Kind.LOCALIZER):
         patient = _of_patient(header.identity.patient_id)
@@ -101,12 +138,18 @@ def end_transfer(session: Session, association: str, series_uids: set[str], now:
         _tell_jobs(session, _depending_on(series), now, unsettled)
 
 
-def _identified(header: Header | None) -> Header:
-    if header is None or not header.sop_instance_uid or (header.kind is Kind.CT and not header.series_uid):
+def _checked_header(dataset: Dataset) -> Header:
+    header = header_of(dataset, OBJECT)
+    if not header.sop_instance_uid or (header.kind is Kind.CT and not header.series_uid):
         raise Refused("It has no SOPInstanceUID or no SeriesInstanceUID.")
     keys = header.sop_instance_uid, header.series_uid, header.frame_uid, header.identity.patient_id
-    if any(len(key) > MAX_IDENTIFIER_LENGTH or "\0" in key for key in (*keys, *_linked_uids(header))):
+    listed = (uid for listing in header.listings for uid in listing.instance_uids)
+    if any(len(key) > MAX_IDENTIFIER_LENGTH or "\0" in key for key in (*keys, *listed, *_linked_uids(header))):
         raise Refused("Its PatientID or one of its UIDs is malformed.")
+    if header.planes:
+        # Once stored, a damaged slice would keep a good copy out.
+        with reading(OBJECT):
+            check_pixel_length(dataset, len(header.planes))
     return header
 
 
@@ -130,18 +173,20 @@ def _linked_uids(header: Header) -> set[str]:
     return {*header.referenced_frame_uids, *(listing.series_uid for listing in header.listings)} - {""}
 
 
-def _add_image(session: Session, header: Header, source: Source, association: str, now: datetime) -> Series:
+def _add_image(
+    session: Session, header: Header, config: Config, source: Source, association: str, now: datetime
+) -> Series:
     series = session.scalar(select(Series).where(Series.uid == header.series_uid))
-    series = series or _add_series(session, header, source, now)
+    series = series or _add_series(session, header, config, source, now)
     series.images, series.last_image_at = series.images + 1, now
     session.merge(Transfer(series_id=series.id, association=association, active_at=now))
     return series
 
 
-def _add_series(session: Session, header: Header, source: Source, now: datetime) -> Series:
+def _add_series(session: Session, header: Header, config: Config, source: Source, now: datetime) -> Series:
     series = Series(
         uid=header.series_uid,
-        is_cbct=has_cbct_model_name(header),
+        is_cbct=is_cbct(header, config),
         patient_id=header.identity.patient_id,
         frame_uid=header.frame_uid,
         header=header,
@@ -151,11 +196,25 @@ def _add_series(session: Session, header: Header, source: Source, now: datetime)
     )
     session.add(series)
     session.flush()
+    _take_up(session, series, now)
+    return series
+
+
+def _sort_again(session: Session, header: Header, config: Config, now: datetime) -> None:
+    """Sending a series again puts it right, once the configuration names its scanner."""
+    series = session.scalar(select(Series).where(Series.uid == header.series_uid))
+    if series and series.is_cbct != is_cbct(series.header, config):
+        series.is_cbct = not series.is_cbct
+        withdraw_jobs(session, series, "The series is a planning CT.", now)
+        _take_up(session, series, now)
+        _tell_jobs(session, _of_patient(series.patient_id), now)
+
+
+def _take_up(session: Session, series: Series, now: datetime) -> None:
     what = "a CBCT" if series.is_cbct else "a planning CT"
-    log.info("Series %d from %s is taken for %s (model %r)", series.id, source.ae_title, what, header.model_name)
+    log.info("Series %d from %s is taken for %s (model %r)", series.id, series.source, what, series.header.model_name)
     if series.is_cbct:
         create_job(session, series, now)
-    return series
 
 
 def _of_patient(patient_id: str) -> ColumnElement[bool]:

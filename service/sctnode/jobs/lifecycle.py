@@ -3,7 +3,7 @@
 import logging
 from datetime import datetime
 
-from sqlalchemy import select
+from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from sctnode.config import Config
@@ -20,7 +20,8 @@ class NotAllowed(SctnodeError):
     """The job is not in a state for this."""
 
 
-def create_job(session: Session, cbct: Series, now: datetime, *, version: int = 1, actor: str = NODE) -> Job:
+def create_job(session: Session, cbct: Series, now: datetime, actor: str = NODE) -> Job:
+    version = 1 + (session.scalar(select(func.max(Job.version)).where(Job.cbct_id == cbct.id)) or 0)
     job = Job(cbct=cbct, version=version, state=State.RECEIVING, created_at=now, state_since=now, due_at=now)
     session.add(job)
     session.flush()
@@ -52,12 +53,18 @@ def start_sending(job: Job, config: Config, now: datetime, actor: str = NODE, *,
 
 def next_version(session: Session, job: Job, now: datetime, actor: str = NODE) -> Job:
     """Start over under a new number, since a series that exists is never changed."""
-    job.superseded = True
-    if job.state not in (State.DELIVERED, State.CANCELLED):
-        move(job, State.CANCELLED, f"Replaced by version {job.version + 1}.", now, actor)
-    successor = create_job(session, job.cbct, now, version=job.version + 1, actor=actor)
+    withdraw_jobs(session, job.cbct, f"Replaced by version {job.version + 1}.", now, actor)
+    successor = create_job(session, job.cbct, now, actor)
     successor.chosen_planning_id = job.chosen_planning_id
     return successor
+
+
+def withdraw_jobs(session: Session, cbct: Series, reason: str, now: datetime, actor: str = NODE) -> None:
+    """Nothing more is converted or sent for the versions that exist."""
+    for job in session.scalars(select(Job).where(Job.cbct_id == cbct.id, ~Job.superseded)).all():
+        job.superseded = True
+        if job.state not in (State.DELIVERED, State.CANCELLED):
+            move(job, State.CANCELLED, reason, now, actor)
 
 
 def last_version_sent(session: Session, job: Job) -> int | None:

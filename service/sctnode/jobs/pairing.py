@@ -7,9 +7,9 @@ from datetime import date
 from sqlalchemy.orm import Session
 
 from sctnode.dicom.completeness import listed_uids
-from sctnode.dicom.headers import Header, Kind
+from sctnode.dicom.headers import REG_KINDS, Header, Kind
 from sctnode.dicom.reg import is_about
-from sctnode.jobs.holdings import REG_KINDS, planning_cts_of, series_holding, series_in_frames
+from sctnode.jobs.holdings import planning_cts_of, series_holding, series_in_frames
 from sctnode.jobs.tables import Job, Series
 
 CHOOSE = "Choose one with `sctnode jobs choose`."
@@ -35,9 +35,9 @@ def pair(
 ) -> Series | Unpaired:
     if not job.cbct.patient_id:
         return Unpaired("The CBCT has no PatientID, so no planning CT can match it. Scan or export it with the ID set.")
-    if job.chosen_planning_id is not None:
-        return session.get_one(Series, job.chosen_planning_id)
     candidates = planning_cts_of(session, job.cbct)
+    if chosen := next((ct for ct in candidates if ct.id == job.chosen_planning_id), None):
+        return chosen
     regs = regs_placing(cbct, companions, candidates)
     namings = [*_by_regs(session, job.cbct, regs, candidates), *_by_plans(session, job.cbct, companions, candidates)]
     if absent := [naming for naming in namings if not naming.fitting]:

@@ -16,10 +16,11 @@ from sctnode.jobs.clock import after, in_words
 from sctnode.jobs.holdings import companions_of, headers, images_of, planning_cts_of
 from sctnode.jobs.pairing import Unpaired, pair, regs_placing
 from sctnode.jobs.records import Inputs
+from sctnode.jobs.scanners import model_doubt
 from sctnode.jobs.states import State
 from sctnode.jobs.tables import Instance, Job, Series
 
-VARIAN_REG_WAIT_S = 600
+REG_WAIT_S = 600
 
 
 @dataclass(frozen=True)
@@ -55,16 +56,18 @@ def assess(session: Session, job: Job, config: Config, now: datetime) -> Verdict
     companions = companions_of(session, job.cbct)
     cbct = _scan(session, "CBCT", job.cbct, companions, config)
     paired = pair(session, job, headers(cbct.images), headers(companions), config.limits.planning_ct_age_days)
+    doubt = model_doubt(job.cbct.header, config)
     if isinstance(paired, Unpaired):
         has_reg = bool(regs_placing(headers(cbct.images), headers(companions), planning_cts_of(session, job.cbct)))
         stop = _cbct_obstacle(cbct, has_reg, config, now) or _pairing_obstacle(job.cbct, paired, config, now)
-        return Verdict(stop.state, stop.reason, stop.until, _fingerprint(cbct, [], []), None, None)
+        reason = f"{stop.reason} {doubt}" if doubt else stop.reason
+        return Verdict(stop.state, reason, stop.until, _fingerprint(cbct, [], []), None, None)
     planning = _scan(session, "planning CT", paired, companions, config)
     regs = [each for each in companions if is_about(each.header, headers(cbct.images), headers(planning.images))]
     fingerprint = _fingerprint(cbct, planning.images, regs)
     if obstacle := _cbct_obstacle(cbct, bool(regs), config, now) or _planning_obstacle(planning, config, now):
         return Verdict(obstacle.state, obstacle.reason, obstacle.until, fingerprint, paired.id, None)
-    return Verdict(State.QUEUED, "", None, fingerprint, paired.id, _inputs(cbct, planning, regs, companions))
+    return Verdict(State.QUEUED, "", None, fingerprint, paired.id, _inputs(cbct, planning, regs, companions, doubt))
 
 
 def _scan(session: Session, what: str, series: Series, companions: Sequence[Instance], config: Config) -> _Scan:
@@ -89,8 +92,8 @@ def _reg_wait_s(cbct: Series, config: Config) -> float:
     configured = source_of(cbct, config).reg_wait_s
     if configured is not None:
         return configured
-    # Every other CBCT model is Varian's. Elekta keeps its match in a private object.
-    return 0 if cbct.header.model_name.startswith("Elekta") else VARIAN_REG_WAIT_S
+    # Elekta keeps its match in a private object.
+    return 0 if "elekta" in f"{cbct.header.manufacturer} {cbct.header.model_name}".lower() else REG_WAIT_S
 
 
 def _pairing_obstacle(cbct: Series, unpaired: Unpaired, config: Config, now: datetime) -> _Obstacle:
@@ -121,13 +124,15 @@ def _arriving(scan: _Scan, state: State, config: Config, now: datetime) -> _Obst
     return None
 
 
-def _inputs(cbct: _Scan, planning: _Scan, regs: Sequence[Instance], companions: Sequence[Instance]) -> Inputs:
+def _inputs(
+    cbct: _Scan, planning: _Scan, regs: Sequence[Instance], companions: Sequence[Instance], doubt: str | None
+) -> Inputs:
     structure_sets = [
         each
         for each in companions
         if each.kind is Kind.RTSTRUCT and listed_uids(headers(cbct.images + planning.images), [each.header])
     ]
-    doubts = [
+    broken = [
         f"The transfer of the {scan.what} broke off, so slices may be missing from one end. Check its length."
         for scan in (cbct, planning)
         if scan.broke_off and not scan.found.confirmed
@@ -135,7 +140,7 @@ def _inputs(cbct: _Scan, planning: _Scan, regs: Sequence[Instance], companions: 
     return Inputs(
         cbct=tuple(each.path for each in (*cbct.images, *regs)),
         planning=tuple(each.path for each in (*planning.images, *structure_sets)),
-        doubts=tuple(filter(None, [*doubts, planning.found.problem(planning.what)])),
+        doubts=tuple(filter(None, [doubt, *broken, planning.found.problem(planning.what)])),
     )
 
 

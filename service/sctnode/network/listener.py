@@ -6,20 +6,22 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Protocol
 
-from pydicom import Dataset, uid
+from pydicom import Dataset
 from pynetdicom import AllStoragePresentationContexts, evt
 from pynetdicom.association import Association
 from pynetdicom.sop_class import Verification  # type: ignore[attr-defined]
 
 from sctnode.config import Config, Source
+from sctnode.dicom.pixels import LOSSLESS_SYNTAXES
 from sctnode.errors import Refused, SctnodeError
 from sctnode.network.transport import application_entity, tune_socket
 
 log = logging.getLogger(__name__)
 
 SUCCESS, OUT_OF_RESOURCES, CANNOT_UNDERSTAND = 0x0000, 0xA700, 0xC000
-# Explicit VR first, since it keeps the types of private elements. A sender converts anything else to one of these.
-TRANSFER_SYNTAXES = (uid.ExplicitVRLittleEndian, uid.ImplicitVRLittleEndian)
+# Explicit VR comes first, since it keeps the types of private elements. Deflate is left out,
+# since the listener would have to inflate an object of any size to read its header.
+TRANSFER_SYNTAXES = tuple(syntax for syntax in LOSSLESS_SYNTAXES if not syntax.is_deflated)
 
 
 class Receiver(Protocol):

@@ -11,12 +11,14 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from sctnode.config import Config
 from sctnode.jobs.clock import in_words, utc_now
 from sctnode.jobs.database import Database
+from sctnode.jobs.holdings import newest_planning_cts
 from sctnode.jobs.overview import count_jobs, list_jobs
 from sctnode.jobs.states import State
 from sctnode.web import accounts
 from sctnode.web.access import LOGIN_COOKIE, user_of
 
 PAGE_SIZE = 50
+PLANNING_CTS_SHOWN = 10
 
 
 def page_routes(database: Database, config: Config, not_ready: Callable[[], list[str]]) -> APIRouter:
@@ -37,9 +39,11 @@ def page_routes(database: Database, config: Config, not_ready: Callable[[], list
             return RedirectResponse("/login", 303)
         with database.reading() as session:
             counts, jobs = count_jobs(session), list_jobs(session, state, PAGE_SIZE + 1, (page - 1) * PAGE_SIZE)
+            planning_cts = newest_planning_cts(session, PLANNING_CTS_SHOWN)
         listing = {"jobs": jobs[:PAGE_SIZE], "has_more": len(jobs) > PAGE_SIZE, "state": state, "page": page}
         template = templates.get_template("status.html")
-        return HTMLResponse(template.render(listing, user=user, counts=counts, not_ready=not_ready()))
+        html = template.render(listing, user=user, counts=counts, planning_cts=planning_cts, not_ready=not_ready())
+        return HTMLResponse(html)
 
     @routes.get("/login")
     def login_page() -> Response:

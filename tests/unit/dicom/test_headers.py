@@ -6,7 +6,7 @@ from pydicom import Dataset, uid
 
 import scans
 from sctnode.dicom.examples import Patient, cbct_slices, online_match, structure_set
-from sctnode.dicom.headers import Kind, Listing, has_cbct_model_name, header_of, read_header
+from sctnode.dicom.headers import Kind, Listing, has_cbct_model_name, header_of
 
 
 @pytest.fixture
@@ -21,7 +21,7 @@ def reference(sop_class_uid, sop_instance_uid):
 
 
 def test_a_slice(slices, tmp_path):
-    header = read_header(scans.store(slices, tmp_path) / "IM0000")
+    header = scans.read_header(scans.store(slices, tmp_path) / "IM0000")
     assert header == header_of(slices[0])
     assert (header.kind, header.series_uid) == (Kind.CT, slices[0].SeriesInstanceUID)
     assert header.planes[0].position_mm == (-1.5, -1.5, -2)
@@ -49,7 +49,7 @@ def test_a_malformed_date_gives_way_to_the_next(slices):
 def test_what_a_reg_and_a_structure_set_refer_to(slices, tmp_path):
     cbct = cbct_slices(scans.noise_volume((3, 4, 4)), Patient())
     scans.store([online_match(cbct, slices, np.eye(4)), structure_set(slices)], tmp_path)
-    reg, structures = (read_header(path) for path in sorted(tmp_path.iterdir()))
+    reg, structures = (scans.read_header(path) for path in sorted(tmp_path.iterdir()))
     planning = Listing(slices[0].SeriesInstanceUID, frozenset(dataset.SOPInstanceUID for dataset in slices))
     assert reg.referenced_frame_uids == {slices[0].FrameOfReferenceUID, cbct[0].FrameOfReferenceUID}
     assert len(reg.listings) == 2

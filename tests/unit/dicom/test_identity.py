@@ -1,7 +1,6 @@
 import pytest
 
 import scans
-from sctnode.dicom.headers import read_header
 from sctnode.dicom.identity import Identity, conflicts, require_one_patient
 from sctnode.errors import Refused
 
@@ -38,6 +37,6 @@ def test_one_name_in_two_character_sets_is_one_name(tmp_path):
     slices[0].SpecificCharacterSet = "ISO_IR 100"
     slices[0].PatientBirthDate = "00010101"  # Varian's way to leave it empty
     scans.set_all(slices, PatientName="Müller^Zoë")
-    first, second = (read_header(path).identity for path in scans.store(slices, tmp_path).iterdir())
+    first, second = (scans.read_header(path).identity for path in scans.store(slices, tmp_path).iterdir())
     assert first.name == second.name == "Müller^Zoë"
     assert conflicts([first, second]) == ()

@@ -10,7 +10,7 @@ from scipy.spatial.transform import Rotation
 import scans
 from sctnode.dicom.examples import Patient, cbct_slices, online_match
 from sctnode.dicom.exports import Series, open_instances
-from sctnode.dicom.headers import header_of, read_header
+from sctnode.dicom.headers import header_of
 from sctnode.dicom.reading import read_planning_ct
 from sctnode.dicom.writing import Provenance, series_description, write_series
 from sctnode.errors import Refused
@@ -76,7 +76,7 @@ def test_the_series_says_what_it_is(rewrite, provenance):
     assert output.SeriesDescription == "NONCLINICAL sCT 2026-02-02 10:05 v1 treatment REG"
     assert MODEL_HASH in output.ContributingEquipmentSequence[0].SoftwareVersions
     assert provenance.cbct.series_uid in output.DerivationDescription
-    assert read_header(path).own_output
+    assert scans.read_header(path).own_output
     with pytest.raises(Refused, match="itself a synthetic CT"):
         scans.open_series(path.parent)
 

@@ -15,7 +15,7 @@ from sctnode.jobs.records import Check, Result
 # As the first release stores them. A change to these classes must leave them readable.
 STORED_HEADER = """{"kind":"ct","sop_class_uid":"1.2","sop_instance_uid":"1.3","series_uid":"1.4","study_uid":"1.5",
 "frame_uid":"1.6","identity":{"patient_id":"P","name":"A^B","birth_date":"","issuer":"","patient_position":"HFS"},
-"model_name":"Elekta XVI","acquired":"2026-01-05T10:00:00","own_output":false,
+"manufacturer":"ELEKTA","model_name":"Elekta XVI","acquired":"2026-01-05T10:00:00","own_output":false,
 "planes":[{"position_mm":[0,0,3],"orientation":[1,0,0,0,1,0]}],"listings":[{"series_uid":"1","instance_uids":["2"]}],
 "referenced_frame_uids":[],"plan_uids":[],"structure_set_uids":[]}"""
 STORED_RESULT = """{"files":["results/1-a/1.dcm"],"series_uid":"1.7","alignment":"reg","checks":[{"name":"overlap",

@@ -6,19 +6,25 @@ import os
 import socket
 from contextlib import contextmanager
 from functools import partial
+from io import BytesIO
+from threading import Event
 
 import pytest
-from pydicom import dcmread, uid
+from pydicom import FileMetaDataset, dcmread, dcmwrite, uid
+from pynetdicom import AE
 from sqlalchemy import select
 
 from clinic.peers import LOOPBACK, broken_connections, destination, free_port, wait_for
-from clinic.scans import SLICES, varian_cbct
+from clinic.scans import SLICES, elekta_cbct, planning_ct, reg, varian_cbct
 from sctnode.dicom.examples import save
+from sctnode.dicom.exports import open_export
+from sctnode.dicom.reading import read_cbct
 from sctnode.errors import SctnodeError
+from sctnode.jobs.clock import utc_now
 from sctnode.jobs.intake import Intake
 from sctnode.jobs.tables import Instance, Series
 from sctnode.network.listener import listening
-from sctnode.network.sender import SendError, echo, send_files
+from sctnode.network.sender import SendError, _reserve_responses, echo, send_files
 
 pytestmark = broken_connections
 
@@ -104,6 +110,95 @@ def test_an_object_that_the_node_has_no_use_for_is_kept_and_starts_nothing(bench
     with node(bench) as address:
         send_files(files, address, "LINAC1", 10, sop_classes=[uid.RawDataStorage])
     assert (len(stored(bench)), bench.jobs) == (1, [])
+
+
+def store(address, datasets, syntax=uid.ImplicitVRLittleEndian):
+    """The node's answers to a sender that releases in good order whatever they are."""
+    linac = AE("LINAC1")
+    for sop_class in (uid.CTImageStorage, uid.SpatialRegistrationStorage):
+        linac.add_requested_context(sop_class, syntax)
+    association = linac.associate(LOOPBACK, address.port, ae_title="SCTNODE")
+    _reserve_responses(association)
+    try:
+        return [association.send_c_store(dcmread(BytesIO(encoded(dataset, syntax)))) for dataset in datasets]
+    finally:
+        association.release()
+
+
+def encoded(dataset, syntax):
+    dataset.file_meta = FileMetaDataset()
+    dataset.file_meta.TransferSyntaxUID = syntax
+    dcmwrite(buffer := BytesIO(), dataset, enforce_file_format=True)
+    return buffer.getvalue()
+
+
+@pytest.mark.parametrize(
+    "change", [{"PixelData": b"\x01\x00" * 4}, {"RescaleIntercept": -5}, {"ImagePositionPatient": [0, 0, 99]}]
+)
+def test_another_image_under_a_known_uid_is_not_acknowledged(bench, change):
+    image = varian_cbct()[0]
+    with node(bench) as address:
+        store(address, [image])
+        image.update(change)
+        (answer,) = store(address, [image])
+    assert (answer.Status, len(stored(bench))) == (0xC000, 1)
+    assert "other content" in answer.ErrorComment
+
+
+def test_a_reg_with_another_matrix_under_a_known_uid_is_not_acknowledged(bench):
+    match = reg(varian_cbct(), planning_ct())
+    step = match.RegistrationSequence[1].MatrixRegistrationSequence[0].MatrixSequence[0]
+    with node(bench) as address:
+        store(address, [match])
+        step.FrameOfReferenceTransformationMatrix[3] = 5
+        assert store(address, [match])[0].Status == 0xC000
+
+
+def test_a_copy_that_an_archive_has_relabelled_and_recoded_is_acknowledged(bench):
+    cbct = varian_cbct()
+    objects = cbct[0], reg(cbct, planning_ct())
+    with node(bench) as address:
+        store(address, objects)
+        for each in objects:
+            each.SeriesDescription = "From the archive"
+        assert [answer.Status for answer in store(address, objects, uid.ExplicitVRLittleEndian)] == [0, 0]
+    assert len(stored(bench)) == 2
+
+
+def test_a_slice_that_is_cut_short_is_refused_so_that_a_good_copy_can_take_its_place(bench):
+    image = varian_cbct()[0]
+    whole, image.PixelData = image.PixelData, image.PixelData[:-2]
+    with node(bench) as address:
+        (answer,) = store(address, [image])
+        assert (answer.Status, stored(bench)) == (0xC000, set())
+        assert "damaged" in answer.ErrorComment
+        image.PixelData = whole
+        assert store(address, [image])[0].Status == 0
+
+
+def test_a_series_whose_sender_gave_up_after_a_failure_and_released_is_held(bench, monkeypatch):
+    cbct, released, release = elekta_cbct(), Event(), Intake.release
+    monkeypatch.setattr(Intake, "release", lambda intake: (release(intake), released.set()))
+    cbct[-1].PatientID = "A\0B"
+    bench.push(*planning_ct())
+    with node(bench) as address:
+        assert store(address, cbct)[-1].Status == 0xC000
+        wait_for(released.is_set, "the release")
+    bench.now = utc_now()
+    bench.wait(60)
+    bench.convert()
+    assert bench.states == ["held"]
+    assert "transfer of the CBCT broke off" in bench.job.reason
+
+
+def test_a_sender_that_offers_only_lossless_compression_is_served(bench, tmp_path):
+    cbct = varian_cbct()
+    for image in cbct:
+        image.compress(uid.RLELossless, generate_instance_uid=False)
+    with node(bench) as address:
+        assert {answer.Status for answer in store(address, cbct, uid.RLELossless)} == {0}
+    export = open_export(list(stored(bench)), save(planning_ct(), tmp_path / "planning"))
+    assert read_cbct(export.cbct).hu.tolist() == [[[0, 0], [0, 0]]] * SLICES
 
 
 def test_a_sender_that_stalls_inside_a_pdu_is_dropped(bench):

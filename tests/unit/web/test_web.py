@@ -125,3 +125,9 @@ def test_the_page_leads_to_older_jobs(bench, logged_in, monkeypatch):
     bench.push(*elekta_cbct(PatientID="FIRST"), *elekta_cbct(PatientID="SECOND"))
     newest, older = logged_in.get("/").text, logged_in.get("/?page=2").text
     assert ("FIRST" in newest, "Older" in newest, "FIRST" in older, "Older" in older) == (False, True, True, False)
+
+
+def test_the_page_shows_what_was_taken_for_a_planning_ct_even_without_a_job(bench, logged_in):
+    bench.push(*elekta_cbct(Manufacturer="Acme", ManufacturerModelName="Imager 2"))
+    assert bench.jobs == []
+    assert "Imager 2" in logged_in.get("/").text
