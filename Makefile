@@ -31,12 +31,12 @@ $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
 # Rebuilds the starter model from the CTs that its card lists: make starter CTS=folder
-KEPT_BACK := head-ge thorax-nsclc-r01-001 pelvis-005 pt_002 pt_017 pt_043 pt_055
+KEPT_BACK := thorax-nsclc-r01-001 pelvis-005 pt_002 pt_017 pt_043 pt_055
 CREDIT := OpenKBP (Babier et al. 2021, MIT); TCIA 4D-Lung, NSCLC Radiogenomics and Pelvic Reference Data (CC BY 3.0); \
 dcm_qa_ct (BSD-2-Clause); VTK fullHead (BSD-3-Clause). MODEL_CARD.md has the full credits and the limits.
 
 starter: install
-	$(BIN)/sctnode prepare '$(CTS)' --out build/starter-set --pairs 160 --validation-pairs 16 \
+	$(BIN)/sctnode prepare '$(CTS)' --out build/starter-set --pairs 200 --validation-pairs 16 \
 		$(KEPT_BACK:%=--validate-on %) --credit '$(CREDIT)'
 	$(BIN)/sctnode train build/starter-set --recipe starter --out build/starter
 	cp build/starter/* models/sctmodels/starter/

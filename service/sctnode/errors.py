@@ -11,3 +11,8 @@ class Refused(SctnodeError):
 
 class IncompleteSeries(Refused):
     """Slices are missing. They may still arrive."""
+
+
+class NoOverlap(Refused):
+    def __init__(self) -> None:
+        super().__init__("The CBCT does not overlap the patient in the planning CT. Check the REG and the planning CT.")

@@ -38,13 +38,13 @@ class SourceCt:
 
 
 # How often each kind is drawn. Fine heads are few and matter most.
-SHARES = {"head": 0.27, "coarse": 0.3, "trunk": 0.26, "object": 0.01, "generated": 0.11, "phantom": 0.05}
+SHARES = {"head": 0.4, "coarse": 0.2, "trunk": 0.25, "object": 0.02, "generated": 0.09, "phantom": 0.04}
 
 
 def _posed(source: SourceCt, spacing_mm: tuple[float, ...], dice: Dice) -> tuple[Canvas, Tensor]:
     """The source at another size and pose. Mostly slice for slice, which keeps a real CT's sharpness along z."""
     kind = source.kind
-    scale = dice.between(*{"coarse": (0.7, 1.12), "trunk": (0.45, 1.05)}.get(kind, (0.8, 1.25)))
+    scale = dice.between(*{"coarse": (0.75, 1.12), "trunk": (0.45, 1.05)}.get(kind, (0.8, 1.25)))
     sizes = np.array(source.hu.shape)
     stretch = np.array([1, scale * dice.between(0.9, 1.1) * (1.15 if kind == "trunk" and scale < 0.7 else 1), scale])
     steps = np.array(spacing_mm) / source.spacing_mm / stretch
@@ -96,8 +96,8 @@ def _as_scanned(canvas: Canvas, hu: Tensor, drawn: bool) -> Tensor:
     dice = canvas.dice
     denser = dice.log_between(0.8, 1.4) * (0.08 * canvas.field(40)).exp()
     hu = hu + (hu - 120).clamp(min=0) * (denser - 1) + dice.around(12) * (hu > -300)
-    in_plane = dice.between(0.3, 0.8) if drawn else max(dice.between(-0.3, 0.65), 0)
-    return gaussian(hu, (dice.between(0, 0.4) if drawn else 0, in_plane, in_plane))
+    in_plane = dice.between(0.5, 1.0) if drawn else max(dice.between(-0.3, 0.75), 0)
+    return gaussian(hu, (dice.between(0.15, 0.45) if drawn else 0, in_plane, in_plane))
 
 
 def draw_patient(sources: Sequence[SourceCt], spacing_mm: tuple[float, ...], dice: Dice) -> tuple[Canvas, Tensor]:

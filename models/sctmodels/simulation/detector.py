@@ -39,7 +39,7 @@ class Beam:
             crescent=dice.log_between(0.005, 0.08) if dice.chance(0.6) else 0,
             rings=dice.log_between(0.0003, 0.003) if dice.chance(0.4) else 0,
             blur_mm=dice.log_between(0.2, 1.0),
-            noise=dice.log_between(0.02, 0.25),
+            noise=dice.log_between(0.02, 0.2),
             half_fan=half_fan,
             short_arc=not half_fan and dice.chance(0.5),
         )

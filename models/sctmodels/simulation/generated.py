@@ -27,7 +27,7 @@ def head_and_neck(canvas: Canvas) -> Tensor:
     """From the vertex, at about z = 115 mm, down to the shoulders. Every seed is another person."""
     dice = canvas.dice
     z, y, x = (
-        axis * dice.between(0.93, 1.1) + 3 * canvas.field(45) + 0.7 * canvas.field(11) for axis in canvas.axes_mm()
+        axis * dice.between(0.93, 1.1) + 3 * canvas.field(45) + 0.5 * canvas.field(15) for axis in canvas.axes_mm()
     )
     at = (z, y, x := x.abs())
     cranium = ellipsoid(at, (48, 5, 0), (66, 93, 73))

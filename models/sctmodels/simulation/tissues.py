@@ -20,13 +20,14 @@ def soft_tissue(canvas: Canvas, fatness: Tensor) -> Tensor:
 
 
 def add_bone(canvas: Canvas, hu: Tensor, level: Tensor, density_hu: Tensor) -> Tensor:
-    """Bone with a dense cortex around spongy marrow. Denser bone has the thicker cortex."""
+    """Bone with a cortex around spongy marrow. Denser bone has the thicker cortex, and is closer to solid."""
     dice = canvas.dice
-    thickness_mm = (dice.between(0.7, 1.5) + density_hu / dice.between(400, 1000)) * (0.25 * canvas.field(9)).exp()
+    thickness_mm = (dice.between(0.8, 1.5) + density_hu / dice.between(500, 1100)) * (0.2 * canvas.field(22)).exp()
     whole, core = canvas.layers(level, [0.0, thickness_mm])
-    cortex = (dice.between(350, 650) + density_hu * dice.between(0.7, 1.0)) * (1 + 0.1 * canvas.field(7))
-    marrow = density_hu * dice.between(0.35, 0.75) * (1 + 0.22 * canvas.field(2.5) + 0.2 * canvas.field(8))
-    cortex = cortex.clamp(max=dice.between(1400, 2000))
+    cortex = (dice.between(200, 500) + density_hu * dice.between(0.8, 1.1)) * (1 + 0.07 * canvas.field(18))
+    cortex = cortex.clamp(max=dice.between(1400, 1900))
+    texture = 1 + dice.between(0.03, 0.15) * canvas.field(3) + 0.18 * canvas.field(16)
+    marrow = density_hu * (dice.between(0.4, 0.7) + density_hu / 4000) * texture
     return paint(hu, cortex, whole) + (torch.minimum(marrow, cortex) - cortex) * core
 
 
@@ -49,21 +50,21 @@ def sharpen(canvas: Canvas, coarse: Tensor) -> Tensor:
     hu = soft_tissue(canvas, (dice.between(-35, 0) - nearby) / 45)
     hu = paint(hu, nearby.clamp(-130, 70), torch.tensor(dice.between(0, 0.5)))
 
-    bony = (coarse > 150).float()
-    density = gaussian_mm(coarse * bony, 2, spacing_mm) / (gaussian_mm(bony, 2, spacing_mm) + 1e-3)
-    edge_hu = (dice.between(0.45, 0.7) * density).clamp(min=dice.between(150, 240))
-    hu = add_bone(
-        canvas,
-        hu,
-        coarse - edge_hu + dice.between(15, 60) * rough * (coarse > 80),
-        density.clamp(min=200) * dice.between(1, 1.5),
-    )
+    # The steps of the large voxels must not become bumps: real bone is smooth.
+    even = gaussian_mm(coarse.clamp(-100, 1600), dice.between(1.6, 2.4), spacing_mm)
+    bony = (even > 150).float()
+    density = gaussian_mm(even * bony, 4, spacing_mm) / (gaussian_mm(bony, 4, spacing_mm) + 1e-3)
+    edge_hu = (dice.between(0.65, 0.85) * density).clamp(min=dice.between(150, 220))
+    hu = add_bone(canvas, hu, even - edge_hu, density.clamp(min=200) * dice.between(1.3, 2.0))
     hu = torch.maximum(hu, (coarse - 1500) * 3)  # teeth and metal
 
     enclosed = (gaussian_mm((coarse > -500).float(), 9, spacing_mm) - 0.55).clamp(0, 0.2) * 5
-    skin = gaussian_mm(coarse.clamp(max=0), 2.2, spacing_mm)
-    level = paint(skin, coarse.clamp(max=0) + dice.between(40, 150) * rough, enclosed) + dice.between(400, 520)
-    hu = paint(torch.full_like(hu, AIR_HU), hu, canvas.fill(level))
+    skin = gaussian_mm(coarse.clamp(max=0), 3, spacing_mm)
+    level = paint(
+        skin, gaussian_mm(coarse.clamp(max=0), 1.2, spacing_mm) + dice.between(10, 80) * rough, enclosed
+    ) + dice.between(400, 520)
+    lung = (gaussian_mm(((coarse > -950) & (coarse < -600)).float(), 6, spacing_mm) * 8 - 2.8).clamp(0, 1)
+    hu = paint(paint(torch.full_like(hu, AIR_HU), coarse.clamp(max=-600), lung), hu, canvas.fill(level))
     beside_bone = gaussian_mm(bony, 5, spacing_mm) > 0.16
-    sinuses = torch.where(beside_bone & (enclosed > 0.5), -dice.between(200, 400) - coarse, -400)
-    return add_air_cells(canvas, hu, gaussian_mm(sinuses, 1, spacing_mm))
+    sinuses = torch.where(beside_bone & (enclosed > 0.5) & (lung == 0), -dice.between(200, 400) - coarse, -400)
+    return add_air_cells(canvas, hu, gaussian_mm(sinuses, 1.6, spacing_mm))

@@ -1,57 +1,86 @@
 """Checks on the images themselves. One that fails holds the job."""
 
+import math
+
 import numpy as np
 from scipy.ndimage import binary_erosion
+from torch import Tensor
 
 from sctmodels.inference import Prediction
 from sctnode.conversion.findings import Finding
 from sctnode.conversion.preparation import Prepared
 from sctnode.imaging.volume import Grid, Volume
 
-_MOST_BEYOND_CC = 10.0
-_LEAST_OVERLAP_CC = 100.0
-_MOST_IMPLAUSIBLE_PERCENT = 20.0
 _SAMPLE_MM = 4
 
 
-def _beyond_the_grid(cbct: Volume, planning: Grid, prepared: Prepared) -> Finding:
+def _at_most(check: str, value: float, limit: float, unit: str, problem: str) -> Finding:
+    return Finding(check, None if value <= limit else problem.format(value), value, limit, unit)
+
+
+def _percent(part: Tensor, whole: Tensor) -> float:
+    """Of nothing, it is 100: a check that has nothing to look at fails."""
+    return 100 * float(((part & whole).count_nonzero() + 1e-9) / (whole.count_nonzero() + 1e-9))
+
+
+def _beyond_the_grid(cbct: Volume, planning: Grid, skin_value: float) -> Finding:
     strides = [max(round(_SAMPLE_MM / step), 1) for step in cbct.grid.spacing_mm]
-    solid = cbct.hu[:: strides[0], :: strides[1], :: strides[2]] > prepared.skin_value
+    solid = cbct.hu[:: strides[0], :: strides[1], :: strides[2]] > skin_value
     solid = binary_erosion(solid, np.ones((1, 3, 3)), iterations=2)  # leaves neither couch nor mask
-    indices = np.argwhere(solid)[:, ::-1] * strides[::-1]
     matrix = np.linalg.inv(planning.index_to_patient) @ cbct.grid.index_to_patient
-    at = indices @ matrix[:3, :3].T + matrix[:3, 3]
-    beyond = ((at < -1) | (at > planning.shape[::-1])).any(1)
-    volume_cc = float(beyond.sum() * np.prod(strides) * np.prod(cbct.grid.spacing_mm) / 1000)
+    at = (np.argwhere(solid) * strides)[:, ::-1] @ matrix[:3, :3].T + matrix[:3, 3]
+    beyond = int(((at < -1) | (at > planning.shape[::-1])).any(1).sum())
     problem = (
-        f"Today's scan reaches past the planning CT: about {volume_cc:.0f} cc of the patient are not in the synthetic "
-        "CT. Approve it if no beam passes there; otherwise a longer planning CT is needed."
+        "Today's scan reaches past the planning CT: about {:.0f} cc of the patient are not in the synthetic CT. "
+        "Approve it if no beam passes there; otherwise a longer planning CT is needed."
     )
-    return Finding(
-        "beyond the planning CT", problem if volume_cc > _MOST_BEYOND_CC else None, volume_cc, _MOST_BEYOND_CC, "cc"
-    )
+    volume_cc = beyond * math.prod(strides) * math.prod(cbct.grid.spacing_mm) / 1000
+    return _at_most("beyond the planning CT", volume_cc, 10, "cc", problem)
 
 
-def _overlap(prepared: Prepared) -> Finding:
-    tissue = (prepared.in_view == 1) & (prepared.planning > -400) & (prepared.hu > -400)
-    volume_cc = float(tissue.sum() * np.prod(prepared.grid.spacing_mm) / 1000)
+def _overlap(prepared: Prepared, hu: Tensor) -> Finding:
+    """Weight loss takes a few percent. A wrong alignment, or a cut that was taken for air, takes more."""
+    planned = (prepared.in_view == 1) & (prepared.patient == 1) & (prepared.planning > -300)
     problem = (
-        f"After alignment the two scans share only {volume_cc:.0f} cc of tissue. Check the REG and the planning CT."
+        "After alignment, {:.0f}% of the planning CT's tissue in the field of view is air today. "
+        "Check the REG, the planning CT, and that the CBCT is whole."
     )
-    return Finding("overlap", problem if volume_cc < _LEAST_OVERLAP_CC else None, volume_cc, _LEAST_OVERLAP_CC, "cc")
+    return _at_most("overlap", _percent(hu < -700, planned), 25, "%", problem)
 
 
-def _plausible_values(prepared: Prepared, prediction: Prediction) -> Finding:
+def _legible(prepared: Prepared) -> Finding:
+    measured = (prepared.patient == 1) & ((prepared.in_view > 0) | prepared.illegible)
+    problem = (
+        "{:.0f}% of the patient in the field of view is too dark in the CBCT to be read, and shows the planning CT. "
+        "Check where that is, or scan again with the patient centred."
+    )
+    return _at_most("field of view", _percent(prepared.illegible, measured), 10, "%", problem)
+
+
+def _plausible_values(prepared: Prepared, hu: Tensor) -> Finding:
     """Most of what was soft tissue, and has not become air, must be soft tissue still."""
-    was_soft = prepared.region & (prepared.planning.abs() < 150) & ~(prediction.hu < -800)
-    percent = 100 - 100 * float((was_soft & (prediction.hu.abs() < 250)).sum() / was_soft.sum().clamp(min=1))
+    was_soft = prepared.region & (prepared.planning.abs() < 150) & ~(hu < -800)
     problem = (
-        f"{percent:.0f}% of the planning CT's soft tissue has implausible values in the synthetic CT. "
+        "{:.0f}% of the planning CT's soft tissue has implausible values in the synthetic CT. "
         "Look for streaks or motion in the CBCT, and check the alignment."
     )
-    limit = _MOST_IMPLAUSIBLE_PERCENT
-    return Finding("plausible HU", problem if percent > limit else None, percent, limit, "%")
+    return _at_most("plausible HU", _percent(~(hu.abs() < 250), was_soft), 20, "%", problem)
 
 
-def check_images(cbct: Volume, planning: Grid, prepared: Prepared, prediction: Prediction) -> tuple[Finding, ...]:
-    return _beyond_the_grid(cbct, planning, prepared), _overlap(prepared), _plausible_values(prepared, prediction)
+def _planes_agree(prepared: Prepared, disagreement_hu: Tensor) -> Finding:
+    problem = (
+        "The model's three planes disagree by {:.0f} HU on average, so it is guessing. "
+        "Look for streaks, noise or motion in the CBCT."
+    )
+    mean_hu = float(disagreement_hu.sum() / prepared.region.count_nonzero().clamp(min=1))
+    return _at_most("agreement of the planes", mean_hu, 120, "HU", problem)
+
+
+def check_images(cbct: Volume, planning: Grid, prepared: Prepared, today: Prediction) -> tuple[Finding, ...]:
+    return (
+        _beyond_the_grid(cbct, planning, prepared.calibration.skin_value),
+        _overlap(prepared, today.hu),
+        _legible(prepared),
+        _plausible_values(prepared, today.hu),
+        _planes_agree(prepared, today.disagreement_hu),
+    )

@@ -1,11 +1,12 @@
 """From two aligned volumes to a synthetic CT: field of view, calibration, network, stitching, image checks."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from sctmodels.inference import Model
 from sctnode.conversion.findings import Finding
 from sctnode.conversion.image_checks import check_images
 from sctnode.conversion.preparation import prepare
+from sctnode.errors import Refused
 from sctnode.imaging.orientation import Turn
 from sctnode.imaging.stitching import stitch
 from sctnode.imaging.volume import Matrix, Volume
@@ -24,7 +25,10 @@ def synthesise(cbct: Volume, planning: Volume, cbct_to_planning: Matrix, model: 
     cbct = Volume(cbct.hu, cbct.grid.moved(cbct_to_planning))
     cbct = Turn.upright(cbct.grid).of(cbct)
     prepared = prepare(cbct, upright, model.card.preprocessing, model.device)
-    prediction = model.predict(prepared.hu, prepared.region, prepared.conditions)
-    today_hu = prepared.reference.trimmed(prediction.hu) if model.card.preprocessing.calibrate else prediction.hu
-    hu = stitch(upright.hu, prepared.box, today_hu, prepared.in_view * prepared.patient)
-    return Synthesis(Volume(turn.undone(hu), planning.grid), check_images(cbct, planning.grid, prepared, prediction))
+    today = model.predict(prepared.hu, prepared.region, prepared.conditions)
+    if not today.hu.isfinite().all():
+        raise Refused("The model gave values that are not numbers. Check the model, and the CBCT's grey values.")
+    if model.card.preprocessing.calibrate:
+        today = replace(today, hu=prepared.reference.trimmed(today.hu))
+    hu = stitch(upright.hu, prepared.box, today.hu, prepared.in_view * prepared.patient)
+    return Synthesis(Volume(turn.undone(hu), planning.grid), check_images(cbct, planning.grid, prepared, today))

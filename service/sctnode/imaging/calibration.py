@@ -13,7 +13,7 @@ from torch import Tensor
 
 from sctmodels.filters import curvature, gaussian, gaussian_mm, gradient, resize
 from sctmodels.sampling import positions, sample
-from sctnode.errors import Refused
+from sctnode.errors import NoOverlap
 from sctnode.imaging.flow import Neighbourhoods, flow_step
 from sctnode.imaging.trim import HIGHEST_HU, SOFTENING_VOXELS, Reference
 
@@ -38,6 +38,11 @@ class Calibration:
     air: Tensor  # what the CBCT shows for the air around the patient
     blur_mm2: tuple[float, float] = (0.0, 0.0)  # variance beyond the planning CT's, along z and in plane
     contrast_loss: float = 0.0  # in log gain, for each 100 mm of mean path through the body
+
+    @property
+    def skin_value(self) -> float:
+        """About halfway between air and tissue, in the CBCT's own grey scale."""
+        return float(self.shading[::4, ::4, ::4].median() + self.air.median()) / 2
 
     def hu(self, cbct: Tensor) -> Tensor:
         fields = torch.stack([1 / self.gain, self.gain / self.bone_gain - 1, self.air])
@@ -82,7 +87,7 @@ def _first_guess(scan: _Scan, planning: Tensor) -> Calibration:
     values, trust, planning = (volume[::2, ::2, ::2] for volume in (scan.values, scan.trust > 0, planning))
     soft, air = trust & (planning.abs() < 150), trust & (planning < -900)
     if soft.sum() < 20:
-        raise Refused("The CBCT does not overlap the patient in the planning CT. Check the REG and the planning CT.")
+        raise NoOverlap
     water = values[soft].median()
     floor = values[air].median() if air.sum() > 20 else values.new_tensor(-1000)
     gain = ((water - floor) / 1000).clamp(min=0.05).expand(scan.local.lattice)

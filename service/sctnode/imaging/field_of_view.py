@@ -99,12 +99,14 @@ def find_field_of_view(cbct: Volume, planned_tissue: Callable[[], Mask]) -> Mask
     corners = np.median(cbct.hu[:, [0, 0, -1, -1], [0, -1, 0, -1]], axis=1)
     data = np.stack([abs(image - corner) > 0.75 for image, corner in zip(cbct.hu, corners, strict=True)])
     filled = np.flatnonzero(np.array([np.count_nonzero(image) for image in data]) > 0.002 * data[0].size)
-    if len(filled) < 3:
-        raise Refused("The CBCT is blank: fewer than three slices hold an image. Export it again from the linac.")
-    first, last = filled[0], filled[-1]
+    if len(filled) < 5:
+        raise Refused("The CBCT is blank: fewer than five slices hold an image. Export it again from the linac.")
+    first, last = int(filled[0]), int(filled[-1])
+    if blank := last + 1 - first - len(filled):
+        raise Refused(f"The CBCT has {blank} blank slices between others. Export it again from the linac.")
     brightest = cbct.hu[first : last + 1].max(0) - np.median(corners[first : last + 1])
     seen = np.zeros(data.shape, np.bool_)
-    seen[first : last + 1] = _cross_section(data.any(0), brightest, planned_tissue, tuple(pixel_mm))
+    seen[first : last + 1] = _cross_section(data.max(0), brightest, planned_tissue, tuple(pixel_mm))
     ahead = max(round(_END_STEP_MM / slice_mm), 1)
     for end, inward in ((first, 1), (last, -1)):
         hull = _hull(data[end])

@@ -129,6 +129,16 @@ def test_a_scan_full_of_streaks_is_held(head, starter_model):
     assert "plausible HU" in problems(scanned(head + streaks), Volume(head, GRID), starter_model)
 
 
+def test_a_scan_that_lacks_much_of_the_patient_is_held(head, starter_model):
+    assert "overlap" in problems(scanned(np.where(X > 10, -1000, head)), Volume(head, GRID), starter_model)
+
+
+def test_an_arm_that_was_not_there_at_planning_is_in_the_result(head, starter_model):
+    slim, arm = np.where(abs(X) > 50, -1000, head), (np.hypot(Y, X - 98) < 22) & (abs(Z) < 60)
+    hu = synthesise(scanned(np.where(arm, 40, slim)), Volume(slim, GRID), np.eye(4), starter_model).volume.hu
+    assert np.median(hu[arm]) > -250
+
+
 def test_a_scan_that_misses_the_patient_is_refused(head, starter_model):
     far = np.eye(4)
     far[2, 3] = 900

@@ -51,3 +51,8 @@ def test_clean_air_where_the_patient_has_shrunk_counts_as_seen(width_mm):
 def test_a_blank_scan_is_refused():
     with pytest.raises(Refused, match="blank"):
         found_in(Z > 1000, Z < 1000, 0)
+
+
+def test_a_blank_slice_among_others_is_not_taken_for_air():
+    with pytest.raises(Refused, match="2 blank slices"):
+        found_in(np.hypot(Y, X) < 100, (np.hypot(Y, X) < 150) & (abs(Z) > 2), 30)

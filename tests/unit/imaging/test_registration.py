@@ -4,7 +4,7 @@ from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
 from sctnode.imaging.phantom import phantom_fraction
-from sctnode.imaging.registration import MATCH_LIMIT, judge_alignment, match_score, register_rigid
+from sctnode.imaging.registration import MATCH_LIMIT, judge_alignment, register_rigid
 from sctnode.imaging.resampling import resample
 from sctnode.imaging.volume import AIR_HU, Grid, Volume
 
@@ -129,7 +129,7 @@ def test_another_person_does_not_match(fraction):
     stranger = phantom_fraction(1, SPACING_MM).planning
     fit = register_rigid(fraction.cbct, stranger)
     assert "same patient" in fit.problem
-    assert match_score(fraction.cbct, stranger, fit.cbct_to_planning) < MATCH_LIMIT
+    assert judge_alignment(fraction.cbct, stranger, fit.cbct_to_planning).score < MATCH_LIMIT
 
 
 def test_another_object_does_not_match(fraction):
@@ -141,7 +141,7 @@ def test_a_blank_scan_is_a_problem_and_no_crash(tiny_fraction, shape):
     blank = Volume(np.full(shape, AIR_HU, np.float32), Grid.axial(shape, SPACING_MM))
     for cbct, planning in ((blank, tiny_fraction.planning), (tiny_fraction.cbct, blank)):
         assert "no detail" in register_rigid(cbct, planning).problem
-        assert match_score(cbct, planning, np.eye(4)) == 0
+        assert judge_alignment(cbct, planning, np.eye(4)).score == 0
 
 
 @pytest.mark.parametrize("shift_mm", [(0, 0, 0), (2, -2, 2)])
@@ -155,7 +155,7 @@ def test_a_fair_alignment_of_a_changed_patient_passes(fraction, shift_mm):
     "error", [motion((10, 0, 0)), motion((0, 0, -30)), motion((0, 900, 0)), motion(turn_deg=(0, 0, 15))]
 )
 def test_a_misplaced_alignment_fails(fraction, error):
-    assert match_score(fraction.cbct, fraction.today, error @ fraction.cbct_to_planning) < MATCH_LIMIT
+    assert judge_alignment(fraction.cbct, fraction.today, error @ fraction.cbct_to_planning).score < MATCH_LIMIT
 
 
 def test_the_reason_says_how_far_off_the_bones_are(fraction):

@@ -49,8 +49,3 @@ def judge_alignment(cbct: Volume, planning: Volume, cbct_to_planning: Matrix) ->
     fits = [comparison.settled(start) for start in (cbct_to_planning, comparison.approached(cbct_to_planning))]
     near, far = (Match(comparison.likeness(fit), comparison.broad.apart_mm(fit, cbct_to_planning)) for fit in fits)
     return far if far.likeness > 1.02 * near.likeness else near
-
-
-def match_score(cbct: Volume, planning: Volume, cbct_to_planning: Matrix) -> float:
-    """From 0 to 1, on any grey scale. Under `MATCH_LIMIT` it is other anatomy, or too far from its place."""
-    return judge_alignment(cbct, planning, cbct_to_planning).score
