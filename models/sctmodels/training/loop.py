@@ -1,6 +1,7 @@
 """Training from a set to a bundle, with validation and checkpoints."""
 
 import copy
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -44,9 +45,9 @@ def train(pairs: TrainingSet, recipe: Recipe, out: Path, device: torch.device, p
             trainer.step(step)
         scores = None
         if (step + 1) * recipe.validations // recipe.steps > step * recipe.validations // recipe.steps:
-            if not trainer.last_loss.isfinite():
-                raise ModelError(f"Training diverged before step {step + 1}. Lower the recipe's learning_rate.")
             scores = validate(ready_to_run(card, copy.deepcopy(trainer.networks), device), pairs.paths("validation"))
+            if not math.isfinite(scores["mae_hu"]):
+                raise ModelError(f"Training diverged before step {step + 1}. Lower the recipe's learning_rate.")
             card = replace(card, scores={"validation": scores, "pairs": len(pairs.paths("validation"))})
             if step + 1 < recipe.steps:
                 torch.save({"step": step + 1, "training": training, "trainer": trainer.state()}, out / "partial")

@@ -37,7 +37,7 @@ def _centres_in(pair: Pair) -> Tensor:
 
 
 class Pool:
-    """Its tensors keep their addresses when it is refilled, so that a CUDA graph can draw from it."""
+    """Pairs laid end to end in one tensor, so that a batch is cut with a single index."""
 
     def __init__(self, paths: Sequence[Path], device: torch.device) -> None:
         self._paths, self._device = paths, device

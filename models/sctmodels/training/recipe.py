@@ -6,6 +6,7 @@ from pathlib import Path
 
 from sctmodels.design import Design
 from sctmodels.errors import ModelError
+from sctmodels.networks import SIZE_MULTIPLE
 from sctmodels.records import from_mapping
 
 BUILT_IN = Path(__file__).parents[1] / "recipes"
@@ -24,6 +25,13 @@ class Recipe:
     shading_loss: float = 0.5  # its weight beside L1
     validations: int = 10
     seed: int = 0
+
+    def __post_init__(self) -> None:
+        for key in ("steps", "batch", "patch_pixels", "patch_slices", "validations"):
+            if not isinstance(value := getattr(self, key), int) or value < 1:
+                raise ModelError(f"The recipe's `{key}` must be a whole number above zero.")
+        if self.patch_pixels % SIZE_MULTIPLE or self.patch_slices % SIZE_MULTIPLE:
+            raise ModelError(f"The recipe's `patch_pixels` and `patch_slices` must be multiples of {SIZE_MULTIPLE}.")
 
 
 def load_recipe(name_or_file: str) -> Recipe:

@@ -1,6 +1,5 @@
 """One step of training, on all planes."""
 
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -8,9 +7,9 @@ from torch import Tensor, nn
 
 from sctmodels import losses
 from sctmodels.design import NETWORK_OF
-from sctmodels.devices import inference_precision
+from sctmodels.devices import has_bfloat16
 from sctmodels.training.muon import Muon
-from sctmodels.training.patches import Batch, Pool
+from sctmodels.training.patches import Pool
 from sctmodels.training.recipe import Recipe
 
 _WARM_UP_STEPS = 200
@@ -20,71 +19,37 @@ class Trainer:
     def __init__(self, recipe: Recipe, pool: Pool, device: torch.device) -> None:
         self._recipe, self._pool, self._device = recipe, pool, device
         self.networks = recipe.design.networks().to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        self._rate = torch.zeros((), device=device)
-        hidden = {
-            p
-            for name, p in self.networks.named_parameters()
-            if p.ndim == 4 and "stem" not in name and "head" not in name
-        }
-        cuda = device.type == "cuda"
-        self._optimisers = (
-            Muon([p for p in self.networks.parameters() if p in hidden], self._rate, recipe.weight_decay),
-            torch.optim.Adam(
-                [p for p in self.networks.parameters() if p not in hidden],
-                self._rate,
-                (0.9, 0.99),
-                fused=True,
-                capturable=cuda,
-            ),
-        )
-        self._loss: Callable[[nn.Module, Batch], Tensor] = (
-            torch.compile(self._error, dynamic=False) if cuda else self._error
-        )
-        self._graph: torch.cuda.CUDAGraph | None = None
-        self._mixed = inference_precision(device) != torch.float32
-        self._steps_taken = 0
-        self.last_loss = torch.zeros((), device=device)
+        hidden: list[Tensor] = []
+        others: list[Tensor] = []
+        for name, weight in self.networks.named_parameters():
+            (hidden if weight.ndim == 4 and "stem" not in name and "head" not in name else others).append(weight)
+        self._optimisers = Muon(hidden, recipe.weight_decay), torch.optim.Adam(others, betas=(0.9, 0.99), fused=True)
 
-    def _error(self, network: nn.Module, batch: Batch) -> Tensor:
-        design = self._recipe.design
-        with torch.autocast(self._device.type, torch.bfloat16, enabled=self._mixed, cache_enabled=False):
-            hu = design.apply(network, batch.slices_hu, batch.conditions, torch.float32)
+    def _loss(self, plane: str) -> Tensor:
+        recipe, design = self._recipe, self._recipe.design
+        height = recipe.patch_pixels if plane == "axial" else recipe.patch_slices
+        size = (2 * design.neighbours + 1, height, recipe.patch_pixels)
+        batch = self._pool.draw(plane, max(recipe.batch * recipe.patch_pixels // height, 1), size)
+        with torch.autocast(self._device.type, torch.bfloat16, enabled=has_bfloat16(self._device)):
+            hu = design.apply(self.networks[NETWORK_OF[plane]], batch.slices_hu, batch.conditions, torch.float32)
         # Above the clip, any answer that is above it too is right.
         high = design.clip_hu[1]
         hu = torch.where(batch.target_hu >= high, hu.clamp(max=high), hu)
         error = (hu - batch.target_hu.clamp(max=high)) * batch.mask / design.hu_per_unit
-        return losses.l1(error, batch.mask) + self._recipe.shading_loss * losses.shading(error, batch.mask)
-
-    def _update(self) -> None:
-        recipe = self._recipe
-        self.networks.zero_grad()
-        self.last_loss.zero_()
-        for plane in recipe.design.planes:
-            network = self.networks[NETWORK_OF[plane]]
-            height = recipe.patch_pixels if plane == "axial" else recipe.patch_slices
-            size = (2 * recipe.design.neighbours + 1, height, recipe.patch_pixels)
-            loss = self._loss(network, self._pool.draw(plane, recipe.batch * recipe.patch_pixels // height, size))
-            loss.backward()
-            self.last_loss += loss.detach() / len(recipe.design.planes)
-        nn.utils.clip_grad_norm_(self.networks.parameters(), 1.0)
-        for optimiser in self._optimisers:
-            optimiser.step()
+        return losses.l1(error, batch.mask) + recipe.shading_loss * losses.shading(error, batch.mask)
 
     def step(self, number: int) -> None:
         """The rate warms up, then falls in a straight line to zero."""
         steps = self._recipe.steps
         warmth = min((number + 1) / min(_WARM_UP_STEPS, steps / 10), 1)
-        self._rate.fill_(self._recipe.learning_rate * warmth * (1 - number / steps))
-        self._steps_taken += 1
-        # A narrow network leaves a GPU waiting for Python, so after a few steps the whole step is replayed as a graph.
-        if self._device.type == "cuda" and self._steps_taken == 4:
-            self._graph = torch.cuda.CUDAGraph()
-            with torch.cuda.graph(self._graph):
-                self._update()
-        if self._graph:
-            self._graph.replay()
-        else:
-            self._update()
+        self.networks.zero_grad()
+        for plane in self._recipe.design.planes:
+            self._loss(plane).backward()
+        nn.utils.clip_grad_norm_(self.networks.parameters(), 1.0)
+        for optimiser in self._optimisers:
+            for group in optimiser.param_groups:
+                group["lr"] = self._recipe.learning_rate * warmth * (1 - number / steps)
+            optimiser.step()
 
     def state(self) -> dict[str, Any]:
         return {"networks": self.networks.state_dict(), "optimisers": [o.state_dict() for o in self._optimisers]}
@@ -93,5 +58,3 @@ class Trainer:
         self.networks.load_state_dict(state["networks"])
         for optimiser, saved in zip(self._optimisers, state["optimisers"], strict=True):
             optimiser.load_state_dict(saved)
-            for group in optimiser.param_groups:
-                group["lr"] = self._rate

@@ -6,6 +6,7 @@ import torch
 from scipy.ndimage import binary_dilation, binary_erosion, gaussian_filter
 
 from sctmodels.design import Preprocessing
+from sctmodels.inference import load_model
 from sctmodels.simulation.canvas import Canvas
 from sctmodels.simulation.dice import Dice
 from sctmodels.simulation.generated import head_and_neck
@@ -113,6 +114,13 @@ def test_any_slice_thickness_is_written_on_the_planning_cts_own_grid(head, start
     hu = synthesise(scanned(head), planning, np.eye(4), starter_model).volume.hu
     assert 0 < np.abs(hu - planning.hu)[planning.hu > -500].mean() < 50
     assert np.array_equal(hu[[0, -1]], planning.hu[[0, -1]])
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
+def test_a_gpu_gives_what_the_cpu_gives(head, starter_model):
+    models = starter_model, load_model(device="cuda")
+    cpu, gpu = (synthesise(scanned(head), Volume(head, GRID), np.eye(4), model).volume.hu for model in models)
+    assert np.abs(cpu - gpu)[head > -500].mean() < 3
 
 
 def problems(cbct, planning, model):

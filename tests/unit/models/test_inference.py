@@ -36,13 +36,13 @@ def test_metal_keeps_its_high_values(starter_model, noisy_head):
     assert starter_model.predict(hu, region | (hu > 0), CONDITIONS).hu[21, 36, 44] > 25000
 
 
-@pytest.mark.parametrize("device", ["cpu", "cuda"])
-def test_half_precision_agrees_with_float32_on_the_cpu(device, noisy_head):
+@pytest.mark.parametrize(("device", "precision"), [("cpu", torch.bfloat16), ("cpu", torch.float16), ("cuda", None)])
+def test_half_precision_agrees_with_float32_on_the_cpu(device, precision, noisy_head):
     if device == "cuda" and not torch.cuda.is_available():
         pytest.skip("no GPU")
-    hu, region = noisy_head
+    hu, region = (volume[16:24, 20:52, 20:52] for volume in noisy_head)  # small, since most CPUs emulate it
     exact = ready_to_run(*read_bundle(STARTER), CPU, torch.float32).predict(hu, region, CONDITIONS).hu
-    half = ready_to_run(*read_bundle(STARTER), torch.device(device), torch.bfloat16 if device == "cpu" else None)
+    half = ready_to_run(*read_bundle(STARTER), torch.device(device), precision)
     found = half.predict(hu.to(device), region.to(device), CONDITIONS).hu.cpu()
     assert (found - exact)[region].abs().mean() < 2
 

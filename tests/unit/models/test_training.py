@@ -91,6 +91,8 @@ def test_a_set_larger_than_the_pool_is_streamed(noisy_set, monkeypatch):
     [
         ("steps = 5\nspeed = 1", "speed"),
         ("", "steps"),
+        ("steps = 5\npatch_pixels = 50", "multiples"),
+        ("steps = 5\nlearning_rate = '1'", "learning_rate"),
         ("steps = 5\n[design]\nwidths = [1]", "four"),
         ("steps =", "line 1"),
     ],
