@@ -4,7 +4,7 @@ PYTHON ?= python3
 TORCH ?= torch==2.13.0
 BIN := .venv/bin
 INSTALLED := .venv/.installed
-TEST_PACKAGES := chromium dcmtk dicom3tools plastimatch postgresql redis-server
+TEST_PACKAGES := chromium dcmtk dicom3tools orthanc plastimatch postgresql redis-server
 
 .PHONY: demo test lint install starter
 
