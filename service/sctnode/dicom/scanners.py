@@ -1,0 +1,54 @@
+"""Telling a CBCT from a planning CT by the scanner that made it."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+
+from sctnode.dicom.headers import Header, has_cbct_model_name
+
+PLANNING_CT_MODEL_NAMES = ("ARIA RTM",)
+_LINAC = re.compile(r"varian|elekta|accuray|tomotherapy|artiste|oncor|linac|cbct|mvct|cone.?beam", re.IGNORECASE)
+_CT_SCANNER = re.compile(
+    r"siemens|philips|\bge\b|canon|toshiba|hitachi|fujifilm|united imaging|\buih\b|neusoft|simulat|\bsim\b",
+    re.IGNORECASE,
+)
+
+
+class Scan(StrEnum):
+    CBCT = "cbct"
+    LIKELY_CBCT = "likely cbct"  # no rule names its scanner, but something points to a linac
+    PLANNING_CT = "planning ct"
+    UNKNOWN = "unknown"
+
+
+@dataclass(frozen=True)
+class Rule:
+    """A site's word on a scanner. Each text is how the attribute starts, in any case; an empty one fits all."""
+
+    cbct: bool
+    manufacturer: str = ""
+    model: str = ""
+
+    def fits(self, header: Header) -> bool:
+        pairs = (header.manufacturer, self.manufacturer), (header.model_name, self.model)
+        return all(value.casefold().startswith(start.casefold()) for value, start in pairs)
+
+
+def scan_of(header: Header, rules: Sequence[Rule] = ()) -> Scan:
+    """What a CT image is. The first of the site's rules that fits decides, and then the built-in ones."""
+    if rule := next((rule for rule in rules if rule.fits(header)), None):
+        return Scan.CBCT if rule.cbct else Scan.PLANNING_CT
+    if header.model_name.startswith(PLANNING_CT_MODEL_NAMES):
+        return Scan.PLANNING_CT
+    if has_cbct_model_name(header):
+        return Scan.CBCT
+    equipment = f"{header.manufacturer} {header.model_name}"
+    # A planning CT is older than any plan that it could name.
+    if header.plan_uids or _LINAC.search(equipment):
+        return Scan.LIKELY_CBCT
+    return Scan.PLANNING_CT if _CT_SCANNER.search(equipment) else Scan.UNKNOWN
+
+
+def is_cbct(header: Header, rules: Sequence[Rule] = ()) -> bool:
+    return scan_of(header, rules) in (Scan.CBCT, Scan.LIKELY_CBCT)
