@@ -1,4 +1,4 @@
-"""Reading attributes that may be absent or empty, in classic and in enhanced images alike."""
+"""Reading attributes that may be absent or empty, in classic and in enhanced images alike, and making items."""
 
 from collections.abc import Iterator, Sequence
 
@@ -23,8 +23,8 @@ def numbers(dataset: Dataset, keyword: str) -> tuple[float, ...]:
 
 def items(dataset: Dataset, *path: str) -> Iterator[Dataset]:
     """Every item at the end of a path of nested sequences."""
-    for item in dataset.get(path[0]) or ():
-        yield from items(item, *path[1:]) if path[1:] else [item]
+    for each in dataset.get(path[0]) or ():
+        yield from items(each, *path[1:]) if path[1:] else [each]
 
 
 def per_frame(dataset: Dataset, functional_group: str) -> Sequence[Dataset]:
@@ -34,3 +34,11 @@ def per_frame(dataset: Dataset, functional_group: str) -> Sequence[Dataset]:
         return [dataset]
     shared = next(items(dataset, "SharedFunctionalGroupsSequence", functional_group), dataset)
     return [next(items(frame, functional_group), shared) for frame in frames]
+
+
+def item(**attributes: object) -> Dataset:
+    """A new dataset, by keyword."""
+    dataset = Dataset()
+    for keyword, value in attributes.items():
+        setattr(dataset, keyword, value)
+    return dataset

@@ -77,7 +77,7 @@ def find_gaps(planes: Sequence[Plane]) -> tuple[Gap, ...]:
     order = np.argsort(heights)
     distinct = order[np.diff(heights[order], prepend=-np.inf) > SAME_PLACE_MM]
     steps, z = np.diff(heights[distinct]), positions[distinct, 2]
-    multiples = np.rint(steps / _expected_steps(steps)).astype(int) if len(steps) else np.empty(0, int)
+    multiples = np.rint(steps / expected_steps(steps)).astype(int) if len(steps) else np.empty(0, int)
     return tuple(Gap(float(z[i] + (z[i + 1] - z[i]) / n), int(n) - 1) for i, n in enumerate(multiples) if n > 1)
 
 
@@ -90,7 +90,8 @@ def equal_runs(steps: Values) -> list[range]:
     return list(map(range, starts, [*starts[1:], len(steps)]))
 
 
-def _expected_steps(steps: Values) -> Values:
+def expected_steps(steps: Values) -> Values:
+    """For each step between slices, the spacing around it."""
     runs = equal_runs(steps)
     means = [float(steps[run].mean()) for run in runs]
     lasting = [index for index, run in enumerate(runs) if len(run) >= LASTING_STEPS]

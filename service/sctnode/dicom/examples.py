@@ -11,7 +11,9 @@ import numpy as np
 from pydicom import Dataset, dcmread
 from pydicom.uid import RTStructureSetStorage, SpatialRegistrationStorage
 
+from sctnode.dicom.attributes import item
 from sctnode.dicom.pixels import Rescale
+from sctnode.dicom.rois import Drawn, add_roi
 from sctnode.dicom.slices import decimal_strings, encode, encode_slices, new_uid
 from sctnode.imaging.volume import Grid, Matrix, Volume
 
@@ -91,29 +93,32 @@ def online_match(cbct: Sequence[Dataset], planning: Sequence[Dataset], cbct_to_p
     reg.BodyPartExamined = cbct[0].get("BodyPartExamined")
     reg.ContentLabel, reg.ContentDescription, reg.ContentCreatorName = "ONLINEMATCH_1", None, None
     reg.ReferencedSeriesSequence = [
-        _item(SeriesInstanceUID=series[0].SeriesInstanceUID, ReferencedInstanceSequence=_references(series))
+        item(SeriesInstanceUID=series[0].SeriesInstanceUID, ReferencedInstanceSequence=_references(series))
         for series in (planning, cbct)
     ]
     reg.RegistrationSequence = [_registration(planning, np.eye(4)), _registration(cbct, cbct_to_planning)]
     return reg
 
 
-def structure_set(slices: Sequence[Dataset]) -> Dataset:
-    """An RTSTRUCT that lists every slice of a series, and has no structures."""
+def structure_set(slices: Sequence[Dataset], drawn: Sequence[Drawn] = ()) -> Dataset:
+    """An RTSTRUCT that lists every slice of a series."""
     first = slices[0]
-    series = _item(SeriesInstanceUID=first.SeriesInstanceUID, ContourImageSequence=_references(slices))
-    study = _item(ReferencedSOPInstanceUID=first.StudyInstanceUID, RTReferencedSeriesSequence=[series])
+    series = item(SeriesInstanceUID=first.SeriesInstanceUID, ContourImageSequence=_references(slices))
+    study = item(ReferencedSOPInstanceUID=first.StudyInstanceUID, RTReferencedSeriesSequence=[series])
     structures = _companion(first, RTStructureSetStorage, "RTSTRUCT")
     structures.StructureSetLabel = "EXAMPLE"
     structures.StructureSetDate, structures.StructureSetTime = first.ContentDate, first.ContentTime
-    frame = _item(FrameOfReferenceUID=first.FrameOfReferenceUID, RTReferencedStudySequence=[study])
+    frame = item(FrameOfReferenceUID=first.FrameOfReferenceUID, RTReferencedStudySequence=[study])
     structures.ReferencedFrameOfReferenceSequence = [frame]
-    structures.StructureSetROISequence = structures.ROIContourSequence = []
+    structures.StructureSetROISequence, structures.ROIContourSequence = [], []
+    structures.RTROIObservationsSequence = []
+    for number, structure in enumerate(drawn, 1):
+        add_roi(structures, number, structure, first.FrameOfReferenceUID)
     return structures
 
 
 def _ct_series(patient: Patient, acquired: datetime) -> Dataset:
-    series = _item(PatientID=patient.patient_id, PatientName=patient.name, PatientBirthDate=patient.birth_date)
+    series = item(PatientID=patient.patient_id, PatientName=patient.name, PatientBirthDate=patient.birth_date)
     series.SpecificCharacterSet, series.PatientSex, series.PatientPosition = "ISO_IR 192", "O", "HFS"
     series.StudyInstanceUID, series.StudyID = patient.study_uid, "1"
     series.StudyDate = series.StudyTime = series.AccessionNumber = series.ReferringPhysicianName = None
@@ -140,30 +145,23 @@ def _companion(image: Dataset, sop_class_uid: str, modality: str) -> Dataset:
         *("SpecificCharacterSet", "PatientName", "PatientID", "PatientBirthDate", "PatientSex", "Manufacturer"),
         *("StudyInstanceUID", "StudyID", "StudyDate", "StudyTime", "AccessionNumber", "ReferringPhysicianName"),
     )
-    companion = _item(**{keyword: image.get(keyword) for keyword in shared})
+    companion = item(**{keyword: image.get(keyword) for keyword in shared})
     companion.SOPClassUID, companion.SOPInstanceUID, companion.Modality = sop_class_uid, new_uid(), modality
     companion.SeriesInstanceUID, companion.SeriesNumber, companion.InstanceNumber = new_uid(), 3, 1
     return companion
 
 
 def _registration(slices: Sequence[Dataset], matrix: Matrix) -> Dataset:
-    step = _item(
+    step = item(
         FrameOfReferenceTransformationMatrixType="RIGID",
         FrameOfReferenceTransformationMatrix=decimal_strings(matrix.ravel()),
     )
-    return _item(
+    return item(
         FrameOfReferenceUID=slices[0].FrameOfReferenceUID,
         ReferencedImageSequence=_references(slices),
-        MatrixRegistrationSequence=[_item(MatrixSequence=[step], RegistrationTypeCodeSequence=[])],
+        MatrixRegistrationSequence=[item(MatrixSequence=[step], RegistrationTypeCodeSequence=[])],
     )
 
 
 def _references(slices: Sequence[Dataset]) -> list[Dataset]:
-    return [_item(ReferencedSOPClassUID=s.SOPClassUID, ReferencedSOPInstanceUID=s.SOPInstanceUID) for s in slices]
-
-
-def _item(**attributes: object) -> Dataset:
-    item = Dataset()
-    for keyword, value in attributes.items():
-        setattr(item, keyword, value)
-    return item
+    return [item(ReferencedSOPClassUID=s.SOPClassUID, ReferencedSOPInstanceUID=s.SOPInstanceUID) for s in slices]

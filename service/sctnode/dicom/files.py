@@ -34,8 +34,11 @@ def list_files(paths: Paths, what: str) -> list[Path]:
         return sorted({file for file in files if file.is_file()})
 
 
-def open_dataset(path: Path, what: str | None = None) -> Dataset | None:
-    """Parse a file, leaving its pixels on disk until they are used. Return None if it is not DICOM."""
+def open_dataset(path: Path, what: str | None = None, *, contours: bool = False) -> Dataset | None:
+    """Parse a file, leaving its pixels on disk until they are used. Return None if it is not DICOM.
+
+    A structure set is read only as far as its contours, unless those are asked for.
+    """
     what = what or f"The file {path.name}"
     with reading(what), path.open("rb") as file:
         opening = file.read(132)
@@ -44,7 +47,7 @@ def open_dataset(path: Path, what: str | None = None) -> Dataset | None:
                 raise Refused(f"{what} is empty or is not DICOM. Export it again, or remove it.")
             return None
         file.seek(0)
-        dataset = read_partial(file, stop_when=_at_contours, defer_size=4096, force=True)
+        dataset = read_partial(file, stop_when=None if contours else _at_contours, defer_size=4096, force=True)
         if not dataset.file_meta.get("TransferSyntaxUID"):
             implicit, little = dataset.original_encoding
             explicit_syntax = ExplicitVRLittleEndian if little else ExplicitVRBigEndian

@@ -2,7 +2,7 @@
 
 import math
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime, time
 from enum import StrEnum
 
@@ -78,6 +78,9 @@ class Header:
     referenced_frame_uids: frozenset[str]  # the frames that a REG links, or that an RTSTRUCT is drawn in
     plan_uids: frozenset[str]  # the plan that a Varian CBCT or a dose names
     structure_set_uids: frozenset[str]  # the structure set that a plan names
+    station_name: str = ""
+    body_part: str = ""
+    description: str = field(default="", repr=False)  # of the series: free text, which can name the patient
 
 
 def header_of(dataset: Dataset, what: str = "A DICOM header") -> Header:
@@ -104,6 +107,9 @@ def header_of(dataset: Dataset, what: str = "A DICOM header") -> Header:
             referenced_frame_uids=_referenced_frames(kind, dataset),
             plan_uids=_plans(dataset),
             structure_set_uids=referenced_uids(dataset, "ReferencedStructureSetSequence"),
+            station_name=text(dataset, "StationName"),
+            body_part=text(dataset, "BodyPartExamined"),
+            description=text(dataset, "SeriesDescription"),
         )
 
 
