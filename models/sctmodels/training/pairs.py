@@ -1,13 +1,17 @@
-"""A training set on disk: `set.json`, and one file for each pair in `train/` and `validation/`."""
+"""A training set on disk: `set.json`, and one file for each pair in `train/` and `validation/`.
+
+Beside the pairs, `uncalibrated/` holds each one's input for the models that want the scanner's own values.
+"""
 
 import json
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors.torch import load_file, save_file
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save
 from torch import Tensor
 
 from sctmodels.design import Preprocessing
@@ -15,6 +19,34 @@ from sctmodels.errors import ModelError
 from sctmodels.records import from_mapping
 
 DESCRIPTION = "set.json"
+RECORDS = "records"  # one JSON file for each pair, with its `split` and its body `region`
+
+
+def write_whole(path: Path, content: bytes) -> None:
+    """The file is whole or absent, however the program ends."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_suffix(".partial")
+    partial.write_bytes(content)
+    partial.replace(path)
+
+
+def write_tensors(tensors: Mapping[str, Tensor], path: Path) -> None:
+    write_whole(path, save({name: value.cpu().contiguous() for name, value in tensors.items()}))
+
+
+def read_tensors(path: Path, device: torch.device) -> dict[str, Tensor]:
+    try:
+        return load_file(path, str(device))
+    except (OSError, SafetensorError) as error:
+        raise ModelError(f"{path} is damaged or missing. Copy the set again, or prepare it anew.") from error
+
+
+def uncalibrated_path(pair: Path) -> Path:
+    return pair.parent / "uncalibrated" / pair.name
+
+
+def _whole(hu: Tensor) -> Tensor:
+    return hu.round().clamp(-30000, 30000).short()
 
 
 @dataclass(frozen=True)
@@ -28,17 +60,20 @@ class Pair:
     conditions: Tensor
     spacing_mm: Tensor
 
-    def write(self, path: Path) -> None:
-        tensors = {name: value.cpu().contiguous() for name, value in vars(self).items()}
-        for name in ("hu", "target_hu"):
-            tensors[name] = getattr(self, name).round().clamp(-30000, 30000).short().cpu().contiguous()
-        partial = path.with_suffix(".partial")
-        save_file(tensors, partial)
-        partial.rename(path)
+    def write(self, path: Path, uncalibrated_hu: Tensor | None = None) -> None:
+        if uncalibrated_hu is not None:
+            write_tensors({"hu": _whole(uncalibrated_hu)}, uncalibrated_path(path))
+        write_tensors(vars(self) | {"hu": _whole(self.hu), "target_hu": _whole(self.target_hu)}, path)
 
     @classmethod
-    def read(cls, path: Path, device: torch.device) -> "Pair":
-        return cls(**load_file(path, str(device)))
+    def read(cls, path: Path, device: torch.device, calibrated: bool = True) -> "Pair":
+        pair = cls(**read_tensors(path, device))
+        if calibrated:
+            return pair
+        if not uncalibrated_path(path).exists():
+            raise ModelError("This set has no uncalibrated input, which the recipe wants. Prepare it in a new folder.")
+        hu = read_tensors(uncalibrated_path(path), device)["hu"]
+        return replace(pair, hu=hu, conditions=torch.zeros_like(pair.conditions))
 
 
 @dataclass(frozen=True)
@@ -52,6 +87,11 @@ class TrainingSet:
 
     def paths(self, split: str) -> list[Path]:
         return sorted((self.folder / split).glob("*.safetensors"))
+
+    def regions(self) -> tuple[str, ...]:
+        """The parts of the body that the training pairs show, as far as they are known."""
+        records = [json.loads(path.read_bytes()) for path in (self.folder / RECORDS).glob("*.json")]
+        return tuple(sorted({record["region"] for record in records if record["split"] == "train"} - {""}))
 
     def create(self) -> None:
         """Make the folder, or take up a set that was begun in the same way."""
