@@ -2,6 +2,8 @@
 
 PYTHON ?= python3
 TORCH ?= torch==2.13.0
+# Installed alone: what it needs to compute is here already, and the rest would bring a desktop build of OpenCV.
+DOSE_ENGINE := pydosert==1.5.0
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 TEST_PACKAGES := chromium dcmtk dicom3tools orthanc plastimatch postgresql redis-server
@@ -24,6 +26,7 @@ install: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet '$(TORCH)' --editable '.[test]'
+	$(BIN)/pip install --quiet --no-deps '$(DOSE_ENGINE)'
 	touch $@
 
 $(BIN)/pip:

@@ -29,6 +29,8 @@ class Prepared:
     box: Box
     grid: Grid
     hu: Tensor  # the CBCT, continued by the planning CT outside the field of view
+    raw: Tensor  # the CBCT in its own grey scale
+    uncalibrated: Tensor  # `hu` as a model without calibration gets it
     planning: Tensor
     in_view: Tensor  # 1 inside the field of view, falling to 0 at its edge
     illegible: Tensor  # measured, but too dark to use, and so not in view
@@ -104,10 +106,13 @@ def prepare(cbct: Volume, planning: Volume, preprocessing: Preprocessing, device
     fit, as_blurred, reference = calibrate(few_values, few_planning, few_measured, coarse.spacing_mm)
     usable = measured & fit.legible(measured.shape)
     calibrated = torch.where(usable, as_blurred.trimmed(torch.where(usable, fit.hu(values), planning_hu)), planning_hu)
+    uncalibrated = torch.where(usable, values, planning_hu)
     return Prepared(
         box=box,
         grid=grid,
-        hu=calibrated if preprocessing.calibrate else torch.where(usable, values, planning_hu),
+        hu=calibrated if preprocessing.calibrate else uncalibrated,
+        raw=values,
+        uncalibrated=uncalibrated,
         planning=planning_hu,
         in_view=(gaussian_mm(usable.float(), 2, grid.spacing_mm) * 4 - 2.9).clamp_(0, 1) * usable,
         illegible=measured & ~usable,
