@@ -1,16 +1,13 @@
 """Jobs as text for a terminal."""
 
 import json
-import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from datetime import datetime
 
 from pydantic import TypeAdapter
-from rich.console import Console
-from rich.table import Column, Table
-from rich.text import Text
 from sqlalchemy.orm import Session
 
+from sctnode.cli.printing import print_table
 from sctnode.config import Config
 from sctnode.jobs.holdings import planning_cts_of
 from sctnode.jobs.overview import JobView, view_of
@@ -28,7 +25,7 @@ def print_queue(jobs: list[JobView]) -> None:
         print("No jobs.")
         return
     rows = [(job.id, job.version, job.patient_id, _local(job.created_at), job.state, job.reason) for job in jobs]
-    _print_table(("Job", "Version", "Patient", "Received", "State", "Reason"), rows)
+    print_table(("Job", "Version", "Patient", "Received", "State", "Reason"), rows)
 
 
 def print_job(session: Session, job: Job, config: Config) -> None:
@@ -42,19 +39,19 @@ def print_job(session: Session, job: Job, config: Config) -> None:
     if job.result:
         facts.append(("Alignment", job.result.alignment))
         facts.append(("Model", f"{job.result.model_name} ({job.result.model_hash[:12]})"))
-    _print_table((f"Job {view.id}", f"Version {view.version}"), facts)
+    print_table((f"Job {view.id}", f"Version {view.version}"), facts)
     if job.result:
         print(f"\nThe synthetic CT is in {(config.data_dir / job.result.files[0]).parent}\n")
-        _print_table(("Check", "Value", "Limit", "Outcome"), map(_check_row, job.result.checks))
+        print_table(("Check", "Value", "Limit", "Outcome"), map(_check_row, job.result.checks))
     print()
     scans = [
         (ct.id, scan_date(ct), ct.images, "yes" if ct.id == job.planning_id else "", ct.uid)
         for ct in planning_cts_of(session, job.cbct)
     ]
-    _print_table(("Planning CT", "Scanned", "Images", "Used", "Series UID"), scans)
+    print_table(("Planning CT", "Scanned", "Images", "Used", "Series UID"), scans)
     print()
     history = [(_local(each.at), each.state, each.actor, each.reason) for each in session.scalars(job.events.select())]
-    _print_table(("Time", "State", "By", "Reason"), history)
+    print_table(("Time", "State", "By", "Reason"), history)
 
 
 def _check_row(check: Check) -> Sequence[object]:
@@ -62,23 +59,6 @@ def _check_row(check: Check) -> Sequence[object]:
         "" if number is None else f"{round(number, 3):g} {check.unit}" for number in (check.value, check.limit)
     )
     return check.name, value, limit, check.problem or "passed"
-
-
-def _print_table(titles: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    columns = [Column(title, overflow="fold", no_wrap=title is not titles[-1]) for title in titles]
-    table = Table(*columns, box=None, pad_edge=False)
-    for row in rows:
-        table.add_row(*map(_plain, row))
-    console = Console()
-    if not console.is_terminal:
-        console.width = 10_000  # a row a line, for grep
-    console.print(table)
-
-
-def _plain(value: object) -> Text:
-    """A header's text is neither Rich's markup nor control codes, and may be in a script that the terminal lacks."""
-    printable = "".join(letter if letter.isprintable() else "?" for letter in str(value))
-    return Text(printable.encode(sys.stdout.encoding, "replace").decode(sys.stdout.encoding))
 
 
 def _local(moment: datetime) -> str:

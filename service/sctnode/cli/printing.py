@@ -1,0 +1,25 @@
+"""Tables for a terminal."""
+
+import sys
+from collections.abc import Iterable, Sequence
+
+from rich.console import Console
+from rich.table import Column, Table
+from rich.text import Text
+
+
+def print_table(titles: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    columns = [Column(title, overflow="fold", no_wrap=title is not titles[-1]) for title in titles]
+    table = Table(*columns, box=None, pad_edge=False)
+    for row in rows:
+        table.add_row(*map(plain, row))
+    console = Console()
+    if not console.is_terminal:
+        console.width = 10_000  # a row a line, for grep
+    console.print(table)
+
+
+def plain(value: object) -> Text:
+    """A header's text is neither Rich's markup nor control codes, and may be in a script that the terminal lacks."""
+    printable = "".join(letter if letter.isprintable() else "?" for letter in str(value))
+    return Text(printable.encode(sys.stdout.encoding, "replace").decode(sys.stdout.encoding))
