@@ -10,6 +10,7 @@ from sctnode.errors import SctnodeError
 from sctnode.jobs.broker import celery_app, check_broker
 from sctnode.jobs.database import open_database
 from sctnode.jobs.files import make_data_dir
+from sctnode.jobs.models import Scope, activations_in_force, label
 from sctnode.jobs.overview import count_jobs
 from sctnode.network.sender import echo
 from sctnode.web.accounts import user_names
@@ -19,7 +20,14 @@ ECHO_TIMEOUT_S = 10
 
 
 def probes(config: Config) -> list[tuple[str, Callable[[], str]]]:
-    general = {"disk": _disk, "database": _database, "broker": _broker, "model": _model, "peers": _peers}
+    general = {
+        "disk": _disk,
+        "database": _database,
+        "broker": _broker,
+        "model": _model,
+        "active models": _active_models,
+        "peers": _peers,
+    }
     return [
         *((name, partial(probe, config)) for name, probe in general.items()),
         *((f"destination {to.name}", partial(_destination, config, to)) for to in config.destinations),
@@ -52,9 +60,20 @@ def _broker(config: Config) -> str:
 def _model(config: Config) -> str:
     from sctmodels.inference import load_model
 
-    model = load_model(config.model, config.device)
-    standing = "commissioned" if model.commissioned else "not commissioned, so its series are marked NONCLINICAL"
-    return f"{model.name} ({model.sha256[:12]}) runs on {model.device}; {standing}"
+    default = load_model(config.model, config.device)
+    return f"the default, {default.name} ({default.sha256[:12]}), runs on {default.device}"
+
+
+def _active_models(config: Config) -> str:
+    from sctnode.jobs.bundles import load_stored
+
+    with open_database(config) as database, database.reading() as session:
+        found = []
+        for each in activations_in_force(session):
+            load_stored(config.data_dir, each.model, config.device)
+            standing = "commissioned" if each.model.commissioning else "NONCLINICAL"
+            found.append(f"{label(each.model)} for {Scope(each.source, each.site)}, {standing}")
+    return "; ".join(found) or "none, so the default converts every CBCT"
 
 
 def _peers(config: Config) -> str:

@@ -1,5 +1,6 @@
 """The option that every command of a node shares."""
 
+import getpass
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -17,6 +18,14 @@ DEFAULT_CONFIG = Path("sctnode.toml")
 ConfigFile = Annotated[
     Path, typer.Option("--config", "-c", envvar="SCTNODE_CONFIG", metavar="FILE", help="The configuration file.")
 ]
+
+
+def operator() -> str:
+    """Who runs this command."""
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # a container's user often has no name
+        return "the command line"
 
 
 @contextmanager

@@ -1,51 +1,12 @@
 """Every configuration key, with its default and its rule."""
 
-import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, SecretStr, model_validator
+from pydantic import Field, SecretStr, model_validator
 
-
-def _not_a_truth_value(value: object) -> object:
-    # Pydantic would read `reg_wait_s = true` as one second.
-    if isinstance(value, bool):
-        raise ValueError("must be a number, not true or false")
-    return value
-
-
-def _ae_title(value: str) -> str:
-    if not re.fullmatch(r"[ -\[\]-~]{1,16}", value):
-        raise ValueError("an AE title is 1 to 16 ASCII characters, without a backslash")
-    return value
-
-
-def _host(value: str) -> str:
-    if not re.fullmatch(r"[\w.-]+|[0-9A-Fa-f.]*:[0-9A-Fa-f.]*:[0-9A-Fa-f:.]*", value, re.ASCII):
-        raise ValueError("must be a host name or an IP address, without a port")
-    return value
-
-
-def _not_blank(value: object) -> object:
-    # Path("") is the current folder, which nobody means.
-    if isinstance(value, str) and not value.strip():
-        raise ValueError("must name a folder")
-    return value
-
-
-Port = Annotated[int, Field(ge=1, le=65535), BeforeValidator(_not_a_truth_value)]
-Count = Annotated[int, Field(ge=1, le=100_000), BeforeValidator(_not_a_truth_value)]
-Seconds = Annotated[float, Field(ge=0, le=31_536_000), BeforeValidator(_not_a_truth_value)]
-PositiveSeconds = Annotated[Seconds, Field(gt=0)]
-AETitle = Annotated[str, AfterValidator(_ae_title)]
-Host = Annotated[str, AfterValidator(_host)]
-Name = Annotated[str, Field(min_length=1, max_length=64)]
-Folder = Annotated[Path, BeforeValidator(_not_blank)]
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", str_strip_whitespace=True, hide_input_in_errors=True)
+from sctnode.config.fields import AETitle, Count, Folder, Host, Name, Port, PositiveSeconds, Seconds, Section
 
 
 class Dicom(Section):
@@ -78,6 +39,7 @@ class Destination(Section):
     host: Host
     port: Port
     accept_uncommissioned: bool = False
+    echo_s: Seconds = 60
 
 
 class Limits(Section):

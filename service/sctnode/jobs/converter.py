@@ -1,37 +1,96 @@
-"""A loaded model as a converter of jobs. Only a convert worker imports this module, and with it torch."""
+"""The loaded models as a converter of jobs. Only a convert worker imports this module, and with it torch."""
 
 import faulthandler
 import logging
-from functools import partial
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
-from sctmodels.inference import Model, load_model
+import torch
+from sqlalchemy import update
+
+from sctmodels.errors import ModelError
+from sctmodels.inference import Model
 from sctnode.config import Config
-from sctnode.conversion import convert
+from sctnode.conversion import Conversion, convert
 from sctnode.conversion.findings import Finding
-from sctnode.jobs.converting import Claim, Converter
+from sctnode.jobs.bundles import keep_copy, load_stored, tried_bundle
+from sctnode.jobs.clock import utc_now
+from sctnode.jobs.converting import Claim
+from sctnode.jobs.database import Database, DatabaseUnavailable
+from sctnode.jobs.lifecycle import NODE
+from sctnode.jobs.models import Scope, active_model, model_for, model_with_hash, register
+from sctnode.jobs.presence import Presence
 from sctnode.jobs.records import Check, Result
+from sctnode.jobs.tables import Job, StoredModel
 
 log = logging.getLogger(__name__)
 
-
-def load_converter(config: Config) -> Converter:
-    model = load_model(config.model, config.device)
-    log.info("Model %s (%s) is loaded on %s", model.name, model.sha256[:12], model.device)
-    return partial(_convert, config, model)
+MODELS_KEPT_LOADED = 4
 
 
-def _convert(config: Config, model: Model, claim: Claim, out: Path) -> Result:
-    cbct = [config.data_dir / name for name in claim.inputs.cbct]
-    planning = [config.data_dir / name for name in claim.inputs.planning]
-    # This watchdog ends the process even if it hangs inside a library. The lease then runs out.
-    faulthandler.dump_traceback_later(config.limits.conversion_s, exit=True)
-    try:
+class ModelConverter:
+    """Looks each job's model up as it starts, so that a change of models needs no restart."""
+
+    def __init__(self, database: Database, config: Config, presence: Presence) -> None:
+        self._database, self._config, self._presence = database, config, presence
+        self._last_timings_s: dict[str, float] = {}
+        default = tried_bundle(config.model, config.device)
+        keep_copy(config.data_dir, config.model, default)
+        self._default_hash, self._loaded = default.sha256, {default.sha256: default}
+        with database.writing() as session:
+            stored = register(session, default.name, default.sha256, utc_now(), NODE)
+            general = active_model(session, Scope()) or stored
+        try:
+            self._model(general)
+        except ModelError as error:  # the other models can still serve, and its own jobs say the same
+            log.error("%s", error)
+            self._model(stored)
+
+    def __call__(self, claim: Claim, out: Path) -> Result:
+        with self._database.reading() as session:
+            stored = model_for(session, session.get_one(Job, claim.job_id))
+            stored = stored or model_with_hash(session, self._default_hash)
+        assert stored is not None
+        self._note(claim, model_hash=stored.sha256, stage="load the model", progress=0)
+        # This watchdog ends the process even if it hangs inside a library. The lease then runs out.
+        faulthandler.dump_traceback_later(self._config.limits.conversion_s, exit=True, file=2)
+        try:
+            return self._convert(claim, self._model(stored), out)
+        finally:
+            faulthandler.cancel_dump_traceback_later()
+
+    def _model(self, stored: StoredModel) -> Model:
+        model = self._loaded.pop(stored.sha256, None) or load_stored(self._config.data_dir, stored, self._config.device)
+        self._loaded = dict([*self._loaded.items(), (stored.sha256, model)][-MODELS_KEPT_LOADED:])
+        device = f"cuda ({torch.cuda.get_device_name(model.device)})" if model.device.type == "cuda" else "cpu"
+        self._presence.uses(stored.name, stored.sha256, device)
+        log.info("Using model %s (%s) on %s", stored.name, stored.sha256[:12], device)
+        return replace(model, commissioned=stored.commissioning is not None)
+
+    def _convert(self, claim: Claim, model: Model, out: Path) -> Result:
+        data_dir = self._config.data_dir
+        cbct, planning = ([data_dir / name for name in names] for names in (claim.inputs.cbct, claim.inputs.planning))
+        self._enter(claim, "convert")
         conversion = convert(cbct, planning, out, model, version=claim.version)
-    finally:
-        faulthandler.cancel_dump_traceback_later()
+        self._last_timings_s = dict(conversion.timings_s)
+        return result_of(conversion, model, data_dir)
+
+    def _enter(self, claim: Claim, step: str) -> None:
+        """Progress is the share of the last conversion's time that came before this step. The first has none."""
+        steps, seconds = list(self._last_timings_s), list(self._last_timings_s.values())
+        self._note(
+            claim, stage=step, progress=sum(seconds[: steps.index(step)]) / sum(seconds) if step in steps else None
+        )
+
+    def _note(self, claim: Claim, **values: object) -> None:
+        with suppress(DatabaseUnavailable), self._database.writing() as session:
+            session.execute(update(Job).where(Job.id == claim.job_id, Job.lease == claim.lease).values(**values))
+
+
+def result_of(conversion: Conversion, model: Model, data_dir: Path) -> Result:
     return Result(
-        files=tuple(path.relative_to(config.data_dir).as_posix() for path in conversion.files),
+        files=tuple(path.relative_to(data_dir).as_posix() for path in conversion.files),
         series_uid=conversion.series_uid,
         alignment=conversion.alignment,
         checks=tuple(map(_check, conversion.findings)),

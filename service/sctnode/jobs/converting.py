@@ -11,6 +11,7 @@ from pathlib import Path
 from sqlalchemy import update
 from sqlalchemy.orm import Session
 
+from sctmodels.errors import ModelError
 from sctnode.config import Config
 from sctnode.errors import SctnodeError
 from sctnode.jobs.broker import Queue
@@ -82,7 +83,7 @@ def finish_conversion(session: Session, claim: Claim, outcome: Result | str, con
     if isinstance(outcome, str):
         move(job, State.FAILED, outcome, now)
         return False
-    job.result, job.series_uid = outcome, outcome.series_uid
+    job.result, job.series_uid, job.model_hash = outcome, outcome.series_uid, outcome.model_hash
     if reasons := _reasons_to_hold(session, job, outcome, config):
         move(job, State.HELD, " ".join(reasons), now)
     else:
@@ -93,7 +94,7 @@ def finish_conversion(session: Session, claim: Claim, outcome: Result | str, con
 def _attempt(converter: Converter, claim: Claim, out: Path) -> Result | str:
     try:
         return converter(claim, out)
-    except SctnodeError as error:
+    except (SctnodeError, ModelError) as error:
         return str(error)
     except Exception as error:
         log.exception("Job %d: the conversion broke", claim.job_id)

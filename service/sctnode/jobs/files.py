@@ -11,13 +11,13 @@ from pathlib import Path
 from sctnode.dicom.folders import sync
 from sctnode.errors import SctnodeError
 
-RECEIVED, RESULTS, SPOOL = "received", "results", "spool"
+RECEIVED, RESULTS, SPOOL, MODELS, REPORTS = "received", "results", "spool", "models", "reports"
 
 
 def make_data_dir(data_dir: Path) -> None:
     try:
         data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
-        for name in (RECEIVED, RESULTS, SPOOL):
+        for name in (RECEIVED, RESULTS, SPOOL, MODELS, REPORTS):
             (data_dir / name).mkdir(mode=0o700, exist_ok=True)
         sync(data_dir)
     except OSError as error:

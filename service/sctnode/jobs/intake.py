@@ -188,6 +188,7 @@ def _add_series(session: Session, header: Header, config: Config, source: Source
         uid=header.series_uid,
         is_cbct=is_cbct(header, config),
         patient_id=header.identity.patient_id,
+        patient_name=header.identity.name.casefold().replace("\0", ""),
         frame_uid=header.frame_uid,
         header=header,
         source=source.ae_title,

@@ -23,6 +23,7 @@ class NotAllowed(SctnodeError):
 def create_job(session: Session, cbct: Series, now: datetime, actor: str = NODE) -> Job:
     version = 1 + (session.scalar(select(func.max(Job.version)).where(Job.cbct_id == cbct.id)) or 0)
     job = Job(cbct=cbct, version=version, state=State.RECEIVING, created_at=now, state_since=now, due_at=now)
+    job.fetch_at = now
     session.add(job)
     session.flush()
     _record(job, now, actor)
@@ -33,7 +34,7 @@ def move(job: Job, state: State, reason: str, now: datetime, actor: str = NODE) 
     if state not in TRANSITIONS[job.state]:
         raise NotAllowed(f"Job {job.id} is {job.state}, so it cannot become {state}.")
     job.state, job.reason, job.state_since = state, reason, now
-    job.lease = job.lease_until = None
+    job.lease = job.lease_until = job.stage = job.progress = None
     job.due_at = now
     _record(job, now, actor)
 
@@ -55,7 +56,7 @@ def next_version(session: Session, job: Job, now: datetime, actor: str = NODE) -
     """Start over under a new number, since a series that exists is never changed."""
     withdraw_jobs(session, job.cbct, f"Replaced by version {job.version + 1}.", now, actor)
     successor = create_job(session, job.cbct, now, actor)
-    successor.chosen_planning_id = job.chosen_planning_id
+    successor.chosen_planning_id, successor.chosen_model_id = job.chosen_planning_id, job.chosen_model_id
     return successor
 
 

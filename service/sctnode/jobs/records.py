@@ -19,6 +19,7 @@ class Check:
     value: float | None
     limit: float | None
     unit: str
+    at_least: bool = False  # the limit is a floor
 
 
 @dataclass(frozen=True)
@@ -32,3 +33,4 @@ class Result:
     model_hash: str
     commissioned: bool
     timings_s: dict[str, float]
+    review: str | None = None  # the folder of the volumes that a reviewer sees

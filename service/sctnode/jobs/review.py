@@ -32,6 +32,15 @@ def catch_up(session: Session, job: Job, config: Config, now: datetime) -> None:
         review(session, job, config, now)
 
 
+def recompute(session: Session, job: Job, model_id: int | None, config: Config, now: datetime, actor: str) -> Job:
+    """Convert again with that model, or with the active one. Return the job that does: a new version, if need be."""
+    if job.series_uid is not None or job.state is State.CANCELLED:
+        job = next_version(session, job, now, actor)
+    job.chosen_model_id, job.fingerprint = model_id, None
+    review(session, job, config, now, actor)
+    return job
+
+
 def _follow(job: Job, verdict: Verdict, now: datetime, actor: str) -> None:
     """Put a job that has no series into the verdict's state. A conversion that is running loses its lease."""
     target = verdict.state

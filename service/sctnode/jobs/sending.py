@@ -7,6 +7,7 @@ from sqlalchemy import update
 
 from sctnode.config import Config
 from sctnode.jobs.clock import utc_now
+from sctnode.jobs.contacts import DESTINATION, record_contact
 from sctnode.jobs.database import Database
 from sctnode.jobs.deliveries import claim_delivery, record_failure, record_success
 from sctnode.jobs.leases import renewing
@@ -40,6 +41,9 @@ def send_job(database: Database, config: Config, job_id: int) -> None:
         delivery = session.get(Delivery, claim.delivery_id)
         if delivery is None or delivery.lease != claim.lease:
             return
+        if not isinstance(outcome, SendError) or outcome.retry:
+            problem = str(outcome) if isinstance(outcome, SendError) else None
+            record_contact(session, DESTINATION, claim.destination, problem, utc_now())
         if isinstance(outcome, SendError):
             log.warning("Job %d, attempt %d at %s: %s", job_id, delivery.attempts, claim.destination, outcome)
             record_failure(delivery, str(outcome), utc_now(), retry=outcome.retry)

@@ -5,7 +5,8 @@ import multiprocessing
 import os
 import signal
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from multiprocessing.connection import Connection
 
@@ -15,8 +16,10 @@ from sctmodels.errors import ModelError
 from sctnode.config import Config
 from sctnode.errors import SctnodeError
 from sctnode.jobs.broker import Queue, celery_app, wake_worker
+from sctnode.jobs.contacts import watching_destinations
 from sctnode.jobs.converting import convert_job
 from sctnode.jobs.database import Database, DatabaseUnavailable, open_database
+from sctnode.jobs.presence import Presence
 from sctnode.jobs.sending import send_job
 from sctnode.logs import log_to_stderr
 
@@ -24,6 +27,8 @@ log = logging.getLogger(__name__)
 
 # A destination that hangs takes one thread, not the queue.
 SEND_THREADS = 8
+
+Task = Callable[[int], None]
 
 
 def run_worker(config: Config, queue: Queue, log_level: int, report: Connection) -> None:
@@ -34,20 +39,28 @@ def run_worker(config: Config, queue: Queue, log_level: int, report: Connection)
     try:
         with open_database(config) as database:
             app = celery_app(config)
-            _consume(app, queue, _task_for(queue, app, database, config), lambda: report.send(None))
+            presence, duty = Presence(database, queue), _sending if queue is Queue.SEND else _converting
+            with duty(app, database, config, presence) as task, presence.announced():
+                _consume(app, queue, presence.name, task, lambda: report.send(None))
     except (SctnodeError, ModelError) as error:
         report.send(str(error))
 
 
-def _task_for(queue: Queue, app: Celery, database: Database, config: Config) -> Callable[[int], None]:
-    if queue is Queue.SEND:
-        return partial(send_job, database, config)
-    from sctnode.jobs.converter import load_converter
-
-    return partial(convert_job, database, config, load_converter(config), partial(wake_worker, app))
+@contextmanager
+def _sending(app: Celery, database: Database, config: Config, presence: Presence) -> Iterator[Task]:
+    with watching_destinations(database, config):
+        yield partial(send_job, database, config)
 
 
-def _consume(app: Celery, queue: Queue, run: Callable[[int], None], on_ready: Callable[[], None]) -> None:
+@contextmanager
+def _converting(app: Celery, database: Database, config: Config, presence: Presence) -> Iterator[Task]:
+    from sctnode.jobs.converter import ModelConverter
+
+    converter = ModelConverter(database, config, presence)
+    yield partial(convert_job, database, config, converter, partial(wake_worker, app))
+
+
+def _consume(app: Celery, queue: Queue, name: str, run: Task, on_ready: Callable[[], None]) -> None:
     @app.task(name=queue.value, shared=False)
     def task(job_id: int) -> None:
         try:
@@ -59,7 +72,7 @@ def _consume(app: Celery, queue: Queue, run: Callable[[int], None], on_ready: Ca
     # The solo pool converts in the process that holds the model, with all its cores and its CUDA context.
     pool, concurrency = ("solo", 1) if queue is Queue.CONVERT else ("threads", SEND_THREADS)
     worker = app.WorkController(
-        hostname=f"{queue}-{os.getpid()}@{os.uname().nodename}",
+        hostname=name,
         queues=[queue.value],
         pool_cls=pool,
         concurrency=concurrency,

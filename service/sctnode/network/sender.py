@@ -40,9 +40,14 @@ def send_files(
 
 
 def echo(to: Destination, ae_title: str, timeout_s: float) -> None:
-    with _association(to, ae_title, timeout_s, [Verification]) as association:
-        if association.send_c_echo().get("Status") != 0x0000:
+    # With storage offered too, a peer that has no Verification service still shows that it is there.
+    with _association(to, ae_title, timeout_s, [Verification, uid.CTImageStorage]) as association:
+        if accepts(association, Verification) and association.send_c_echo().get("Status") != 0x0000:
             raise SendError("it did not answer the C-ECHO", retry=True)
+
+
+def accepts(association: Association, sop_class: str) -> bool:
+    return any(context.abstract_syntax == sop_class for context in association.accepted_contexts)
 
 
 @contextmanager
