@@ -156,7 +156,7 @@ def run_tool(name: str, *arguments) -> subprocess.CompletedProcess[str]:
 def dciodvfy_errors(path: Path) -> list[str]:
     """Debian's dciodvfy is older than the Synthetic Data attribute, so its error about that is left out."""
     said = run_tool("dciodvfy", path).stderr
-    assert "CTImage" in said or "SpatialRegistration" in said
+    assert any(kind in said for kind in ("CTImage", "SpatialRegistration", "RTStructureSet", "ComprehensiveSR")), said
     return [line for line in said.splitlines() if line.startswith("Error") and "0x001c" not in line]
 
 

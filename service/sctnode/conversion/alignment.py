@@ -6,11 +6,11 @@ from typing import Literal
 
 import numpy as np
 
-from sctnode.conversion.findings import Finding
 from sctnode.dicom.exports import Export
 from sctnode.dicom.headers import Kind
 from sctnode.dicom.reg import Match, is_about, read_match
 from sctnode.errors import Refused
+from sctnode.imaging.findings import Finding
 from sctnode.imaging.registration import judge_alignment, register_rigid
 from sctnode.imaging.volume import Matrix, Volume
 

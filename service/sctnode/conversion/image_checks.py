@@ -7,8 +7,8 @@ from scipy.ndimage import binary_erosion
 from torch import Tensor
 
 from sctmodels.inference import Prediction
-from sctnode.conversion.findings import Finding
 from sctnode.conversion.preparation import Prepared
+from sctnode.imaging.findings import Finding
 from sctnode.imaging.volume import Grid, Volume
 
 _SAMPLE_MM = 4

@@ -1,20 +1,22 @@
-"""Checks on the two series themselves: whose they are, and whether they are whole."""
+"""Checks on the files themselves: whose they are, whether they are whole, and whether they belong together."""
 
-from sctnode.conversion.findings import Finding
 from sctnode.dicom.completeness import completeness, listed_uids
-from sctnode.dicom.exports import Export
+from sctnode.dicom.exports import Export, structure_sets_of_the_plan
 from sctnode.dicom.identity import conflicts, require_one_patient
 from sctnode.dicom.reg import is_about
+from sctnode.dicom.structures import StructureSet, read_structures
 from sctnode.errors import IncompleteSeries, Refused
+from sctnode.imaging.findings import Finding
 
 
 def check_identity(export: Export) -> Finding:
     """Refuse differing PatientIDs, and hold a conflict under one."""
     cbct, planning = export.cbct.headers, export.planning.headers
+    used = export.structure_set
     companions = [
-        header
-        for header in (companion.header for companion in export.companions)
-        if is_about(header, cbct, planning) or listed_uids(cbct + planning, [header])
+        each.header
+        for each in export.companions
+        if each is used or is_about(each.header, cbct, planning) or listed_uids(cbct + planning, [each.header])
     ]
     identities = [header.identity for header in cbct + planning + companions]
     require_one_patient(identities[: len(cbct + planning)], "the CBCT and the planning CT")
@@ -29,6 +31,14 @@ def check_identity(export: Export) -> Finding:
     return Finding("identity", problem if fields else None)
 
 
+def check_plan(export: Export) -> Finding:
+    """After a replan, the old planning CT is the same person's and passes every check on the images."""
+    planned = structure_sets_of_the_plan(export.cbct.first, [companion.header for companion in export.companions])
+    elsewhere = any(header.listings for header in planned) and not listed_uids(export.planning.headers, planned)
+    problem = "The plan that the CBCT names was made on another planning CT. Convert with that one, or confirm this."
+    return Finding("plan", problem if elsewhere else None)
+
+
 def check_completeness(export: Export) -> Finding:
     """Refuse a CBCT that is shorter than it is listed, and hold such a planning CT. Reading refuses any gap."""
     companions = [companion.header for companion in export.companions]
@@ -37,3 +47,13 @@ def check_completeness(export: Export) -> Finding:
         raise IncompleteSeries(f"{cbct.problem('CBCT')} Export it again from the linac.")
     problem = f"{planning.problem('planning CT')} Send the rest, or confirm that no beam passes through that part."
     return Finding("completeness", problem if planning.missing else None, planning.missing, 0, "slices")
+
+
+def planned_structures(export: Export) -> tuple[StructureSet | None, Finding]:
+    """The images do not depend on them, so a damaged structure set holds the job and does not refuse it."""
+    found, structures, problem = export.structure_set, None, None
+    try:
+        structures = read_structures(found.path, export.planning.first.frame_uid) if found else None
+    except Refused as error:
+        problem = f"{error} The synthetic CT is whole, but its targets were not looked at and no structure was copied."
+    return structures, Finding("structure set", problem)

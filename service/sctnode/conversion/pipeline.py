@@ -1,31 +1,43 @@
 """The conversion from files to files: the one path of the command line, the worker and Python users."""
 
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from sctmodels.inference import Model, load_model
 from sctnode.conversion.alignment import AlignmentSource, align
-from sctnode.conversion.findings import Finding
-from sctnode.conversion.inputs import check_completeness, check_identity
+from sctnode.conversion.changes import report_changes
+from sctnode.conversion.companions import companion_makers
+from sctnode.conversion.inputs import check_completeness, check_identity, check_plan, planned_structures
+from sctnode.conversion.review import review_of
 from sctnode.conversion.synthesis import synthesise
 from sctnode.dicom.exports import open_export
 from sctnode.dicom.files import Paths
 from sctnode.dicom.folders import require_vacant
+from sctnode.dicom.profiles import Output, Profile
 from sctnode.dicom.reading import read_cbct, read_planning_ct
-from sctnode.dicom.writing import Provenance, write_series
+from sctnode.dicom.writing import Provenance, write_outputs
+from sctnode.imaging.findings import Finding
 
 
 @dataclass(frozen=True)
 class Conversion:
-    files: tuple[Path, ...]  # in slice order
-    series_uid: str
+    outputs: Mapping[str, Output]  # for each profile, by its name
     alignment: AlignmentSource
     findings: tuple[Finding, ...]
     model_hash: str
     timings_s: Mapping[str, float]
+
+    @property
+    def files(self) -> tuple[Path, ...]:
+        """The first profile's slices, in order."""
+        return next(iter(self.outputs.values())).slices
+
+    @property
+    def series_uid(self) -> str:
+        return next(iter(self.outputs.values())).series_uid
 
     @property
     def hold_reasons(self) -> tuple[str, ...]:
@@ -34,35 +46,53 @@ class Conversion:
 
 
 def convert(
-    cbct: Paths, planning: Paths, out: Path | str, model: Model | None = None, *, version: int = 1
+    cbct: Paths,
+    planning: Paths,
+    out: Path | str,
+    model: Model | None = None,
+    *,
+    version: int = 1,
+    profiles: Mapping[str, Profile] | None = None,
+    review: Path | None = None,
+    on_step: Callable[[str], None] | None = None,
 ) -> Conversion:
     """Write the synthetic CT of a CBCT into `out`, a new or empty folder.
 
-    `cbct` and `planning` are each a folder, or a list of files and folders; a REG or RTSTRUCT may be among either.
-    `model` is the starter model unless given, and `version` appears in the series description.
+    `cbct` and `planning` are each a folder, or a list of files and folders; a REG, RTSTRUCT or RTPLAN may be among
+    either. `model` is the starter model unless given, and `version` appears in the series description.
+    `profiles` say what each destination gets, `review` is a folder for `open_review`, and `on_step` hears the name of
+    each step as it starts.
     Raises Refused, with nothing written, for input that cannot be converted, and its subclass IncompleteSeries
     where slices are missing. A doubtful result is written, and has `hold_reasons`.
     """
     timings_s: dict[str, float] = {}
+
+    @contextmanager
+    def step(name: str) -> Iterator[None]:
+        if on_step:
+            on_step(name)
+        started = time.perf_counter()
+        yield
+        timings_s[name] = time.perf_counter() - started
+
     require_vacant(Path(out))
-    with _timed(timings_s, "read"):
+    with step("read"):
         export = open_export(cbct, planning)
-        input_findings = check_identity(export), check_completeness(export)
+        findings = [check_identity(export), check_completeness(export), check_plan(export)]
         cbct_volume, planning_volume = read_cbct(export.cbct), read_planning_ct(export.planning)
-    with _timed(timings_s, "align"):
+        planned, readable = planned_structures(export)
+    with step("align"):
         alignment = align(export, cbct_volume, planning_volume)
-    with _timed(timings_s, "synthesise"):  # field of view, calibration, network, stitching and the image checks
+    with step("synthesise"):  # field of view, calibration, network, stitching and the image checks
         model = model or load_model()
         synthesis = synthesise(cbct_volume, planning_volume, alignment.cbct_to_planning, model)
-    with _timed(timings_s, "write"):
+        changes = report_changes(synthesis.scene, planned.targets if planned else ())
+        findings += [readable, alignment.finding, *synthesis.findings, *changes]
+    with step("write"):
         provenance = Provenance(export.cbct.first, alignment.source, version, model.sha256, model.commissioned)
-        series = write_series(synthesis.volume, export.planning, provenance, Path(out))
-    findings = (*input_findings, alignment.finding, *synthesis.findings)
-    return Conversion(series.files, series.series_uid, alignment.source, findings, model.sha256, timings_s)
-
-
-@contextmanager
-def _timed(timings_s: dict[str, float], step: str) -> Iterator[None]:
-    started = time.perf_counter()
-    yield
-    timings_s[step] = time.perf_counter() - started
+        makers = companion_makers(export.cbct, alignment, synthesis.scene, planned, findings)
+        wanted = profiles or {"default": Profile()}
+        outputs = write_outputs(synthesis.volume, export.planning, provenance, Path(out), wanted, makers)
+        if review:
+            review_of(synthesis.scene, planned.structures if planned else ()).save(review)
+    return Conversion(outputs, alignment.source, tuple(findings), model.sha256, timings_s)

@@ -3,10 +3,11 @@
 from dataclasses import dataclass, replace
 
 from sctmodels.inference import Model
-from sctnode.conversion.findings import Finding
 from sctnode.conversion.image_checks import check_images
 from sctnode.conversion.preparation import prepare
+from sctnode.conversion.scene import Scene
 from sctnode.errors import Refused
+from sctnode.imaging.findings import Finding
 from sctnode.imaging.orientation import Turn
 from sctnode.imaging.stitching import stitch
 from sctnode.imaging.volume import Matrix, Volume
@@ -16,6 +17,7 @@ from sctnode.imaging.volume import Matrix, Volume
 class Synthesis:
     volume: Volume  # on the planning CT's grid
     findings: tuple[Finding, ...]
+    scene: Scene
 
 
 def synthesise(cbct: Volume, planning: Volume, cbct_to_planning: Matrix, model: Model) -> Synthesis:
@@ -31,4 +33,5 @@ def synthesise(cbct: Volume, planning: Volume, cbct_to_planning: Matrix, model: 
     if model.card.preprocessing.calibrate:
         today = replace(today, hu=prepared.reference.trimmed(today.hu))
     hu = stitch(upright.hu, prepared.box, today.hu, prepared.in_view * prepared.patient)
-    return Synthesis(Volume(turn.undone(hu), planning.grid), check_images(cbct, planning.grid, prepared, today))
+    scene = Scene(cbct, upright, Volume(hu, upright.grid), prepared, today)
+    return Synthesis(Volume(turn.undone(hu), planning.grid), check_images(cbct, planning.grid, prepared, today), scene)

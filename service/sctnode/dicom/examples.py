@@ -12,9 +12,11 @@ from pydicom import Dataset, dcmread
 from pydicom.uid import RTStructureSetStorage, SpatialRegistrationStorage
 
 from sctnode.dicom.attributes import item
+from sctnode.dicom.companions.registration import link
 from sctnode.dicom.pixels import Rescale
-from sctnode.dicom.rois import Drawn, add_roi
-from sctnode.dicom.slices import decimal_strings, encode, encode_slices, new_uid
+from sctnode.dicom.references import Referenced
+from sctnode.dicom.rois import Drawn, add_roi, start_rois
+from sctnode.dicom.slices import encode, encode_slices, new_uid
 from sctnode.imaging.volume import Grid, Matrix, Volume
 
 if TYPE_CHECKING:
@@ -92,26 +94,17 @@ def online_match(cbct: Sequence[Dataset], planning: Sequence[Dataset], cbct_to_p
     reg.ContentDate, reg.ContentTime = cbct[0].ContentDate, cbct[0].ContentTime
     reg.BodyPartExamined = cbct[0].get("BodyPartExamined")
     reg.ContentLabel, reg.ContentDescription, reg.ContentCreatorName = "ONLINEMATCH_1", None, None
-    reg.ReferencedSeriesSequence = [
-        item(SeriesInstanceUID=series[0].SeriesInstanceUID, ReferencedInstanceSequence=_references(series))
-        for series in (planning, cbct)
-    ]
-    reg.RegistrationSequence = [_registration(planning, np.eye(4)), _registration(cbct, cbct_to_planning)]
+    link(reg, _referenced(cbct), _referenced(planning), cbct_to_planning)
     return reg
 
 
 def structure_set(slices: Sequence[Dataset], drawn: Sequence[Drawn] = ()) -> Dataset:
     """An RTSTRUCT that lists every slice of a series."""
     first = slices[0]
-    series = item(SeriesInstanceUID=first.SeriesInstanceUID, ContourImageSequence=_references(slices))
-    study = item(ReferencedSOPInstanceUID=first.StudyInstanceUID, RTReferencedSeriesSequence=[series])
     structures = _companion(first, RTStructureSetStorage, "RTSTRUCT")
     structures.StructureSetLabel = "EXAMPLE"
     structures.StructureSetDate, structures.StructureSetTime = first.ContentDate, first.ContentTime
-    frame = item(FrameOfReferenceUID=first.FrameOfReferenceUID, RTReferencedStudySequence=[study])
-    structures.ReferencedFrameOfReferenceSequence = [frame]
-    structures.StructureSetROISequence, structures.ROIContourSequence = [], []
-    structures.RTROIObservationsSequence = []
+    start_rois(structures, _referenced(slices))
     for number, structure in enumerate(drawn, 1):
         add_roi(structures, number, structure, first.FrameOfReferenceUID)
     return structures
@@ -151,17 +144,7 @@ def _companion(image: Dataset, sop_class_uid: str, modality: str) -> Dataset:
     return companion
 
 
-def _registration(slices: Sequence[Dataset], matrix: Matrix) -> Dataset:
-    step = item(
-        FrameOfReferenceTransformationMatrixType="RIGID",
-        FrameOfReferenceTransformationMatrix=decimal_strings(matrix.ravel()),
-    )
-    return item(
-        FrameOfReferenceUID=slices[0].FrameOfReferenceUID,
-        ReferencedImageSequence=_references(slices),
-        MatrixRegistrationSequence=[item(MatrixSequence=[step], RegistrationTypeCodeSequence=[])],
-    )
-
-
-def _references(slices: Sequence[Dataset]) -> list[Dataset]:
-    return [item(ReferencedSOPClassUID=s.SOPClassUID, ReferencedSOPInstanceUID=s.SOPInstanceUID) for s in slices]
+def _referenced(slices: Sequence[Dataset]) -> Referenced:
+    first, uids = slices[0], tuple(each.SOPInstanceUID for each in slices)
+    frame_uid = first.get("FrameOfReferenceUID")
+    return Referenced(first.StudyInstanceUID, first.SeriesInstanceUID, frame_uid, first.SOPClassUID, uids)

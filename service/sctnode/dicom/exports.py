@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from datetime import datetime
 from pathlib import Path
 
 from pydicom import Dataset
@@ -13,7 +14,7 @@ from sctnode.dicom.files import Paths, list_files, open_dataset
 from sctnode.dicom.headers import REG_KINDS, Header, Kind, has_cbct_model_name, header_of
 from sctnode.errors import Refused
 
-COMPANION_KINDS = (*REG_KINDS, Kind.RTSTRUCT)
+COMPANION_KINDS = (*REG_KINDS, Kind.RTSTRUCT, Kind.RTPLAN)
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,19 +45,47 @@ class Series:
 class Export:
     cbct: Series
     planning: Series
-    companions: tuple[Instance, ...]  # every REG and RTSTRUCT, whatever it refers to
+    companions: tuple[Instance, ...]  # every REG, RTSTRUCT and RTPLAN but our own, whatever it refers to
+
+    @property
+    def structure_set(self) -> Instance | None:
+        """The planning CT's: the one of the CBCT's plan, else one that any plan names, else the newest."""
+        headers = [each.header for each in self.companions]
+        todays = structure_sets_of_the_plan(self.cbct.first, headers)
+        planned = frozenset[str]().union(*(header.structure_set_uids for header in headers))
+
+        def rank(each: Instance) -> tuple[object, ...]:
+            uid = each.header.sop_instance_uid
+            return each.header in todays, uid in planned, each.header.acquired or datetime.min, uid
+
+        return max(
+            (each for each in self.companions if self._is_drawn_on_planning(each.header)), key=rank, default=None
+        )
+
+    def _is_drawn_on_planning(self, header: Header) -> bool:
+        in_frame = not header.listings and self.planning.first.frame_uid in header.referenced_frame_uids
+        return header.kind is Kind.RTSTRUCT and (in_frame or bool(listed_uids(self.planning.headers, [header])))
+
+
+def structure_sets_of_the_plan(cbct: Header, companions: Sequence[Header]) -> list[Header]:
+    """Those that are there, of the plan that the CBCT names."""
+    named = {uid for plan in companions if plan.sop_instance_uid in cbct.plan_uids for uid in plan.structure_set_uids}
+    return [header for header in companions if header.sop_instance_uid in named]
 
 
 def open_export(cbct_paths: Paths, planning_paths: Paths) -> Export:
     """Find the two series. Where a folder holds several, one must stand out by what the files themselves say."""
     with_cbct, with_planning = open_instances(cbct_paths, "CBCT"), open_instances(planning_paths, "planning CT")
-    companions = tuple(each for each in with_cbct + with_planning if each.header.kind in COMPANION_KINDS)
+    found = with_cbct + with_planning
+    companions = tuple(each for each in found if each.header.kind in COMPANION_KINDS and not each.header.own_output)
     cbct = _only(ct_series(with_cbct, "CBCT"), [lambda series: has_cbct_model_name(series.first)])
     linking = [each.header for each in companions if listed_uids(cbct.headers, [each.header])]
     linked_frames = {cbct.first.frame_uid}.union(*(header.referenced_frame_uids for header in linking))
+    planned = structure_sets_of_the_plan(cbct.first, [each.header for each in companions])
     preferences: list[Callable[[Series], bool]] = [
         lambda series: not has_cbct_model_name(series.first),
         lambda series: bool(listed_uids(series.headers, linking)),
+        lambda series: bool(listed_uids(series.headers, planned)),
         lambda series: series.first.frame_uid in linked_frames,
     ]
     others = [s for s in ct_series(with_planning, "planning CT") if s.first.series_uid != cbct.first.series_uid]
@@ -66,7 +95,7 @@ def open_export(cbct_paths: Paths, planning_paths: Paths) -> Export:
 
 
 def open_instances(paths: Paths, what: str) -> list[Instance]:
-    """Every CT image, REG and RTSTRUCT among the files. Copies of a file count once."""
+    """Every CT image, REG, RTSTRUCT and RTPLAN among the files. Copies of a file count once."""
     found: dict[Header, Instance] = {}
     for path in list_files(paths, what):
         if (dataset := open_dataset(path)) is None:

@@ -28,7 +28,7 @@ def list_files(paths: Paths, what: str) -> list[Path]:
     with reading(f"The {what} folder"):
         if not all(root.exists() for root in roots):
             raise Refused(f"A file or folder given for the {what} does not exist. Check the path.")
-        files = list(islice((file for root in roots for file in _files_below(root)), MAX_FILES + 1))
+        files = list(islice((file for root in roots for file in files_below(root)), MAX_FILES + 1))
         if len(files) > MAX_FILES:
             raise Refused(f"The {what} folder holds more than {MAX_FILES} files. Give the folder of one series.")
         return sorted({file for file in files if file.is_file()})
@@ -68,7 +68,8 @@ def reading(what: str) -> Iterator[None]:
         raise Refused(f"{what} is damaged and cannot be read ({type(error).__name__}). Export it again.") from None
 
 
-def _files_below(root: Path) -> Iterator[Path]:
+def files_below(root: Path) -> Iterator[Path]:
+    """The files at any depth that are not hidden, or `root` itself if it is no folder."""
     if not root.is_dir():
         yield root
         return

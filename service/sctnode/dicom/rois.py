@@ -1,4 +1,4 @@
-"""Adding a structure to an RTSTRUCT."""
+"""Adding structures to an RTSTRUCT."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -8,6 +8,7 @@ from pydicom.dataelem import RawDataElement
 from pydicom.tag import Tag
 
 from sctnode.dicom.attributes import item
+from sctnode.dicom.references import STUDY_CLASS, Referenced
 from sctnode.imaging.contours import Points, outlines
 from sctnode.imaging.volume import Grid, Mask
 
@@ -25,6 +26,17 @@ class Drawn:
     @staticmethod
     def around(mask: Mask, grid: Grid, least_mm2: float = 0) -> list[Points]:
         return [polygon for index, image in enumerate(mask) for polygon in outlines(image, grid, index, least_mm2)]
+
+
+def start_rois(structures: Dataset, images: Referenced) -> None:
+    """List every slice of the series, and no structure yet."""
+    series = item(SeriesInstanceUID=images.series_uid, ContourImageSequence=images.items())
+    study = item(ReferencedSOPClassUID=STUDY_CLASS, ReferencedSOPInstanceUID=images.study_uid)
+    study.RTReferencedSeriesSequence = [series]
+    frame = item(FrameOfReferenceUID=images.frame_uid, RTReferencedStudySequence=[study])
+    structures.ReferencedFrameOfReferenceSequence = [frame]
+    structures.StructureSetROISequence, structures.ROIContourSequence = [], []
+    structures.RTROIObservationsSequence = []
 
 
 def add_roi(structures: Dataset, number: int, drawn: Drawn, frame_uid: str, image_at: ImageAt | None = None) -> None:

@@ -1,6 +1,6 @@
 """The structures in an RTSTRUCT. `imaging/contours.py` draws them on a grid."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -26,6 +26,7 @@ class StructureSet:
     label: str
     frame_uid: str
     structures: tuple[Structure, ...]  # in the file's order, those without a volume too
+    dataset: Dataset = field(repr=False)
 
     @property
     def targets(self) -> tuple[Structure, ...]:
@@ -51,14 +52,14 @@ def _structure_set(dataset: Dataset, frame_uid: str | None) -> StructureSet:
     frames = [text(roi, "ReferencedFrameOfReferenceUID") for roi in rois]
     frame_uid = frame_uid or next(filter(None, frames), "")
     rois = [roi for roi, frame in zip(rois, frames, strict=True) if frame in (frame_uid, "")]
-    drawings = {_number(item, "ReferencedROINumber"): item for item in items(dataset, "ROIContourSequence")}
+    drawings = {roi_number(item): item for item in items(dataset, "ROIContourSequence")}
     observations = items(dataset, "RTROIObservationsSequence")
-    kinds = {_number(item, "ReferencedROINumber"): text(item, "RTROIInterpretedType") for item in observations}
-    polygons = {number: _polygons(drawings.get(number, Dataset())) for number in (_number(roi) for roi in rois)}
+    kinds = {roi_number(item): text(item, "RTROIInterpretedType") for item in observations}
+    polygons = {number: _polygons(drawings.get(number, Dataset())) for number in (roi_number(roi) for roi in rois)}
     planes = _Planes.of([polygon for drawn in polygons.values() for polygon in drawn])
 
     def structure(roi: Dataset) -> Structure:
-        number = _number(roi)
+        number = roi_number(roi)
         colour = numbers(drawings.get(number, Dataset()), "ROIDisplayColor")
         return Structure(
             number,
@@ -70,11 +71,12 @@ def _structure_set(dataset: Dataset, frame_uid: str | None) -> StructureSet:
         )
 
     uid, label = text(dataset, "SOPInstanceUID"), text(dataset, "StructureSetLabel")
-    return StructureSet(uid, label, frame_uid, tuple(map(structure, rois)))
+    return StructureSet(uid, label, frame_uid, tuple(map(structure, rois)), dataset)
 
 
-def _number(item: Dataset, keyword: str = "ROINumber") -> int:
-    return int(numbers(item, keyword)[0])
+def roi_number(item: Dataset) -> int:
+    """Of the structure that an item defines, draws or describes."""
+    return int((numbers(item, "ROINumber") or numbers(item, "ReferencedROINumber"))[0])
 
 
 def contour_points(contour: Dataset) -> Points:

@@ -1,37 +1,27 @@
-"""The synthetic CT as a classic CT series in the planning CT's study and frame of reference."""
+"""The synthetic CT as a classic CT series in the planning CT's study and frame of reference, for each destination."""
 
 import math
-from dataclasses import dataclass
-from datetime import datetime
-from importlib import metadata
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
-from pydicom import DataElement, Dataset, config
-from pydicom.datadict import dictionary_VR
+from pydicom import Dataset
+from pydicom.uid import CTImageStorage
 
-from sctnode.dicom.attributes import numbers, per_frame, texts
 from sctnode.dicom.exports import Series
 from sctnode.dicom.files import open_dataset, reading
 from sctnode.dicom.folders import publish
 from sctnode.dicom.headers import SOFTWARE_NAME, Header
+from sctnode.dicom.inherited import copy_scanner, new_series, software_version
 from sctnode.dicom.pixels import Rescale, rescales
+from sctnode.dicom.profiles import EQUIPMENT_TEXTS, LONGEST_DESCRIPTION, NONCLINICAL, Companion, Output, Profile
 from sctnode.dicom.reading import LOWEST_HU
-from sctnode.dicom.slices import MAX_STORED, decimal_strings, encode_slices, new_uid
+from sctnode.dicom.references import Referenced
+from sctnode.dicom.slices import MAX_STORED, encode, encode_slices, new_uid
 from sctnode.errors import Refused
-from sctnode.imaging.volume import Volume
+from sctnode.imaging.volume import Grid, Volume
 
-# Nothing else is taken from the planning CT. These are written even when it leaves them out (Type 2) ...
-ALWAYS_COPIED = (
-    *("PatientName", "PatientID", "PatientBirthDate", "PatientSex", "PatientPosition"),
-    *("StudyInstanceUID", "StudyDate", "StudyTime", "StudyID", "AccessionNumber", "ReferringPhysicianName"),
-    *("FrameOfReferenceUID", "PositionReferenceIndicator", "Manufacturer"),
-)
-# ... and these only when it has them. Its equipment selects the density curve, and the values are on its scale.
-COPIED_IF_PRESENT = (
-    *("IssuerOfPatientID", "StudyDescription", "InstitutionName", "StationName", "ManufacturerModelName"),
-    *("DeviceSerialNumber", "SoftwareVersions", "ProtocolName", "ConvolutionKernel"),
-)
 FIRST_SERIES_NUMBER = 9000  # clear of the numbers that scanners use
 
 
@@ -46,62 +36,99 @@ class Provenance:
     commissioned: bool
 
 
-@dataclass(frozen=True)
-class WrittenSeries:
-    series_uid: str
-    files: tuple[Path, ...]
+@dataclass(frozen=True, eq=False)
+class Images:
+    """A series that has been encoded, for a companion to refer to."""
+
+    series: Dataset
+    uids: tuple[str, ...]
+    grid: Grid
+    planning: Series
+    provenance: Provenance
+
+    @property
+    def referenced(self) -> Referenced:
+        study_uid, frame_uid = self.series.StudyInstanceUID, self.series.FrameOfReferenceUID
+        return Referenced(study_uid, self.series.SeriesInstanceUID, frame_uid, CTImageStorage, self.uids)
+
+    def companion(self, sop_class_uid: str, modality: str, *, framed: bool = True) -> Dataset:
+        """A new object in a series of its own, with these images' patient, study and description."""
+        first, series = _first_slice(self.planning), self.series
+        companion = new_series(
+            first, series.SeriesNumber, series.SeriesDescription, self.provenance.model_hash, framed=framed
+        )
+        companion.SOPClassUID, companion.SOPInstanceUID, companion.Modality = sop_class_uid, new_uid(), modality
+        companion.InstanceNumber, companion.SoftwareVersions = 1, software_version()
+        companion.Manufacturer = companion.ManufacturerModelName = SOFTWARE_NAME
+        return companion
 
 
-def write_series(volume: Volume, planning: Series, provenance: Provenance, out: Path) -> WrittenSeries:
+Makers = Mapping[Companion, Callable[[Images], Dataset]]  # for the companions that this conversion can have
+
+
+def write_series(
+    volume: Volume, planning: Series, provenance: Provenance, out: Path, profile: Profile | None = None
+) -> Output:
+    return write_outputs(volume, planning, provenance, out, {"": profile or Profile()}, {})[""]
+
+
+def write_outputs(
+    volume: Volume, planning: Series, provenance: Provenance, out: Path, profiles: Mapping[str, Profile], makers: Makers
+) -> dict[str, Output]:
+    """Fill `out` with what each profile asks for. Those that differ only in companions share their files."""
     if not all(np.isfinite(image).all() for image in volume.hu):
         raise Refused("The synthetic CT has values that are not numbers. Check the model, or choose another.")
-    with reading("The header of the planning CT"):
-        series, rescale = _inherited(planning.slices[0].path), _rescale(volume, planning)
-    _describe(series, provenance)
-    slices = encode_slices(volume, series, rescale)
-    return WrittenSeries(series.SeriesInstanceUID, publish(out, ((f"CT.{uid}.dcm", data) for uid, data in slices)))
+    kinds = {name: replace(profile, companions=frozenset()) for name, profile in profiles.items()}
+    outputs: dict[str, Output] = {}
+
+    def files(kind: Profile) -> Iterator[tuple[str, bytes]]:
+        clipped = Volume(volume.hu.clip(*kind.hu_range), volume.grid) if kind.hu_range else volume
+        with reading("The header of the planning CT"):
+            series, rescale = _series(planning, provenance, kind), _rescale(clipped, planning, kind)
+        slices = {}
+        for uid, data in encode_slices(clipped, series, rescale):
+            slices[uid] = out / f"CT.{uid}.dcm"
+            yield slices[uid].name, data
+        sharing = {name: profiles[name].companions for name in profiles if kinds[name] == kind}
+        made = {}
+        for wanted in (each for each in makers if any(each in companions for companions in sharing.values())):
+            dataset = makers[wanted](Images(series, tuple(slices), volume.grid, planning, provenance))
+            made[wanted] = out / f"{dataset.Modality}.{dataset.SOPInstanceUID}.dcm"
+            yield made[wanted].name, encode(dataset)
+        for name, companions in sharing.items():
+            taken = tuple(path for each, path in made.items() if each in companions)
+            outputs[name] = Output(series.SeriesInstanceUID, tuple(slices.values()), taken)
+
+    publish(out, (file for kind in dict.fromkeys(kinds.values()) for file in files(kind)))
+    return {name: outputs[name] for name in profiles}
 
 
-def series_description(provenance: Provenance) -> str:
+def series_description(provenance: Provenance, profile: Profile) -> str:
     acquired = provenance.cbct.acquired
-    mark = "" if provenance.commissioned else "NONCLINICAL "
-    when = f"{acquired:%Y-%m-%d %H:%M}" if acquired else "undated"
-    alignment = "treatment REG" if provenance.alignment == "reg" else provenance.alignment
-    return f"{mark}sCT {when} v{provenance.version} {alignment}"
+    text = profile.described(
+        date=f"{acquired:%Y-%m-%d}" if acquired else "undated",
+        time=f"{acquired:%H:%M}" if acquired else "",
+        version=str(provenance.version),
+        alignment="treatment REG" if provenance.alignment == "reg" else provenance.alignment,
+    )
+    return (("" if provenance.commissioned else NONCLINICAL) + text)[:LONGEST_DESCRIPTION]
 
 
-def _inherited(path: Path) -> Dataset:
-    """Text is copied as bytes, because a planning system matches patients by exactly what it was first sent."""
-    planning, series = open_dataset(path) or Dataset(), Dataset()
-    if character_set := texts(planning, "SpecificCharacterSet"):
-        series.SpecificCharacterSet = list(character_set)
-    for keyword in ALWAYS_COPIED + COPIED_IF_PRESENT:
-        raw, vr = planning.get_item(keyword, keep_deferred=True), dictionary_VR(keyword)
-        if raw is not None and raw.value:
-            value = raw.value if vr in ("PN", "LO", "SH") else planning[keyword].value
-            series.add(DataElement(keyword, vr, value, validation_mode=config.IGNORE))
-        elif keyword in ALWAYS_COPIED:
-            series.add_new(keyword, vr, None)
-    series.KVP = decimal_strings(numbers(per_frame(planning, "CTXRayDetailsSequence")[0], "KVP")[:1])
-    return series
+def _first_slice(planning: Series) -> Dataset:
+    """Opened anew, since text that has been read is no longer the bytes that were sent."""
+    return open_dataset(planning.slices[0].path) or Dataset()
 
 
-def _rescale(volume: Volume, planning: Series) -> Rescale:
-    """Whole HU, unless the planning CT has finer steps and they can hold the whole range."""
-    used = [rescale for instance in planning.slices for rescale in rescales(instance.dataset, planning.what)]
-    finest = min(used, key=lambda rescale: abs(rescale.slope))
-    slope = abs(finest.slope) / math.ceil(abs(finest.slope))
-    intercept = finest.intercept + slope * math.floor((LOWEST_HU - finest.intercept) / slope)
-    return Rescale(slope, intercept) if volume.hu.max() <= intercept + slope * MAX_STORED else Rescale(1, LOWEST_HU)
-
-
-def _describe(series: Dataset, provenance: Provenance) -> None:
-    now, cbct = datetime.now(), provenance.cbct
-    series.SeriesInstanceUID = new_uid()
-    series.SeriesNumber = FIRST_SERIES_NUMBER + provenance.version
-    series.SeriesDescription = series_description(provenance)
-    series.SeriesDate = series.ContentDate = series.InstanceCreationDate = f"{now:%Y%m%d}"
-    series.SeriesTime = series.ContentTime = series.InstanceCreationTime = f"{now:%H%M%S}"
+def _series(planning: Series, provenance: Provenance, profile: Profile) -> Dataset:
+    first, cbct, description = _first_slice(planning), provenance.cbct, series_description(provenance, profile)
+    series = new_series(first, FIRST_SERIES_NUMBER + provenance.version, description, provenance.model_hash)
+    copy_scanner(first, series)
+    for name, (keyword, _) in EQUIPMENT_TEXTS.items():
+        if (value := getattr(profile.equipment, name)) is not None:
+            setattr(series, keyword, value)
+    if profile.equipment.kvp:
+        series.KVP = f"{profile.equipment.kvp:g}"
+    series.ContentDate, series.ContentTime = series.SeriesDate, series.SeriesTime
     if cbct.acquired:
         series.AcquisitionDate = cbct.acquired.date().isoformat().replace("-", "")
         series.AcquisitionTime = f"{cbct.acquired:%H%M%S}"
@@ -112,14 +139,15 @@ def _describe(series: Dataset, provenance: Provenance) -> None:
         f"Synthetic CT from CBCT series {cbct.series_uid.encode('ascii', 'replace').decode()[:64]}; "
         f"alignment: {provenance.alignment}; model SHA-256: {provenance.model_hash}"
     )
-    series.ContributingEquipmentSequence = [_this_software(provenance.model_hash)]
+    return series
 
 
-def _this_software(model_hash: str) -> Dataset:
-    purpose = Dataset()
-    purpose.CodeValue, purpose.CodingSchemeDesignator, purpose.CodeMeaning = "109102", "DCM", "Processing Equipment"
-    equipment = Dataset()
-    equipment.PurposeOfReferenceCodeSequence = [purpose]
-    equipment.Manufacturer = equipment.ManufacturerModelName = SOFTWARE_NAME
-    equipment.SoftwareVersions = [metadata.version("sctnode"), model_hash]
-    return equipment
+def _rescale(volume: Volume, planning: Series, profile: Profile) -> Rescale:
+    """Whole HU, unless the planning CT has finer steps and they can hold the whole range, with both its ends."""
+    used = [rescale for instance in planning.slices for rescale in rescales(instance.dataset, planning.what)]
+    finest = min(used, key=lambda rescale: abs(rescale.slope))
+    slope = abs(finest.slope) / math.ceil(abs(finest.slope))
+    intercept = finest.intercept + slope * math.floor((LOWEST_HU - finest.intercept) / slope)
+    ends = [(end - intercept) / slope for end in profile.hu_range or ()]
+    fits = volume.hu.max() <= intercept + slope * MAX_STORED and np.allclose(ends, np.rint(ends), rtol=0, atol=1e-6)
+    return Rescale(slope, intercept) if fits else Rescale(1, LOWEST_HU)

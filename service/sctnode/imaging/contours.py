@@ -124,13 +124,17 @@ class Structure:
 
 
 def outlines(image: Mask, grid: Grid, index: int, least_mm2: float = 0) -> list[Points]:
-    """The polygons along the borders of one slice's true pixels, with inner corners cut. Holes have their own."""
-    # OpenCV traces the centres of border pixels. On the lattice of the pixels' corners, those are the borders.
-    corners = cv2.dilate(np.pad(image, (0, 1)).view(np.uint8), np.ones((2, 2), np.uint8))
-    found, _ = cv2.findContours(corners, cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)
-    least_pixels = least_mm2 / (grid.spacing_mm[1] * grid.spacing_mm[2])
-    kept = [outline[:, 0] - 0.5 for outline in found if len(outline) > 2 and cv2.contourArea(outline) > least_pixels]
-    return [_moved(np.c_[points, np.full(len(points), index)], grid.index_to_patient) for points in kept]
+    """The polygons that run halfway between one slice's true and false pixels. Holes have their own."""
+    # OpenCV traces the centres of pixels. On a lattice twice as fine, those include the middles of the pixels' sides.
+    halves = np.pad(image.repeat(2, 0).repeat(2, 1), (0, 1)).view(np.uint8)
+    found, _ = cv2.findContours(cv2.dilate(halves, np.ones((2, 2), np.uint8)), cv2.RETR_LIST, cv2.CHAIN_APPROX_NONE)
+    polygons = []
+    for outline in (each[:, 0] for each in found):
+        middles = outline[outline.sum(1) % 2 == 1]
+        corners = middles[(2 * middles != np.roll(middles, 1, 0) + np.roll(middles, -1, 0)).any(1)]
+        if len(corners) > 2 and cv2.contourArea(corners) / 4 * grid.spacing_mm[1] * grid.spacing_mm[2] > least_mm2:
+            polygons.append(_moved(np.c_[corners / 2 - 0.5, np.full(len(corners), index)], grid.index_to_patient))
+    return polygons
 
 
 def _moved(points: Points, matrix: Matrix) -> Points:

@@ -55,3 +55,9 @@ def resized(grid: Grid, shape: tuple[int, ...]) -> Grid:
     matrix = np.diag([*scale, 1.0])
     matrix[:3, 3] = (scale - 1) / 2
     return Grid(shape, grid.index_to_patient @ matrix)
+
+
+def coarsened(grid: Grid, spacing_mm: float) -> Grid:
+    """Whole voxels merged to about that size."""
+    sizes = zip(grid.shape, grid.spacing_mm, strict=True)
+    return resized(grid, tuple(max(round(size / max(round(spacing_mm / step), 1)), 1) for size, step in sizes))

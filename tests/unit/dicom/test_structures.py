@@ -90,8 +90,7 @@ def test_outlines_of_a_mask_give_that_mask(tmp_path):
     mask = np.zeros(GRID.shape, bool)
     mask[3:9, :40, 5:50], mask[4:6, 10:30, 10:30], mask[5, 18:21, 18:21] = True, False, True
     (found,) = read_structures(saved(tmp_path, Drawn("Block", "", Drawn.around(mask, GRID)))).structures
-    wrong = {(y, x) for _, y, x in np.argwhere(found.mask(GRID) != mask)}
-    assert wrong <= {(y, x) for y in (10, 29) for x in (10, 29)}  # the hole's corners are cut
+    np.testing.assert_array_equal(found.mask(GRID), mask)
 
 
 def test_a_damaged_contour_or_another_object_is_refused(tmp_path):

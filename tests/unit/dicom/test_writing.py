@@ -11,6 +11,7 @@ import scans
 from sctnode.dicom.examples import Patient, cbct_slices, online_match
 from sctnode.dicom.exports import Series, open_instances
 from sctnode.dicom.headers import header_of
+from sctnode.dicom.profiles import Profile
 from sctnode.dicom.reading import read_planning_ct
 from sctnode.dicom.writing import Provenance, series_description, write_series
 from sctnode.errors import Refused
@@ -83,9 +84,11 @@ def test_the_series_says_what_it_is(rewrite, provenance):
 
 def test_descriptions(provenance):
     later = replace(provenance, version=120, alignment="own registration")
-    assert len(series_description(later)) <= 64
-    assert series_description(replace(later, commissioned=True)) == "sCT 2026-02-02 10:05 v120 own registration"
-    assert "undated" in series_description(replace(provenance, cbct=replace(provenance.cbct, acquired=None)))
+    assert len(series_description(later, Profile())) <= 64
+    assert (
+        series_description(replace(later, commissioned=True), Profile()) == "sCT 2026-02-02 10:05 v120 own registration"
+    )
+    assert "undated" in series_description(replace(provenance, cbct=replace(provenance.cbct, acquired=None)), Profile())
 
 
 @pytest.mark.parametrize("form", ["tilted", "sparse", "enhanced"])

@@ -1,0 +1,63 @@
+"""How the patient has changed since planning. It is reported and never held, since it is what the user wants to see."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.ndimage import map_coordinates
+
+from sctmodels.metrics import electron_density
+from sctnode.conversion.scene import Coarse, Scene
+from sctnode.imaging.contours import Structure
+from sctnode.imaging.findings import Finding
+
+_DIRECTIONS = 36
+_POINTS_IN_A_TARGET = 24
+_STEP_MM = 1.5
+
+
+def report_changes(scene: Scene, targets: Sequence[Structure]) -> tuple[Finding, ...]:
+    coarse = scene.coarse
+    voxel_cc = math.prod(coarse.grid.spacing_mm) / 1000
+    planned_cc, today_cc = (
+        float((body * coarse.in_view).sum()) * voxel_cc for body in (coarse.planned_body, coarse.body)
+    )
+    findings = [
+        Finding("body volume in the field of view", value=today_cc, unit="cc"),
+        Finding("change in body volume", value=100 * (today_cc - planned_cc) / max(planned_cc, voxel_cc), unit="%"),
+    ]
+    # The two scans differ only inside the box, so no ray need be followed beyond it.
+    denser = (electron_density(coarse.synthetic) - electron_density(coarse.planning)).numpy()
+    for target in targets:
+        coverage = target.coverage(coarse.grid)
+        seen_cc = float(np.vdot(coverage, coarse.in_view.numpy())) * voxel_cc
+        stitched = float(np.clip(100 - 100 * seen_cc / max(target.volume_cc, 1e-9), 0, 100))
+        findings.append(Finding(f"{target.name}: share in the stitched part", value=stitched, unit="%"))
+        if coverage.any():
+            findings += _path_changes(target.name, np.argwhere(coverage > coverage.max() / 2), denser, coarse)
+    if not targets:
+        findings += _path_changes("middle of the field of view", _middle(coarse), denser, coarse)
+    return tuple(findings)
+
+
+def _middle(coarse: Coarse) -> NDArray[np.intp]:
+    """The voxels within about a centimetre of the centre of all that was seen of the body."""
+    weight = (coarse.in_view * coarse.planned_body).numpy()
+    seen = np.argwhere(weight >= weight.max() / 2)
+    distances_mm = np.linalg.norm((seen - seen.mean(0)) * coarse.grid.spacing_mm, axis=1)
+    return seen[distances_mm < distances_mm.min() + 10]
+
+
+def _path_changes(
+    name: str, voxels: NDArray[np.intp], denser: NDArray[np.float32], coarse: Coarse
+) -> Iterator[Finding]:
+    """The change in water-equivalent depth, averaged over the voxels, from each gantry angle at a couch angle of 0."""
+    points = voxels[np.random.default_rng(0).permutation(len(voxels))[:_POINTS_IN_A_TARGET]]
+    spacing_mm, angles = np.array(coarse.grid.spacing_mm), np.arange(_DIRECTIONS) * 2 * np.pi / _DIRECTIONS
+    ways = np.stack([np.zeros(_DIRECTIONS), -np.cos(angles), np.sin(angles)]) / spacing_mm[:, None]
+    along_mm = np.arange(_STEP_MM / 2, np.hypot(*(spacing_mm * denser.shape)[1:]), _STEP_MM)
+    rays = points.T[:, :, None, None] + ways[:, None, :, None] * along_mm
+    changes_mm = map_coordinates(denser, rays, order=1).sum(2).mean(0) * _STEP_MM
+    yield Finding(f"{name}: mean change in path length", value=float(changes_mm.mean()), unit="mm")
+    yield Finding(f"{name}: largest change in path length", value=float(max(changes_mm, key=abs)), unit="mm")

@@ -1,0 +1,34 @@
+"""Which companions a conversion can have. None is made until a destination asks for it."""
+
+from collections.abc import Sequence
+from functools import cache, partial
+
+from pydicom import Dataset
+
+from sctnode.conversion.alignment import Alignment
+from sctnode.conversion.outlines import todays_outlines
+from sctnode.conversion.scene import Scene
+from sctnode.dicom.companions.registration import own_registration
+from sctnode.dicom.companions.structure_set import structure_set_on
+from sctnode.dicom.exports import Series
+from sctnode.dicom.references import Referenced
+from sctnode.dicom.structures import StructureSet
+from sctnode.dicom.writing import Images, Makers
+from sctnode.imaging.findings import Finding
+
+
+def companion_makers(
+    cbct: Series, alignment: Alignment, scene: Scene, planned: StructureSet | None, findings: Sequence[Finding]
+) -> Makers:
+    outlines = cache(lambda: todays_outlines(scene, planned.body if planned else None))
+
+    def report(images: Images) -> Dataset:
+        from sctnode.dicom.companions.report import report_on  # highdicom is slow to import
+
+        return report_on(findings, images)
+
+    makers: Makers = {"rtstruct": lambda images: structure_set_on(planned, outlines(), images), "sr": report}
+    if alignment.source != "own registration":
+        return makers
+    scan = Referenced.of([instance.header for instance in cbct.slices])
+    return {**makers, "reg": partial(own_registration, scan, alignment.cbct_to_planning)}

@@ -1,0 +1,45 @@
+"""Today's body and the field of view, as contours for the planning system."""
+
+import numpy as np
+import torch
+from scipy.ndimage import binary_dilation
+
+from sctmodels.filters import gaussian_mm, resize
+from sctnode.conversion.scene import COARSE_MM, Scene
+from sctnode.dicom.rois import Drawn
+from sctnode.imaging.body import filled, find_body
+from sctnode.imaging.contours import Structure
+from sctnode.imaging.resampling import coarsened
+from sctnode.imaging.volume import Mask, Volume
+
+_SKIN_HU = -500
+_SMALLEST_MM2 = 10
+_PLANNERS_MARGIN_MM = 3
+
+
+def todays_outlines(scene: Scene, planned_body: Structure | None) -> tuple[Drawn, ...]:
+    grid = scene.synthetic.grid
+    body = Drawn.around(_todays_body(scene, planned_body), grid, _SMALLEST_MM2)
+    seen = Drawn.around(scene.field_of_view, grid, _SMALLEST_MM2)
+    return (
+        Drawn("Body_today", "EXTERNAL", body, (0, 200, 0), "The outline in the synthetic CT"),
+        Drawn("CBCT_FOV", "CONTROL", seen, (255, 160, 0), "Outside it, the image is the planning CT"),
+    )
+
+
+def _todays_body(scene: Scene, planned: Structure | None) -> Mask:
+    """The planner's outline stands in the stitched part, and what they left out, such as a couch, stays out."""
+    body, grid = _body(scene.synthetic), scene.synthetic.grid
+    if planned is None:
+        return body
+    drawn = planned.mask(grid)
+    near = binary_dilation(drawn, np.ones((1, 3, 3)), max(round(_PLANNERS_MARGIN_MM / grid.spacing_mm[1]), 1))
+    body &= near | ~_body(scene.planning) | ~drawn.any((1, 2), keepdims=True)
+    return filled(torch.from_numpy(np.where(scene.field_of_view, body, drawn))).numpy()
+
+
+def _body(volume: Volume) -> Mask:
+    hu, coarse = torch.from_numpy(volume.hu), coarsened(volume.grid, COARSE_MM)
+    rough = find_body(resize(hu, coarse.shape), coarse.spacing_mm).float()
+    nearby = resize(gaussian_mm(rough, 2, coarse.spacing_mm), hu.shape)
+    return filled((nearby > 0.9) | (nearby > 0.2) & (hu > _SKIN_HU)).numpy()

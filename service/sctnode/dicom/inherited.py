@@ -1,0 +1,85 @@
+"""What every object that we write takes from the planning CT, and says about this software."""
+
+import unicodedata
+from collections.abc import Sequence
+from datetime import datetime
+from importlib import metadata
+
+from pydicom import DataElement, Dataset, config
+from pydicom.charset import convert_encodings
+from pydicom.datadict import dictionary_VR
+
+from sctnode.dicom.attributes import item, numbers, per_frame, texts
+from sctnode.dicom.headers import SOFTWARE_NAME
+from sctnode.dicom.slices import decimal_strings, new_uid
+
+# Nothing else is taken from the planning CT. The first of each pair are written even when it leaves them out (Type 2).
+_PATIENT_AND_STUDY = (
+    (
+        *("PatientName", "PatientID", "PatientBirthDate", "PatientSex"),
+        *("StudyInstanceUID", "StudyDate", "StudyTime", "StudyID", "AccessionNumber", "ReferringPhysicianName"),
+    ),
+    ("IssuerOfPatientID", "StudyDescription"),
+)
+_FRAME = ("FrameOfReferenceUID", "PositionReferenceIndicator"), ()
+# Its equipment selects the density curve, and the values are on its scale.
+_SCAN = (
+    ("PatientPosition", "Manufacturer"),
+    (
+        *("InstitutionName", "StationName", "ManufacturerModelName", "DeviceSerialNumber", "SoftwareVersions"),
+        *("ProtocolName", "ConvolutionKernel"),
+    ),
+)
+
+
+def new_series(planning: Dataset, number: int, description: str, model_hash: str, *, framed: bool = True) -> Dataset:
+    """A series in the planning CT's study and, if `framed`, in its frame of reference. `planning` is one raw slice."""
+    series, now = Dataset(), datetime.now()
+    if character_set := texts(planning, "SpecificCharacterSet"):
+        series.SpecificCharacterSet = list(character_set)
+    _copy(planning, series, *_PATIENT_AND_STUDY)
+    if framed:
+        _copy(planning, series, *_FRAME)
+    series.SeriesInstanceUID, series.SeriesNumber, series.SeriesDescription = new_uid(), number, description
+    series.SeriesDate = series.InstanceCreationDate = f"{now:%Y%m%d}"
+    series.SeriesTime = series.InstanceCreationTime = f"{now:%H%M%S}"
+    purpose = item(CodeValue="109102", CodingSchemeDesignator="DCM", CodeMeaning="Processing Equipment")
+    software = item(PurposeOfReferenceCodeSequence=[purpose], SoftwareVersions=[software_version(), model_hash])
+    software.Manufacturer = software.ManufacturerModelName = SOFTWARE_NAME
+    series.ContributingEquipmentSequence = [software]
+    return series
+
+
+def copy_scanner(planning: Dataset, series: Dataset) -> None:
+    _copy(planning, series, *_SCAN)
+    if "ConvolutionKernel" not in series:  # an enhanced image keeps it in a functional group
+        _copy(per_frame(planning, "CTReconstructionSequence")[0], series, (), ["ConvolutionKernel"])
+    series.KVP = decimal_strings(numbers(per_frame(planning, "CTXRayDetailsSequence")[0], "KVP")[:1])
+
+
+def software_version() -> str:
+    return metadata.version("sctnode")
+
+
+def writable(words: str, series: Dataset) -> str:
+    """Without accents or letters that the series' character set, which is the planning CT's, does not have."""
+    declared = list(texts(series, "SpecificCharacterSet"))
+    encodings = convert_encodings(declared) if any(declared) else ["ascii"]
+
+    def letter(original: str) -> str:
+        if any(original.encode(encoding, "ignore") for encoding in encodings):
+            return original
+        return unicodedata.normalize("NFKD", original).encode("ascii", "ignore").decode() or "_"
+
+    return "".join(map(letter, words))
+
+
+def _copy(planning: Dataset, series: Dataset, always: Sequence[str], if_present: Sequence[str]) -> None:
+    """Text is copied as bytes, because a planning system matches patients by exactly what it was first sent."""
+    for keyword in (*always, *if_present):
+        raw, vr = planning.get_item(keyword, keep_deferred=True), dictionary_VR(keyword)
+        if raw is not None and raw.value:
+            value = raw.value if vr in ("PN", "LO", "SH") else planning[keyword].value
+            series.add(DataElement(keyword, vr, value, validation_mode=config.IGNORE))
+        elif keyword in always:
+            series.add_new(keyword, vr, None)

@@ -1,0 +1,78 @@
+"""What a physicist looks through before approving a series, kept so that any one slice is quick to read."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sctnode.errors import SctnodeError
+from sctnode.imaging.contours import Slab, Structure
+from sctnode.imaging.volume import Grid, Mask
+
+LAYERS = "cbct", "synthetic", "planning", "disagreement", "field_of_view"
+_INDEX, _POINTS = "review.json", "points.npy"
+
+
+@dataclass(frozen=True, eq=False)
+class Review:
+    """Volumes on one upright grid: z runs to the head, y to the back and x to the patient's left."""
+
+    grid: Grid
+    cbct: NDArray[np.int16]  # aligned, in its own grey scale
+    synthetic: NDArray[np.int16]
+    planning: NDArray[np.int16]
+    disagreement: NDArray[np.int16]  # of the model's planes, in HU
+    field_of_view: Mask
+    cbct_air: float
+    cbct_water: float
+    structures: tuple[Structure, ...]
+
+    def save(self, folder: Path) -> None:
+        """The index comes last, so a folder that has one is whole, unless the power has failed."""
+        polygons = [polygon for each in self.structures for slab in each.slabs for polygon in slab.polygons]
+        index = {
+            "index_to_patient": self.grid.index_to_patient.tolist(),
+            "cbct_levels": [self.cbct_air, self.cbct_water],
+            "structures": list(map(_entry, self.structures)),
+        }
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            for layer in LAYERS:
+                np.save(folder / f"{layer}.npy", getattr(self, layer))
+            np.save(folder / _POINTS, np.concatenate([np.empty((0, 3)), *polygons]))
+            (folder / _INDEX).write_text(json.dumps(index))
+        except OSError as error:
+            raise SctnodeError(f"The review images cannot be written: {error.strerror}. Free some space.") from None
+
+
+def open_review(folder: Path) -> Review:
+    """The volumes are mapped into memory, not read."""
+    try:
+        index = json.loads((folder / _INDEX).read_bytes())
+        layers = {layer: np.load(folder / f"{layer}.npy", mmap_mode="r") for layer in LAYERS}
+        points = np.load(folder / _POINTS)
+    except (OSError, ValueError, EOFError):
+        raise SctnodeError("The review images of this job are missing or damaged. Compute it again.") from None
+    sizes = [size for entry in index["structures"] for slab in entry["slabs"] for size in slab["sizes"]]
+    polygons = iter(np.split(points, np.cumsum(sizes, dtype=int)))
+
+    def structure(entry: dict[str, Any]) -> Structure:
+        slabs = tuple(Slab(tuple(next(polygons) for _ in slab["sizes"]), *slab["reach_mm"]) for slab in entry["slabs"])
+        number, name, kind = entry["identity"]
+        return Structure(number, name, kind, tuple(entry["colour"]), np.array(entry["normal"]), slabs)
+
+    air, water = index["cbct_levels"]
+    grid = Grid(layers["planning"].shape, np.array(index["index_to_patient"]))
+    return Review(grid, **layers, cbct_air=air, cbct_water=water, structures=tuple(map(structure, index["structures"])))
+
+
+def _entry(structure: Structure) -> dict[str, object]:
+    return {
+        "identity": [structure.number, structure.name, structure.kind],
+        "colour": structure.colour,
+        "normal": structure.normal.tolist(),
+        "slabs": [{"sizes": list(map(len, s.polygons)), "reach_mm": [s.below_mm, s.above_mm]} for s in structure.slabs],
+    }
