@@ -20,8 +20,15 @@ def has_bfloat16(device: torch.device) -> bool:
     return torch.cpu._is_avx512_bf16_supported()
 
 
-def inference_precision(device: torch.device) -> torch.dtype:
-    """Half precision wherever the hardware has it."""
+def inference_precision(device: torch.device, whole_image: bool) -> torch.dtype:
+    """Half precision wherever the hardware has it. bfloat16 is fine for a correction, but rounds an image by 8 HU."""
     if device.type == "cuda":
         return torch.float16
-    return torch.bfloat16 if has_bfloat16(device) else torch.float32
+    return torch.bfloat16 if has_bfloat16(device) and not whole_image else torch.float32
+
+
+def training_precision(device: torch.device) -> torch.dtype:
+    """What mixed precision computes in."""
+    if has_bfloat16(device):
+        return torch.bfloat16
+    return torch.float16 if device.type == "cuda" else torch.float32

@@ -9,10 +9,9 @@ from torch import Tensor, nn
 from torch.nn.functional import pad
 
 from sctmodels.bundle import STARTER, Card, read_bundle
-from sctmodels.design import NETWORK_OF, PLANES
+from sctmodels.design import PLANES
 from sctmodels.devices import choose_device, inference_precision
 from sctmodels.filters import bounding_box
-from sctmodels.networks import SIZE_MULTIPLE
 
 # A CPU is quickest while a batch's features stay in its cache; a GPU wants few, large batches.
 _BATCH_PIXELS = {"cpu": 150_000, "cuda": 3_000_000}
@@ -43,40 +42,46 @@ class Model:
 
     @torch.inference_mode()
     def predict(self, hu: Tensor, region: Tensor, conditions: Sequence[float]) -> Prediction:
-        """The planes' mean within the mask `region`, and the input elsewhere."""
+        """The planes' fused answer within the mask `region`, and the input elsewhere."""
         numbers = torch.tensor([conditions], device=self.device)
         planes = torch.stack([self._one_plane(plane, hu, region, numbers) for plane in self.card.design.planes])
-        return Prediction(torch.where(region, planes.mean(0), hu), (planes.amax(0) - planes.amin(0)) * region)
+        highest, lowest = planes.amax(0), planes.amin(0)
+        median = self.card.design.fusion == "median" and len(planes) == 3
+        fused = planes.sum(0) - highest - lowest if median else planes.mean(0)
+        return Prediction(torch.where(region, fused, hu), (highest - lowest) * region)
 
     def _one_plane(self, plane: str, hu: Tensor, region: Tensor, conditions: Tensor) -> Tensor:
         design, result = self.card.design, hu.clone()
         slices, wanted, answers = (volume.permute(PLANES[plane]) for volume in (hu, region, result))
         count, height, width = slices.shape
-        reach = design.neighbours
-        padded = pad(slices[None], (0, SIZE_MULTIPLE, 0, SIZE_MULTIPLE, reach, reach), "replicate")[0]
+        reach, cell = design.neighbours, design.size_multiple
+        padded = pad(slices[None], (0, cell, 0, cell, reach, reach), "replicate")[0]
         stacks = padded.unfold(0, 2 * reach + 1, 1).permute(0, 3, 1, 2)
         step = max(_BATCH_PIXELS[self.device.type] // (height * width), 1)
         for start in range(0, count, step):
             if not (batch := wanted[start : start + step]).any():
                 continue
-            rows, columns = bounding_box(batch, (0, _CONTEXT_PIXELS, _CONTEXT_PIXELS))[1:]
-            rows, columns = _on_the_lattice(rows), _on_the_lattice(columns)
+            if design.imported:  # it may normalise over the slice, so that a crop would change its answer
+                rows, columns = slice(height), slice(width)
+            else:
+                rows, columns = bounding_box(batch, (0, _CONTEXT_PIXELS, _CONTEXT_PIXELS))[1:]
+                rows, columns = _on_the_lattice(rows, cell), _on_the_lattice(columns, cell)
             stack = stacks[start : start + step, :, rows, columns]
             target = answers[start : start + step, rows, columns]
-            answer = design.apply(self.networks[NETWORK_OF[plane]], stack, conditions, self.precision)
+            answer = design.apply(self.networks[design.network_of(plane)], stack, conditions, self.precision)
             target.copy_(answer[:, : target.shape[1], : target.shape[2]])
         return result
 
 
-def _on_the_lattice(side: slice) -> slice:
+def _on_the_lattice(side: slice, cell: int) -> slice:
     """Widen to whole cells of the coarsest level, so that a pixel's answer does not depend on where its crop starts."""
-    return slice(side.start - side.start % SIZE_MULTIPLE, side.stop + -side.stop % SIZE_MULTIPLE)
+    return slice(side.start - side.start % cell, side.stop + -side.stop % cell)
 
 
 def ready_to_run(
     card: Card, networks: nn.ModuleDict, device: torch.device, precision: torch.dtype | None = None
 ) -> Model:
-    precision = precision or inference_precision(device)
+    precision = precision or inference_precision(device, whole_image=not card.design.correction)
     networks = networks.eval().to(device, precision, memory_format=torch.channels_last)  # type: ignore[call-overload]
     return Model(card, networks, device, precision)
 

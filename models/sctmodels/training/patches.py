@@ -1,8 +1,8 @@
 """Random patches for training, cut on the device from a pool of pairs whose size is bounded."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 import torch
 from torch import Tensor
@@ -10,28 +10,32 @@ from torch.nn.functional import avg_pool2d
 
 from sctmodels.design import CONDITIONS, PLANES
 from sctmodels.training.pairs import Pair
+from sctmodels.training.recipe import Recipe
+from sctmodels.training.stream import PairStream
+from sctmodels.training.team import Team
 
 _UNSCORED = -32768
 _CENTRES, _CENTRES_IN_A_PAIR = 2**21, 2000
 _CELL = 4
-_BYTES_ON_DISK = 6  # for each voxel of a pair
-_CPU_POOL_VOXELS = 800_000_000  # 3.2 GB
+_CPU_POOL_VOXELS = 800_000_000  # 3.2 GB, shared among the processes
+_MIRRORED_AXES = {"all": (0, 1, 2), "left-right": (2,), "none": ()}
 
 
 @dataclass(frozen=True)
 class Batch:
     slices_hu: Tensor
     conditions: Tensor
-    target_hu: Tensor
+    target_hu: Tensor  # outside the mask, the input
     mask: Tensor
 
 
-def _centres_in(pair: Pair) -> Tensor:
-    """Random voxels of the region. A quarter go where the input is far off, as in a cavity that scatter has filled."""
+def _centres_in(pair: Pair, hard: float) -> Tensor:
+    """Random voxels of the region. The share `hard` goes where the input is far off, as in a filled cavity."""
     error = (pair.hu.clamp(-1000, 2000) - pair.target_hu.clamp(max=2000)) * pair.body
     cells, wrong = avg_pool2d(torch.stack([pair.region, error]).float(), _CELL)
     wrong = wrong.square() + 1e-3 * cells
-    chosen = torch.multinomial((3 * cells / cells.sum() + wrong / wrong.sum()).flatten(), _CENTRES_IN_A_PAIR, True)
+    odds = 4 * (1 - hard) * cells / cells.sum() + 4 * hard * wrong / wrong.sum()
+    chosen = torch.multinomial(odds.flatten(), _CENTRES_IN_A_PAIR, True)
     z, y, x = torch.unravel_index(chosen, cells.shape)
     return torch.stack([z, y * _CELL, x * _CELL], 1)
 
@@ -39,10 +43,16 @@ def _centres_in(pair: Pair) -> Tensor:
 class Pool:
     """Pairs laid end to end in one tensor, so that a batch is cut with a single index."""
 
-    def __init__(self, paths: Sequence[Path], device: torch.device) -> None:
-        self._paths, self._device = paths, device
-        self._sizes = [path.stat().st_size // _BYTES_ON_DISK for path in paths]
-        room = torch.cuda.mem_get_info(device)[0] // 8 if device.type == "cuda" else _CPU_POOL_VOXELS
+    def __init__(self, pairs: PairStream, recipe: Recipe, team: Team) -> None:
+        device = team.device
+        self.extent = tuple(map(max, zip(*pairs.shapes, strict=True)))  # of the largest pairs
+        # With few pairs, shares of unequal size would give some pairs much more weight than others.
+        self._pairs = pairs.share(team.rank, team.size) if len(pairs.paths) >= 10 * team.size else pairs
+        self._recipe, self._device = recipe, device
+        self._sizes = [math.prod(shape) for shape in self._pairs.shapes]
+        # A voxel takes 4 bytes, so on a GPU the pool gets a quarter of the memory.
+        on_gpu = device.type == "cuda"
+        room = torch.cuda.get_device_properties(device).total_memory // 16 if on_gpu else _CPU_POOL_VOXELS // team.size
         self.holds_all = sum(self._sizes) <= room
         voxels = max(min(sum(self._sizes), room), *self._sizes)
         self._hu, self._target_hu = torch.empty(2, voxels, dtype=torch.int16, device=device)
@@ -52,14 +62,14 @@ class Pool:
     def refill(self) -> None:
         """Load as many pairs as fit, chosen at random."""
         offset, centres, conditions = 0, [], []
-        for index in torch.randperm(len(self._paths)).tolist():
+        for index in torch.randperm(len(self._sizes)).tolist():
             if offset + self._sizes[index] > len(self._hu):
                 break
-            pair = Pair.read(self._paths[index], self._device)
+            pair = self._pairs.read(index, self._device)
             end = offset + pair.hu.numel()
             self._hu[offset:end] = pair.hu.flatten()
             self._target_hu[offset:end] = pair.target_hu.masked_fill(~pair.region, _UNSCORED).flatten()
-            voxels = _centres_in(pair)
+            voxels = _centres_in(pair, self._recipe.hard_patches)
             centres.append(torch.cat([voxels.new_tensor([offset, *pair.hu.shape]).expand(len(voxels), -1), voxels], 1))
             conditions.append(pair.conditions.expand(len(voxels), -1))
             offset = end
@@ -67,7 +77,7 @@ class Pool:
         self._centres[:], self._conditions[:] = torch.cat(centres)[chosen], torch.cat(conditions)[chosen]
 
     def draw(self, plane: str, count: int, size: Sequence[int]) -> Batch:
-        """Patches of `size` (slices, height, width) in that plane, mirrored at random along each axis."""
+        """Patches of `size` (slices, height, width) in that plane, mirrored at random as the recipe allows."""
         chosen = torch.randint(_CENTRES, (count,), device=self._device)
         offset, *columns = self._centres[chosen].T[..., None, None, None]
         shape, centre = columns[:3], columns[3:]
@@ -78,9 +88,12 @@ class Pool:
             if place:
                 start = torch.minimum(start, shape[axis] - length).clamp(min=0)
             steps = torch.arange(length, device=self._device).view(-1, *[1] * (2 - place))
-            at = start + torch.where(torch.rand_like(start, dtype=torch.float32) < 0.5, steps, length - 1 - steps)
+            unmirrored = 0.5 if axis in _MIRRORED_AXES[self._recipe.mirror] else 1
+            forwards = torch.rand_like(start, dtype=torch.float32) < unmirrored
+            at = start + torch.where(forwards, steps, length - 1 - steps)
             index = index + torch.minimum(at.clamp(min=0), shape[axis] - 1) * strides[axis]
             inside = inside & (at < shape[axis]) if place else inside
         target_hu = self._target_hu[index[:, size[0] // 2]]
         mask = inside[:, 0] & (target_hu != _UNSCORED)
-        return Batch(self._hu[index].float(), self._conditions[chosen], target_hu.float(), mask)
+        slices_hu = self._hu[index].float()
+        return Batch(slices_hu, self._conditions[chosen], target_hu.where(mask, slices_hu[:, size[0] // 2]), mask)

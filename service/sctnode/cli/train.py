@@ -1,37 +1,83 @@
 """`sctnode train`: from a training set to a model bundle."""
 
-from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
+
+if TYPE_CHECKING:
+    from sctmodels.bundle import Card
+    from sctmodels.training.curves import Curves
+
+_RECIPES = "fine-tune, starter, resunet, unet, resunet-adversarial, fc-densenet, or a TOML file."
+_CHART = "curves.svg"
 
 
 def train(
     training_set: Annotated[Path, typer.Argument(metavar="SET", help="A folder made by `sctnode prepare`.")],
-    recipe: Annotated[str, typer.Option(metavar="NAME_OR_FILE", help="`starter`, or a TOML file.")],
+    recipe: Annotated[str, typer.Option(metavar="NAME_OR_FILE", help=_RECIPES)],
     out: Annotated[Path, typer.Option(metavar="BUNDLE", help="A new folder, or one to resume.")],
+    start: Annotated[
+        Path | None, typer.Option("--from", metavar="BUNDLE", help="The model to fine-tune. Default: the starter.")
+    ] = None,
+    name: Annotated[str | None, typer.Option(help="The model's name. Default: the recipe's.")] = None,
     max_steps: Annotated[int | None, typer.Option(min=1, help="Fit the schedule into so many steps.")] = None,
+    seed: Annotated[int | None, typer.Option(min=0, help="Instead of the recipe's.")] = None,
+    vgg: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="VGG16 weights for the perceptual loss. Default: download them.")
+    ] = None,
     device: Annotated[str, typer.Option(help="auto, cpu or cuda.")] = "auto",
 ) -> None:
     """Train a model. Run the same command again to go on from its last checkpoint."""
-    from rich.progress import Progress
+    from rich.progress import MofNCompleteColumn, Progress
 
     from sctmodels.devices import choose_device
     from sctmodels.training import loop
     from sctmodels.training.pairs import TrainingSet
+    from sctmodels.training.plan import make_plan
     from sctmodels.training.recipe import load_recipe
+    from sctmodels.training.team import join_team
 
-    plan = load_recipe(recipe)
-    plan = replace(plan, steps=min(plan.steps, max_steps or plan.steps))
-    with Progress() as progress:
-        bar = progress.add_task("training", total=plan.steps)
+    chosen, pairs = load_recipe(recipe), TrainingSet.open(training_set)
+    chosen = replace(chosen, name=name or chosen.name, seed=chosen.seed if seed is None else seed)
+    with join_team(choose_device(device)) as team:
+        plan = make_plan(pairs, chosen, start=start, vgg=vgg, max_steps=max_steps, processes=team.size)
+        with Progress(*Progress.get_default_columns(), MofNCompleteColumn(), disable=not team.leads) as progress:
+            bar = progress.add_task(f"training on {team.device.type}", total=plan.recipe.steps)
 
-        def report(step: int, scores: Mapping[str, float] | None) -> None:
-            progress.update(bar, completed=step)
-            if scores:
-                progress.print(f"Step {step}: {scores['mae_hu']} HU on validation, from {scores['input_mae_hu']} HU.")
+            def report(step: int, curves: "Curves") -> None:
+                progress.update(bar, completed=step)
+                if team.leads and (scores := curves.scores.get(step)):
+                    progress.print(
+                        f"Step {step}: {scores['mae_hu']} HU on validation, from {scores['input_mae_hu']} HU."
+                    )
+                    if step:
+                        _draw(curves, out / _CHART)
 
-        card = loop.train(TrainingSet.open(training_set), plan, out, choose_device(device), report)
-    typer.echo(f"Wrote the model {card.name} ({card.sha256[:12]}) to {out}.")
+            card = loop.train(plan, out, team, report)
+    if card:
+        typer.echo(f"{_verdict(card)}\nWrote the model {card.name} ({card.sha256[:12]}) to {out}.")
+
+
+def _verdict(card: "Card") -> str:
+    scores, kept = card.scores["validation"], card.training["kept_step"]
+    if not kept:
+        return "Fine-tuning did not lower the error on validation, so the weights are still those of the first model."
+    if scores["mae_hu"] >= scores["input_mae_hu"]:
+        return "This model is no better than its input. Train it for longer before any use."
+    return f"Kept the weights of step {kept}, with {scores['mae_hu']} HU on validation."
+
+
+def _draw(curves: "Curves", path: Path) -> None:
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(9, 3.5), layout="constrained")
+    loss, error = figure.subplots(1, 2, sharex=True)
+    loss.plot(list(curves.losses), list(curves.losses.values()))
+    loss.set(xlabel="Step", ylabel="Training loss")
+    for key, label in (("mae_hu", "Model"), ("input_mae_hu", "Its input")):
+        error.plot(list(curves.scores), [scores[key] for scores in curves.scores.values()], marker=".", label=label)
+    error.set(xlabel="Step", ylabel="MAE on validation (HU)")
+    error.legend()
+    figure.savefig(path)

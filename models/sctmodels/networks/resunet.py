@@ -7,8 +7,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import interpolate, relu
 
-SIZE_MULTIPLE = 8  # three halvings
-
 
 def _convolution(inputs: int, outputs: int, size: int = 3, stride: int = 1, gain: float = 1.0) -> nn.Conv2d:
     layer = nn.Conv2d(inputs, outputs, size, stride, size // 2)

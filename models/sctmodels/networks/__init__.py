@@ -1,0 +1,1 @@
+"""The networks. Each maps [batch, channels, h, w] to one channel."""
