@@ -10,6 +10,7 @@ from sctnode.cli.demo import demo
 from sctnode.cli.doctor import doctor
 from sctnode.cli.init import init
 from sctnode.cli.jobs import jobs_commands
+from sctnode.cli.model import model_commands
 from sctnode.cli.prepare import prepare
 from sctnode.cli.serve import serve, worker
 from sctnode.cli.train import train
@@ -29,6 +30,7 @@ def build_app() -> typer.Typer:
     for command in (demo, init, doctor, serve, worker, convert, prepare, train):
         app.command()(command)
     app.add_typer(jobs_commands(), name="jobs")
+    app.add_typer(model_commands(), name="model")
     app.add_typer(user_commands(), name="user")
     return app
 
