@@ -2,24 +2,32 @@
 
 import shutil
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
+from pathlib import Path
 
-from sctnode.config import Config, Destination
+from sctnode.config import Archive, Config, Destination
 from sctnode.errors import SctnodeError
 from sctnode.jobs.broker import celery_app, check_broker
+from sctnode.jobs.contacts import ECHO_TIMEOUT_S
 from sctnode.jobs.database import open_database
 from sctnode.jobs.files import make_data_dir
+from sctnode.jobs.holdings import unrecognised_series
 from sctnode.jobs.models import Scope, activations_in_force, label
 from sctnode.jobs.overview import count_jobs
-from sctnode.network.sender import echo
+from sctnode.jobs.sorting import ADD_A_RULE
+from sctnode.network.archive import querying
+from sctnode.network.sender import echo, send_files
 from sctnode.web.accounts import user_names
 
 MIN_FREE_GB = 2
-ECHO_TIMEOUT_S = 10
+SERIES_LOOKED_AT = 1000
 
 
-def probes(config: Config) -> list[tuple[str, Callable[[], str]]]:
+def probes(config: Config, phantom_to: Sequence[str]) -> list[tuple[str, Callable[[], str]]]:
+    if unknown := [name for name in phantom_to if not config.destination(name)]:
+        names = ", ".join(to.name for to in config.destinations) or "none"
+        raise SctnodeError(f"There is no destination {unknown[0]!r}. The configuration has: {names}.")
     general = {
         "disk": _disk,
         "database": _database,
@@ -31,6 +39,8 @@ def probes(config: Config) -> list[tuple[str, Callable[[], str]]]:
     return [
         *((name, partial(probe, config)) for name, probe in general.items()),
         *((f"destination {to.name}", partial(_destination, config, to)) for to in config.destinations),
+        *((f"archive {archive.name}", partial(_archive, config, archive)) for archive in config.archives),
+        *((f"phantom {to.name}", partial(_phantom, config, to)) for to in config.destinations if to.name in phantom_to),
     ]
 
 
@@ -49,7 +59,9 @@ def _disk(config: Config) -> str:
 def _database(config: Config) -> str:
     with open_database(config) as database, database.reading() as session:
         jobs, accounts = sum(count_jobs(session).values()), len(user_names(session))
-    return f"{'Postgres' if config.database_url else 'embedded'}; jobs: {jobs}, accounts: {accounts}"
+        unknown = {each.header.model_name for each in unrecognised_series(session, SERIES_LOOKED_AT)}
+    note = f"; no rule names the scanner model {', '.join(map(repr, sorted(unknown)))}. {ADD_A_RULE}" if unknown else ""
+    return f"{'Postgres' if config.database_url else 'embedded'}; jobs: {jobs}, accounts: {accounts}{note}"
 
 
 def _broker(config: Config) -> str:
@@ -77,14 +89,40 @@ def _active_models(config: Config) -> str:
 
 
 def _peers(config: Config) -> str:
-    if not config.sources:
+    if not (config.sources or config.archives):
         raise SctnodeError("nothing may send to this node. Add [[sources]] to the configuration.")
     if not config.destinations:
         raise SctnodeError("results have nowhere to go. Add [[destinations]] to the configuration.")
-    senders = ", ".join(source.ae_title for source in config.sources)
-    return f"{senders} may send to {config.dicom.ae_title} at {config.dicom.host}:{config.dicom.port}"
+    if unrouted := [each.ae_title for each in config.sources if not config.destinations_for(each.ae_title)]:
+        note = f"; no destination takes CBCTs from {', '.join(unrouted)}, so any would be held"
+    else:
+        note = ""
+    senders = ", ".join(dict.fromkeys(each.ae_title for each in (*config.sources, *config.archives)))
+    return f"{senders} may send to {config.dicom.ae_title} at {config.dicom.host}:{config.dicom.port}{note}"
 
 
 def _destination(config: Config, to: Destination) -> str:
     echo(to, config.dicom.ae_title, ECHO_TIMEOUT_S)
     return f"{to.ae_title} at {to.host}:{to.port} answers C-ECHO"
+
+
+def _archive(config: Config, archive: Archive) -> str:
+    with querying(archive, config) as queries:
+        queries.answers()
+    polled = f"polled every {archive.poll_s:g} s" if archive.poll_s else "not polled"
+    return f"{archive.ae_title} at {archive.host}:{archive.port} answers C-FIND, and is {polled}"
+
+
+def _phantom(config: Config, to: Destination) -> str:
+    from sctnode.dicom.trial import PATIENT_ID, RODS_HU, write_trial
+
+    with tempfile.TemporaryDirectory() as scratch:
+        output = write_trial(Path(scratch), to.profile)
+        warnings = send_files(output.files, to, config.dicom.ae_title, config.dicom.timeout_s)
+    low, high = to.hu_range or (min(RODS_HU), max(RODS_HU))
+    rods = ", ".join(str(min(max(hu, low), high)) for hu in RODS_HU)
+    warned = "".join(f" It warned with status 0x{status:04X}." for status in warnings)
+    return (
+        f"stored {len(output.slices)} slices and {len(output.companions)} companions for PatientID {PATIENT_ID}. "
+        f"Check its density curve, and that the rods read {rods} HU, clockwise from the front.{warned}"
+    )

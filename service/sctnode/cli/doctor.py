@@ -1,12 +1,20 @@
 """`sctnode doctor`."""
 
+from typing import Annotated
+
 import typer
 
 from sctnode.cli.options import DEFAULT_CONFIG, ConfigFile
 
 
-def doctor(config: ConfigFile = DEFAULT_CONFIG) -> None:
-    """Test a configuration: disk, database, broker, model, GPU and destinations. Exits with 1 if a test fails."""
+def doctor(
+    config: ConfigFile = DEFAULT_CONFIG,
+    phantom: Annotated[
+        list[str] | None,
+        typer.Option(metavar="DESTINATION", help="Also store a phantom series there, written as a patient's would be."),
+    ] = None,
+) -> None:
+    """Test a configuration: disk, database, broker, model, GPU and peers. Exits with 1 if a test fails."""
     from sctmodels.errors import ModelError
     from sctnode.cli.diagnosis import probes
     from sctnode.config import load_config
@@ -15,7 +23,7 @@ def doctor(config: ConfigFile = DEFAULT_CONFIG) -> None:
 
     log_to_stderr()
     failed = False
-    for name, probe in probes(load_config(config)):
+    for name, probe in probes(load_config(config), phantom or []):
         try:
             print(f"ok    {name}: {probe()}", flush=True)
         except (SctnodeError, ModelError) as error:

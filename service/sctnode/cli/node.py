@@ -12,9 +12,12 @@ from sctnode.cli.roles import Role
 from sctnode.config import Config
 from sctnode.errors import SctnodeError
 from sctnode.jobs.broker import Queue, celery_app, check_broker, wake_worker
+from sctnode.jobs.clock import utc_now
 from sctnode.jobs.database import Database, open_database
 from sctnode.jobs.intake import Intake
+from sctnode.jobs.retrieving import retrieving
 from sctnode.jobs.scheduler import run_scheduler
+from sctnode.jobs.sorting import sort_unrecognised
 from sctnode.jobs.supervisor import SupervisedWorker
 from sctnode.network.listener import listening
 from sctnode.web.app import create_app
@@ -57,8 +60,10 @@ def running_node(config: Config, roles: Collection[Role]) -> Iterator[Node]:
         if Role.LISTENER in roles:
             stack.enter_context(listening(config, partial(Intake, database, config, news.set)))
             log.info("Listening for DICOM as %s on %s:%d", config.dicom.ae_title, config.dicom.host, config.dicom.port)
-            if not config.sources:
+            if not (config.sources or config.archives):
                 log.warning("Every sender will be rejected: the configuration has no [[sources]]")
+        if Role.SCHEDULER in roles:
+            stack.enter_context(retrieving(database, config))
         if Role.WEB in roles:
             stack.enter_context(serving(create_app(database, config, node.not_ready), config.web.host, config.web.port))
             log.info("The status page is at http://%s:%d/", config.web.host, config.web.port)
@@ -82,6 +87,8 @@ def _working(config: Config, queues: Collection[Queue]) -> Iterator[Mapping[Queu
 def _scheduling(database: Database, config: Config, news: threading.Event) -> Iterator[threading.Thread]:
     stopping, wake = threading.Event(), partial(wake_worker, celery_app(config))
     thread = threading.Thread(target=run_scheduler, args=(database, config, wake, news, stopping), name="scheduler")
+    with database.writing() as session:
+        sort_unrecognised(session, config, utc_now())
     thread.start()
     try:
         yield thread

@@ -60,10 +60,11 @@ def _describe(problem: ErrorDetails) -> str:
     key = "".join(f"[{part + 1}]" if isinstance(part, int) else f".{part}" for part in problem["loc"]).lstrip(".")
     plain = {
         "extra_forbidden": "unknown key",
+        "unexpected_keyword_argument": "unknown key",
         "missing": "this key is required",
         "tuple_type": 'must be a list, such as ["A", "B"]',
     }
-    if key in ("sources", "destinations"):
+    if key in ("sources", "destinations", "archives", "scanners"):
         plain["tuple_type"] = f"write each entry under [[{key}]], with double brackets"
     rule = plain.get(problem["type"], problem["msg"].removeprefix("Value error, "))
     return f"{key}: {rule}" if key else rule

@@ -7,6 +7,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, SecretStr, model_validator
 
 from sctnode.config.fields import AETitle, Count, Folder, Host, Name, Port, PositiveSeconds, Seconds, Section
+from sctnode.dicom.profiles import DEFAULT_DESCRIPTION, Companion, Equipment, Profile
 
 
 class Dicom(Section):
@@ -29,17 +30,65 @@ class Source(Section):
     host: Host | None = None
     quiet_s: Seconds = 3
     reg_wait_s: Seconds | None = None
+    commitment_port: Port | None = None
 
 
-class Destination(Section):
-    """A planning system that receives every synthetic CT."""
+class Peer(Section):
+    """A system that the node calls."""
 
     name: Name
     ae_title: AETitle
     host: Host
     port: Port
+
+
+class Archive(Peer):
+    """A system that answers C-FIND and C-MOVE."""
+
+    poll_s: Seconds = 0
+    poll_days: Count = 2
+    relational: bool = False
+
+
+class Scanner(Section):
+    """A site's rule that tells a CBCT from a planning CT."""
+
+    makes: Literal["cbct", "planning_ct"]
+    manufacturer: str = ""
+    model: str = ""
+    station: str = ""
+
+    @model_validator(mode="after")
+    def _names_a_scanner(self) -> Self:
+        if not (self.manufacturer or self.model or self.station):
+            raise ValueError("give at least one of manufacturer, model and station")
+        return self
+
+
+class Destination(Peer):
+    """A planning system, and the series as it wants them."""
+
+    sources: Annotated[tuple[AETitle, ...], Field(min_length=1)] | None = None
     accept_uncommissioned: bool = False
     echo_s: Seconds = 60
+    equipment: Equipment = Equipment()
+    hu_range: tuple[int, int] | None = None
+    description: str = DEFAULT_DESCRIPTION
+    companions: tuple[Companion, ...] = ()
+
+    @property
+    def profile(self) -> Profile:
+        return Profile(self.equipment, self.hu_range, self.description, frozenset(self.companions))
+
+    @property
+    def form(self) -> str:
+        """Equal for two destinations that want the same objects."""
+        return repr((self.equipment, self.hu_range, self.description, sorted(set(self.companions))))
+
+    @model_validator(mode="after")
+    def _can_be_written(self) -> Self:
+        _ = self.profile
+        return self
 
 
 class Limits(Section):
@@ -48,6 +97,7 @@ class Limits(Section):
     planning_ct_age_days: Count = 90
     missing_slices_s: Seconds = 600
     planning_ct_s: Seconds = 3600
+    archive_s: Seconds = 300
     queued_s: PositiveSeconds = 6 * 3600
     conversion_s: PositiveSeconds = 900
     conversion_attempts: Count = 3
@@ -62,18 +112,26 @@ class Config(Section):
     api_token: SecretStr | None = None
     model: Folder | None = None
     device: Literal["auto", "cpu", "cuda"] = "auto"
-    cbct_models: tuple[Name, ...] = ()
-    planning_ct_models: tuple[Name, ...] = ()
     dicom: Dicom = Dicom()
     web: Web = Web()
     limits: Limits = Limits()
     sources: tuple[Source, ...] = ()
     destinations: tuple[Destination, ...] = ()
+    archives: tuple[Archive, ...] = ()
+    scanners: tuple[Scanner, ...] = ()
 
     @model_validator(mode="after")
     def _peers_are_distinct(self) -> Self:
         _require_distinct("sources", "ae_title", [source.ae_title for source in self.sources])
         _require_distinct("destinations", "name", [destination.name for destination in self.destinations])
+        _require_distinct("archives", "name", [archive.name for archive in self.archives])
+        return self
+
+    @model_validator(mode="after")
+    def _routes_name_sources(self) -> Self:
+        for to in self.destinations:
+            if unknown := [ae_title for ae_title in to.sources or () if not self.source(ae_title)]:
+                raise ValueError(f"the destination {to.name!r} names {unknown[0]!r}, which is no source's ae_title")
         return self
 
     @model_validator(mode="after")
@@ -83,7 +141,12 @@ class Config(Section):
         return self
 
     def source(self, ae_title: str) -> Source | None:
-        return next((source for source in self.sources if source.ae_title == ae_title), None)
+        """An archive is a source too, since it stores what the node retrieves."""
+        archives = (Source(ae_title=archive.ae_title, host=archive.host) for archive in self.archives)
+        return next((source for source in (*self.sources, *archives) if source.ae_title == ae_title), None)
+
+    def destinations_for(self, source: str) -> list[Destination]:
+        return [to for to in self.destinations if to.sources is None or source in to.sources]
 
     def destination(self, name: str) -> Destination | None:
         return next((destination for destination in self.destinations if destination.name == name), None)

@@ -8,7 +8,8 @@ from enum import StrEnum
 from sctnode.dicom.headers import Header, has_cbct_model_name
 
 PLANNING_CT_MODEL_NAMES = ("ARIA RTM",)
-_LINAC = re.compile(r"varian|elekta|accuray|tomotherapy|artiste|oncor|linac|cbct|mvct|cone.?beam", re.IGNORECASE)
+_CONE_BEAM = re.compile(r"cbct|cone.?beam", re.IGNORECASE)
+_LINAC = re.compile(rf"varian|elekta|accuray|tomotherapy|artiste|oncor|linac|mvct|{_CONE_BEAM.pattern}", re.IGNORECASE)
 _CT_SCANNER = re.compile(
     r"siemens|philips|\bge\b|canon|toshiba|hitachi|fujifilm|united imaging|\buih\b|neusoft|simulat|\bsim\b",
     re.IGNORECASE,
@@ -29,9 +30,14 @@ class Rule:
     cbct: bool
     manufacturer: str = ""
     model: str = ""
+    station: str = ""
 
     def fits(self, header: Header) -> bool:
-        pairs = (header.manufacturer, self.manufacturer), (header.model_name, self.model)
+        pairs = (
+            (header.manufacturer, self.manufacturer),
+            (header.model_name, self.model),
+            (header.station_name, self.station),
+        )
         return all(value.casefold().startswith(start.casefold()) for value, start in pairs)
 
 
@@ -47,7 +53,9 @@ def scan_of(header: Header, rules: Sequence[Rule] = ()) -> Scan:
     # A planning CT is older than any plan that it could name.
     if header.plan_uids or _LINAC.search(equipment):
         return Scan.LIKELY_CBCT
-    return Scan.PLANNING_CT if _CT_SCANNER.search(equipment) else Scan.UNKNOWN
+    if _CT_SCANNER.search(equipment):
+        return Scan.PLANNING_CT
+    return Scan.LIKELY_CBCT if _CONE_BEAM.search(header.description) else Scan.UNKNOWN
 
 
 def is_cbct(header: Header, rules: Sequence[Rule] = ()) -> bool:

@@ -14,7 +14,8 @@ from sctnode.jobs.clock import utc_now
 from sctnode.jobs.database import Database
 from sctnode.jobs.states import DeliveryState, State
 from sctnode.jobs.tables import Contact, Delivery, Job
-from sctnode.network.sender import SendError, echo
+from sctnode.network.calling import SendError
+from sctnode.network.sender import echo
 
 DESTINATION, ARCHIVE = "destination", "archive"
 ECHO_TIMEOUT_S = 10

@@ -4,16 +4,21 @@ import faulthandler
 import logging
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import torch
+from pydicom import Dataset
 from sqlalchemy import update
 
 from sctmodels.errors import ModelError
 from sctmodels.inference import Model
 from sctnode.config import Config
 from sctnode.conversion import Conversion, convert
-from sctnode.conversion.findings import Finding
+from sctnode.dicom.files import open_dataset
+from sctnode.dicom.headers import Kind, header_of
+from sctnode.dicom.profiles import Output as Written
+from sctnode.imaging.findings import Finding
 from sctnode.jobs.bundles import keep_copy, load_stored, tried_bundle
 from sctnode.jobs.clock import utc_now
 from sctnode.jobs.converting import Claim
@@ -21,12 +26,13 @@ from sctnode.jobs.database import Database, DatabaseUnavailable
 from sctnode.jobs.lifecycle import NODE
 from sctnode.jobs.models import Scope, active_model, model_for, model_with_hash, register
 from sctnode.jobs.presence import Presence
-from sctnode.jobs.records import Check, Result
+from sctnode.jobs.records import Check, Companion, Output, Result
 from sctnode.jobs.tables import Job, StoredModel
 
 log = logging.getLogger(__name__)
 
 MODELS_KEPT_LOADED = 4
+COMPANION_NAMES = {Kind.RTSTRUCT: "rtstruct", Kind.REG: "reg"}
 
 
 class ModelConverter:
@@ -71,10 +77,14 @@ class ModelConverter:
     def _convert(self, claim: Claim, model: Model, out: Path) -> Result:
         data_dir = self._config.data_dir
         cbct, planning = ([data_dir / name for name in names] for names in (claim.inputs.cbct, claim.inputs.planning))
-        self._enter(claim, "convert")
-        conversion = convert(cbct, planning, out, model, version=claim.version)
+        destinations, review = self._config.destinations_for(claim.source), out / "review"
+        profiles, on_step = {to.name: to.profile for to in destinations}, partial(self._enter, claim)
+        conversion = convert(
+            cbct, planning, out, model, version=claim.version, profiles=profiles, review=review, on_step=on_step
+        )
         self._last_timings_s = dict(conversion.timings_s)
-        return result_of(conversion, model, data_dir)
+        outputs = {to.name: _output(conversion.outputs[to.name], to.form, data_dir) for to in destinations}
+        return replace(result_of(conversion, model, data_dir), outputs=outputs, review=_stored(review, data_dir))
 
     def _enter(self, claim: Claim, step: str) -> None:
         """Progress is the share of the last conversion's time that came before this step. The first has none."""
@@ -90,7 +100,7 @@ class ModelConverter:
 
 def result_of(conversion: Conversion, model: Model, data_dir: Path) -> Result:
     return Result(
-        files=tuple(path.relative_to(data_dir).as_posix() for path in conversion.files),
+        files=tuple(_stored(path, data_dir) for path in conversion.files),
         series_uid=conversion.series_uid,
         alignment=conversion.alignment,
         checks=tuple(map(_check, conversion.findings)),
@@ -102,6 +112,19 @@ def result_of(conversion: Conversion, model: Model, data_dir: Path) -> Result:
     )
 
 
+def _output(written: Written, form: str, data_dir: Path) -> Output:
+    headers = {path: header_of(open_dataset(path) or Dataset()) for path in written.companions}
+    companions = tuple(
+        Companion(COMPANION_NAMES.get(each.kind, "sr"), each.series_uid, _stored(path, data_dir))
+        for path, each in headers.items()
+    )
+    return Output(written.series_uid, tuple(_stored(path, data_dir) for path in written.slices), companions, form)
+
+
+def _stored(path: Path, data_dir: Path) -> str:
+    return path.relative_to(data_dir).as_posix()
+
+
 def _check(finding: Finding) -> Check:
     value, limit = (None if number is None else float(number) for number in (finding.value, finding.limit))
-    return Check(finding.check, finding.problem, value, limit, finding.unit)
+    return Check(finding.check, finding.problem, value, limit, finding.unit, finding.at_least)

@@ -24,7 +24,7 @@ from sctnode.jobs.records import Inputs, Result
 from sctnode.jobs.review import catch_up
 from sctnode.jobs.scheduler import Wake, attend
 from sctnode.jobs.states import State
-from sctnode.jobs.tables import Job
+from sctnode.jobs.tables import Job, WrittenSeries
 
 log = logging.getLogger(__name__)
 
@@ -35,6 +35,7 @@ class Claim:
     version: int
     lease: str
     inputs: Inputs
+    source: str
 
 
 Converter = Callable[[Claim, Path], Result]
@@ -70,7 +71,7 @@ def claim_conversion(session: Session, job_id: int, config: Config, now: datetim
     job.lease = uuid.uuid4().hex
     job.lease_until = job.due_at = after(now, config.limits.lease_s)
     job.attempts += 1
-    return Claim(job.id, job.version, job.lease, job.inputs)
+    return Claim(job.id, job.version, job.lease, job.inputs, job.cbct.source)
 
 
 def finish_conversion(session: Session, claim: Claim, outcome: Result | str, config: Config, now: datetime) -> bool:
@@ -83,6 +84,11 @@ def finish_conversion(session: Session, claim: Claim, outcome: Result | str, con
     if isinstance(outcome, str):
         move(job, State.FAILED, outcome, now)
         return False
+    if job.inputs and job.inputs.plan != claim.inputs.plan:
+        job.attempts = 0
+        move(job, State.QUEUED, "A structure set or plan came while it was converted.", now)
+        return False
+    session.add_all(WrittenSeries(uid=uid) for uid in outcome.series_uids)
     job.result, job.series_uid, job.model_hash = outcome, outcome.series_uid, outcome.model_hash
     if reasons := _reasons_to_hold(session, job, outcome, config):
         move(job, State.HELD, " ".join(reasons), now)
@@ -107,9 +113,10 @@ def _reasons_to_hold(session: Session, job: Job, result: Result, config: Config)
     reasons = [*result.hold_reasons, *(doubt for doubt in doubts if doubt not in " ".join(result.hold_reasons))]
     if sent := last_version_sent(session, job):
         reasons.append(f"Version {sent} was already sent. Approve this one only if it should replace that.")
-    strict = [to.name for to in config.destinations if not to.accept_uncommissioned]
+    destinations = config.destinations_for(job.cbct.source)
+    strict = [to.name for to in destinations if not to.accept_uncommissioned]
     if strict and not result.commissioned:
         reasons.append(f"The model is not commissioned, and {', '.join(strict)} takes its series only once approved.")
-    if not config.destinations:
-        reasons.append("There is nowhere to send it. Add [[destinations]] to the configuration, then approve.")
+    if not destinations:
+        reasons.append(f"There is nowhere to send it. Add [[destinations]] that take {job.cbct.source}, then approve.")
     return reasons

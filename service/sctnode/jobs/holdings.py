@@ -6,7 +6,7 @@ from sqlalchemy import or_, select
 from sqlalchemy.orm import Session
 
 from sctnode.dicom.headers import REG_KINDS, Header, Kind
-from sctnode.jobs.tables import Instance, Link, Series
+from sctnode.jobs.tables import Instance, Link, Series, WrittenSeries
 
 COMPANION_KINDS = (*REG_KINDS, Kind.RTSTRUCT, Kind.RTPLAN)
 
@@ -32,6 +32,22 @@ def planning_cts_of(session: Session, cbct: Series) -> list[Series]:
 
 def newest_planning_cts(session: Session, limit: int) -> list[Series]:
     return list(session.scalars(select(Series).where(~Series.is_cbct).order_by(Series.id.desc()).limit(limit)))
+
+
+def unrecognised_series(session: Session, limit: int) -> list[Series]:
+    """The newest that match no scanner rule, whatever they were taken for."""
+    return list(session.scalars(select(Series).where(~Series.recognised).order_by(Series.id.desc()).limit(limit)))
+
+
+def own_series(session: Session, series_uids: Iterable[str]) -> set[str]:
+    """Those that this node wrote."""
+    return set(session.scalars(select(WrittenSeries.uid).where(WrittenSeries.uid.in_(series_uids))))
+
+
+def planned_structure_sets(companions: Sequence[Header]) -> list[Header]:
+    """Those that a plan was made on. A linac's own structure set, of isocentres only, is none of them."""
+    planned = {uid for plan in companions if plan.kind is Kind.RTPLAN for uid in plan.structure_set_uids}
+    return [each for each in companions if each.kind is Kind.RTSTRUCT and each.sop_instance_uid in planned]
 
 
 def series_in_frames(session: Session, frame_uids: Iterable[str]) -> list[Series]:

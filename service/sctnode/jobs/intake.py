@@ -1,13 +1,12 @@
 """Filing what the listener receives: the file first, then its rows, and only then the acknowledgement."""
 
 import hashlib
-import logging
 import uuid
 from collections.abc import Callable
 from datetime import datetime
 
 from pydicom import Dataset
-from sqlalchemy import ColumnElement, case, delete, literal, or_, select, update
+from sqlalchemy import delete, or_, select, update
 from sqlalchemy.orm import Session
 
 from sctnode.config import Config, Source
@@ -19,15 +18,15 @@ from sctnode.errors import Refused
 from sctnode.jobs.clock import after, utc_now
 from sctnode.jobs.database import Database
 from sctnode.jobs.files import store_received
-from sctnode.jobs.holdings import COMPANION_KINDS
-from sctnode.jobs.lifecycle import create_job, withdraw_jobs
-from sctnode.jobs.scanners import is_cbct
+from sctnode.jobs.holdings import COMPANION_KINDS, own_series
+from sctnode.jobs.news import depending_on, of_patient, tell_jobs
+from sctnode.jobs.sorting import sort_again, sort_new, sort_unrecognised
 from sctnode.jobs.states import State
 from sctnode.jobs.tables import Instance, Job, Link, Series, Transfer
 
-log = logging.getLogger(__name__)
-
 OBJECT = "It"  # a refusal has 64 characters to reach the sender
+# These decide the pixels. Planning systems edit the other kinds under one UID, so of those the newest copy counts.
+FIXED_KINDS = (Kind.CT, Kind.LOCALIZER, *REG_KINDS)
 MAX_IDENTIFIER_LENGTH = 256  # DICOM allows 64
 # While a series streams in, the scheduler looks about this often, not after every image.
 IMAGE_NEWS_DELAY_S = 1
@@ -50,6 +49,16 @@ class Intake:
         except Exception:
             self._failed = True
             raise
+
+    def keeps(self, sop_class_uid: str, sop_instance_uid: str) -> bool:
+        with self._database.reading() as session:
+            stored = session.scalar(select(Instance).where(Instance.uid == sop_instance_uid.replace("\0", "")))
+        if stored is None or stored.header.sop_class_uid != sop_class_uid:
+            return False
+        try:
+            return hashlib.sha256((self._config.data_dir / stored.path).read_bytes()).hexdigest() == stored.sha256
+        except OSError:
+            return False
 
     def release(self) -> None:
         # A sender that gives up after a failure also releases, and what it has sent until then leaves no gap.
@@ -82,7 +91,7 @@ class Intake:
     def _require_same_as_stored(self, session: Session, header: Header, dataset: Dataset, sha256: str) -> None:
         """The first copy stays, so acknowledging one that differs would lose it."""
         other_bytes = select(Instance.path).where(Instance.uid == header.sop_instance_uid, Instance.sha256 != sha256)
-        if name := session.scalar(other_bytes):
+        if header.kind in FIXED_KINDS and (name := session.scalar(other_bytes)):
             stored = open_dataset(self._config.data_dir / name, "The stored copy") or Dataset()
             if not same_content(stored, dataset, OBJECT):
                 raise Refused("Its UID is already stored with other content or compression.")
@@ -100,9 +109,12 @@ def file_object(
 ) -> bool:
     """Record an object whose file is on disk. Return False for one that is acknowledged and ignored."""
     session.execute(update(Transfer).where(Transfer.association == association).values(active_at=now))
-    if _is_known(session, header):
-        _sort_again(session, header, config, now)
-        return False
+    if known := _known(session, header):
+        if header.kind in FIXED_KINDS or _came_before(session, header, sha256):
+            if header.kind is Kind.CT:
+                sort_again(session, session.scalars(select(Series).filter_by(uid=header.series_uid)).one(), config, now)
+            return False
+        _set_aside(session, known)
     if _is_own_output(session, header):
         return False
     links = _linked_uids(header)
@@ -121,12 +133,13 @@ def file_object(
     )
     if header.kind is Kind.CT:
         series = _add_image(session, header, config, source, association, now)
-        _tell_jobs(session, _depending_on(series), after(now, IMAGE_NEWS_DELAY_S))
+        tell_jobs(session, depending_on(series), after(now, IMAGE_NEWS_DELAY_S))
     elif header.kind in (*COMPANION_KINDS, Kind.LOCALIZER):
-        patient = _of_patient(header.identity.patient_id)
-        _tell_jobs(session, or_(Series.uid.in_(links), Series.frame_uid.in_(links)), now)
-        _tell_jobs(session, patient, now, Job.state != State.DELIVERED)
-        _tell_jobs(session, patient, after(now, PAST_FRACTIONS_DELAY_S))
+        patient = of_patient(header.identity.patient_id)
+        sort_unrecognised(session, config, now, patient)
+        tell_jobs(session, or_(Series.uid.in_(links), Series.frame_uid.in_(links)), now)
+        tell_jobs(session, patient, now, Job.state != State.DELIVERED)
+        tell_jobs(session, patient, after(now, PAST_FRACTIONS_DELAY_S))
     return True
 
 
@@ -135,7 +148,7 @@ def end_transfer(session: Session, association: str, series_uids: set[str], now:
     for series in session.scalars(select(Series).where(Series.uid.in_(series_uids))):
         series.released_at = now
         unsettled = or_(Job.fingerprint.is_(None), Job.news)
-        _tell_jobs(session, _depending_on(series), now, unsettled)
+        tell_jobs(session, depending_on(series), now, unsettled)
 
 
 def _checked_header(dataset: Dataset) -> Header:
@@ -153,18 +166,28 @@ def _checked_header(dataset: Dataset) -> Header:
     return header
 
 
-def _is_known(session: Session, header: Header) -> bool:
-    known = session.execute(
-        select(Instance.patient_id, Instance.series_uid).where(Instance.uid == header.sop_instance_uid)
-    ).first()
-    if known and tuple(known) != (header.identity.patient_id, header.series_uid):
+def _known(session: Session, header: Header) -> Instance | None:
+    known = session.scalar(select(Instance).where(Instance.uid == header.sop_instance_uid))
+    identity = header.identity.patient_id, header.series_uid, header.kind in FIXED_KINDS
+    if known and (known.patient_id, known.series_uid, known.kind in FIXED_KINDS) != identity:
         raise Refused("Its UID is already stored for another patient or series.")
-    return known is not None
+    return known
+
+
+def _came_before(session: Session, header: Header, sha256: str) -> bool:
+    """These very bytes, so that sending an old export again does not undo an edit."""
+    return session.scalar(select(Instance.id).filter_by(series_uid=header.series_uid, sha256=sha256)) is not None
+
+
+def _set_aside(session: Session, earlier: Instance) -> None:
+    """Its file stays, since a job may have been converted with it."""
+    earlier.uid, earlier.kind = f"{earlier.uid} (earlier copy {earlier.id})", Kind.OTHER
+    session.flush()
 
 
 def _is_own_output(session: Session, header: Header) -> bool:
     # By UID too, since a planning system may drop the attributes that name this software.
-    return header.own_output or session.scalar(select(Job.id).where(Job.series_uid == header.series_uid)) is not None
+    return header.own_output or bool(own_series(session, [header.series_uid]))
 
 
 def _linked_uids(header: Header) -> set[str]:
@@ -186,7 +209,7 @@ def _add_image(
 def _add_series(session: Session, header: Header, config: Config, source: Source, now: datetime) -> Series:
     series = Series(
         uid=header.series_uid,
-        is_cbct=is_cbct(header, config),
+        is_cbct=False,
         patient_id=header.identity.patient_id,
         patient_name=header.identity.name.casefold().replace("\0", ""),
         frame_uid=header.frame_uid,
@@ -197,36 +220,5 @@ def _add_series(session: Session, header: Header, config: Config, source: Source
     )
     session.add(series)
     session.flush()
-    _take_up(session, series, now)
+    sort_new(session, series, config, now)
     return series
-
-
-def _sort_again(session: Session, header: Header, config: Config, now: datetime) -> None:
-    """Sending a series again puts it right, once the configuration names its scanner."""
-    series = session.scalar(select(Series).where(Series.uid == header.series_uid))
-    if series and series.is_cbct != is_cbct(series.header, config):
-        series.is_cbct = not series.is_cbct
-        withdraw_jobs(session, series, "The series is a planning CT.", now)
-        _take_up(session, series, now)
-        _tell_jobs(session, _of_patient(series.patient_id), now)
-
-
-def _take_up(session: Session, series: Series, now: datetime) -> None:
-    what = "a CBCT" if series.is_cbct else "a planning CT"
-    log.info("Series %d from %s is taken for %s (model %r)", series.id, series.source, what, series.header.model_name)
-    if series.is_cbct:
-        create_job(session, series, now)
-
-
-def _of_patient(patient_id: str) -> ColumnElement[bool]:
-    return (Series.patient_id == patient_id) & (Series.patient_id != "")
-
-
-def _depending_on(series: Series) -> ColumnElement[bool]:
-    return Series.id == series.id if series.is_cbct else _of_patient(series.patient_id)
-
-
-def _tell_jobs(session: Session, cbcts: ColumnElement[bool], due_at: datetime, *only: ColumnElement[bool]) -> None:
-    current = Job.cbct_id.in_(select(Series.id).where(cbcts)), ~Job.superseded, Job.state != State.CANCELLED
-    earliest = case((Job.due_at < due_at, Job.due_at), else_=literal(due_at, Job.due_at.type))
-    session.execute(update(Job).where(*current, *only).values(news=True, due_at=earliest))

@@ -41,11 +41,12 @@ def move(job: Job, state: State, reason: str, now: datetime, actor: str = NODE) 
 
 def start_sending(job: Job, config: Config, now: datetime, actor: str = NODE, *, again: bool = False) -> None:
     """Send to each destination that does not have the series, or to all of them `again`."""
-    if not config.destinations:
-        raise NotAllowed("The configuration has no [[destinations]] to send to.")
+    destinations = config.destinations_for(job.cbct.source)
+    if not destinations:
+        raise NotAllowed(f"The configuration has no [[destinations]] that take the CBCTs of {job.cbct.source}.")
     move(job, State.SENDING, "", now, actor)
     earlier = {delivery.destination: delivery for delivery in job.deliveries}
-    job.deliveries = [earlier.get(to.name) or Delivery(destination=to.name) for to in config.destinations]
+    job.deliveries = [earlier.get(to.name) or Delivery(destination=to.name) for to in destinations]
     for delivery in job.deliveries:
         if again or delivery.state != DeliveryState.DELIVERED:
             delivery.state, delivery.attempts, delivery.free_at = DeliveryState.PENDING, 0, now

@@ -9,10 +9,16 @@ from sqlalchemy.orm import Session
 from sctnode.dicom.completeness import listed_uids
 from sctnode.dicom.headers import REG_KINDS, Header, Kind
 from sctnode.dicom.reg import is_about
-from sctnode.jobs.holdings import planning_cts_of, series_holding, series_in_frames
+from sctnode.jobs.holdings import own_series, planning_cts_of, series_holding, series_in_frames
 from sctnode.jobs.tables import Job, Series
 
 CHOOSE = "Choose one with `sctnode jobs choose`."
+
+
+@dataclass(frozen=True)
+class Paired:
+    planning: Series
+    named: bool  # by a person, a REG or a plan; else it was only the one that fits
 
 
 @dataclass(frozen=True)
@@ -28,30 +34,53 @@ class _Naming:
     by: str
     frame_uids: frozenset[str]
     fitting: frozenset[Series]
+    series_uids: frozenset[str]
 
 
 def pair(
     session: Session, job: Job, cbct: Sequence[Header], companions: Sequence[Header], max_age_days: int
-) -> Series | Unpaired:
+) -> Paired | Unpaired:
     if not job.cbct.patient_id:
         return Unpaired("The CBCT has no PatientID, so no planning CT can match it. Scan or export it with the ID set.")
     candidates = planning_cts_of(session, job.cbct)
     if chosen := next((ct for ct in candidates if ct.id == job.chosen_planning_id), None):
-        return chosen
+        return Paired(chosen, named=True)
     regs = regs_placing(cbct, companions, candidates)
-    namings = [*_by_regs(session, job.cbct, regs, candidates), *_by_plans(session, job.cbct, companions, candidates)]
+    plan_uids = named_plans(cbct, companions)
+    namings = [
+        *_by_regs(session, job.cbct, regs, candidates),
+        *_by_plans(session, job.cbct, plan_uids, companions, candidates),
+    ]
     if absent := [naming for naming in namings if not naming.fitting]:
+        if own_series(session, absent[0].series_uids):
+            return Unpaired(f"The {absent[0].by} names a synthetic CT of this node, which is no planning CT. {CHOOSE}")
         return _absent(session, job.cbct, absent[0].frame_uids, f"The planning CT that the {absent[0].by} names")
     if namings:
         named = [ct for ct in candidates if all(ct in naming.fitting for naming in namings)]
         if not named:
             return Unpaired(f"The CBCT's REGs or its plan name different planning CTs. {CHOOSE}")
-        return _only(job, named, f"fit what the {namings[0].by} names")
+        return _only(job, named, f"fit what the {namings[0].by} names", named=True)
     if sharing := _sharing_a_frame(cbct, candidates):
         return _only(job, sharing, "share the CBCT's frame of reference")
     if not candidates:
         return _absent(session, job.cbct, frozenset(), "A planning CT for this patient")
+    if used := _used(job, candidates):
+        return Paired(used, named=False)
+    plans_here = {each.sop_instance_uid for each in companions if each.kind is Kind.RTPLAN}
+    if plan_uids and plans_here and not plan_uids & plans_here:
+        # The sign of a replan, whose CT may not have come either.
+        return Unpaired("The CBCT names a plan that has not come, and the node has only others.", may_come=True)
     return _only_recent(job, candidates, max_age_days)
+
+
+def named_plans(cbct: Sequence[Header], companions: Sequence[Header]) -> frozenset[str]:
+    """The plans that the CBCT names, or that its REG or the linac's structure set does."""
+    namers = [*cbct, *(each for each in companions if each.plan_uids and listed_uids(cbct, [each]))]
+    return frozenset[str]().union(*(each.plan_uids for each in namers))
+
+
+def listed_series(header: Header) -> frozenset[str]:
+    return frozenset(listing.series_uid for listing in header.listings) - {""}
 
 
 def scan_date(series: Series) -> date:
@@ -75,7 +104,7 @@ def _by_regs(session: Session, cbct: Series, regs: Sequence[Header], candidates:
     for reg in regs:
         frame_uids = (reg.referenced_frame_uids - {cbct.frame_uid}) or reg.referenced_frame_uids
         known = [series for series in series_in_frames(session, frame_uids) if series is not cbct]
-        naming = _Naming("REG", frame_uids, _fitting(session, cbct, reg, frame_uids, candidates))
+        naming = _Naming("REG", frame_uids, _fitting(session, cbct, reg, frame_uids, candidates), listed_series(reg))
         between_cbcts = cbct.frame_uid not in frame_uids and known and all(series.is_cbct for series in known)
         if naming.fitting or not between_cbcts:
             namings.append(naming)
@@ -83,16 +112,21 @@ def _by_regs(session: Session, cbct: Series, regs: Sequence[Header], candidates:
 
 
 def _by_plans(
-    session: Session, cbct: Series, companions: Sequence[Header], candidates: Sequence[Series]
+    session: Session,
+    cbct: Series,
+    plan_uids: frozenset[str],
+    companions: Sequence[Header],
+    candidates: Sequence[Series],
 ) -> list[_Naming]:
     """A plan that the node was never sent names nothing."""
     namings = []
-    for plan in (each for each in companions if each.sop_instance_uid in cbct.header.plan_uids):
+    for plan in (each for each in companions if each.sop_instance_uid in plan_uids):
         drawn = (each for each in companions if each.sop_instance_uid in plan.structure_set_uids)
         namer = next((each for each in drawn if each.kind is Kind.RTSTRUCT), plan)
         frame_uids = (namer.referenced_frame_uids or frozenset({plan.frame_uid})) - {""}
         if frame_uids or namer.listings:
-            namings.append(_Naming("plan", frame_uids, _fitting(session, cbct, namer, frame_uids, candidates)))
+            fitting = _fitting(session, cbct, namer, frame_uids, candidates)
+            namings.append(_Naming("plan", frame_uids, fitting, listed_series(namer)))
     return namings
 
 
@@ -117,9 +151,7 @@ def _absent(session: Session, cbct: Series, frame_uids: frozenset[str], what: st
     return Unpaired(f"{what} has not come.", may_come=True)
 
 
-def _only_recent(job: Job, candidates: Sequence[Series], max_age_days: int) -> Series | Unpaired:
-    if used := _used(job, candidates):
-        return used
+def _only_recent(job: Job, candidates: Sequence[Series], max_age_days: int) -> Paired | Unpaired:
     ages = {ct: (scan_date(job.cbct) - scan_date(ct)).days for ct in candidates}
     recent = [ct for ct, days in ages.items() if abs(days) <= max_age_days]
     if all(ages[ct] < 0 for ct in recent):
@@ -130,10 +162,9 @@ def _only_recent(job: Job, candidates: Sequence[Series], max_age_days: int) -> S
     return _only(job, recent, "are recent, and nothing names one of them")
 
 
-def _only(job: Job, fitting: Sequence[Series], how: str) -> Series | Unpaired:
-    if len(fitting) == 1:
-        return fitting[0]
-    return _used(job, fitting) or Unpaired(f"{len(fitting)} planning CTs {how}. {CHOOSE}")
+def _only(job: Job, fitting: Sequence[Series], how: str, *, named: bool = False) -> Paired | Unpaired:
+    one = fitting[0] if len(fitting) == 1 else _used(job, fitting)
+    return Paired(one, named) if one else Unpaired(f"{len(fitting)} planning CTs {how}. {CHOOSE}")
 
 
 def _used(job: Job, candidates: Sequence[Series]) -> Series | None:

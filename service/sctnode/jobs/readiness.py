@@ -14,11 +14,11 @@ from sctnode.dicom.reg import is_about
 from sctnode.jobs.arrival import broke_off, settles_at, source_of
 from sctnode.jobs.clock import after, in_words
 from sctnode.jobs.holdings import companions_of, headers, images_of, planning_cts_of
-from sctnode.jobs.pairing import Unpaired, pair, regs_placing
+from sctnode.jobs.pairing import Unpaired, named_plans, pair, regs_placing
 from sctnode.jobs.records import Inputs
-from sctnode.jobs.scanners import model_doubt
+from sctnode.jobs.sorting import cbct_doubt, pairing_doubt
 from sctnode.jobs.states import State
-from sctnode.jobs.tables import Instance, Job, Series
+from sctnode.jobs.tables import Expectation, Instance, Job, Series
 
 REG_WAIT_S = 600
 
@@ -50,36 +50,53 @@ class _Scan:
     found: Completeness
     settles_at: datetime
     broke_off: bool
+    in_archive: int  # the number of images that an archive has of it
+
+    @property
+    def shortfall(self) -> str | None:
+        """An archive can deliver part of a series, and slices missing from an end leave no gap."""
+        if len(self.images) >= self.in_archive:
+            return None
+        return f"The archive has {self.in_archive} images of the {self.what}, and {len(self.images)} have come."
 
 
 def assess(session: Session, job: Job, config: Config, now: datetime) -> Verdict:
     companions = companions_of(session, job.cbct)
     cbct = _scan(session, "CBCT", job.cbct, companions, config)
     paired = pair(session, job, headers(cbct.images), headers(companions), config.limits.planning_ct_age_days)
-    doubt = model_doubt(job.cbct.header, config)
+    doubt = cbct_doubt(job.cbct)
     if isinstance(paired, Unpaired):
         has_reg = bool(regs_placing(headers(cbct.images), headers(companions), planning_cts_of(session, job.cbct)))
-        stop = _cbct_obstacle(cbct, has_reg, config, now) or _pairing_obstacle(job.cbct, paired, config, now)
+        stop = _cbct_obstacle(cbct, has_reg, config, now) or _archive_obstacle(job, config, now)
+        stop = stop or _pairing_obstacle(job.cbct, paired, config, now)
         reason = f"{stop.reason} {doubt}" if doubt else stop.reason
-        return Verdict(stop.state, reason, stop.until, _fingerprint(cbct, [], []), None, None)
-    planning = _scan(session, "planning CT", paired, companions, config)
+        return Verdict(stop.state, reason, stop.until, _fingerprint(cbct, None, []), None, None)
+    planning = _scan(session, "planning CT", paired.planning, companions, config)
     regs = [each for each in companions if is_about(each.header, headers(cbct.images), headers(planning.images))]
-    fingerprint = _fingerprint(cbct, planning.images, regs)
-    if obstacle := _cbct_obstacle(cbct, bool(regs), config, now) or _planning_obstacle(planning, config, now):
-        return Verdict(obstacle.state, obstacle.reason, obstacle.until, fingerprint, paired.id, None)
-    return Verdict(State.QUEUED, "", None, fingerprint, paired.id, _inputs(cbct, planning, regs, companions, doubt))
+    fingerprint, plan = _fingerprint(cbct, planning, regs), _plan(cbct, planning, companions)
+    obstacle = _cbct_obstacle(cbct, bool(regs), config, now)
+    if not (paired.named and plan and planning.found.confirmed):
+        # An archive may know of a replan, or have the structures.
+        obstacle = obstacle or _archive_obstacle(job, config, now)
+    if obstacle := obstacle or _planning_obstacle(planning, config, now):
+        return Verdict(obstacle.state, obstacle.reason, obstacle.until, fingerprint, planning.series.id, None)
+    doubts = doubt, None if paired.named else pairing_doubt(session, job.cbct, planning.series, config)
+    inputs = _inputs(cbct, planning, regs, plan, companions, doubts)
+    return Verdict(State.QUEUED, "", None, fingerprint, planning.series.id, inputs)
 
 
 def _scan(session: Session, what: str, series: Series, companions: Sequence[Instance], config: Config) -> _Scan:
     images = images_of(session, series)
     found = completeness(headers(images), headers(companions))
-    return _Scan(what, series, images, found, settles_at(session, series, config), broke_off(session, series))
+    expected = session.get(Expectation, series.uid)
+    arrival = settles_at(session, series, config), broke_off(session, series)
+    return _Scan(what, series, images, found, *arrival, expected.images if expected else 0)
 
 
 def _cbct_obstacle(cbct: _Scan, has_reg: bool, config: Config, now: datetime) -> _Obstacle | None:
     if arriving := _arriving(cbct, State.RECEIVING, config, now):
         return arriving
-    if problem := cbct.found.problem(cbct.what):
+    if problem := cbct.found.problem(cbct.what) or cbct.shortfall:
         return _Obstacle(State.FAILED, f"{problem} Export it again from the linac; the job then goes on by itself.")
     wait_s = _reg_wait_s(cbct.series, config)
     until = after(cbct.series.last_image_at, wait_s)
@@ -104,6 +121,13 @@ def _pairing_obstacle(cbct: Series, unpaired: Unpaired, config: Config, now: dat
     return _Obstacle(State.WAITING, reason, until) if now < until else _Obstacle(State.HELD, reason)
 
 
+def _archive_obstacle(job: Job, config: Config, now: datetime) -> _Obstacle | None:
+    until = after(max(job.created_at, job.cbct.last_image_at), config.limits.archive_s)
+    if config.archives and job.cbct.patient_id and not job.fetched and now < until:
+        return _Obstacle(State.WAITING, "Asking the archive for the planning CT, structure set and plan.", until)
+    return None
+
+
 def _planning_obstacle(planning: _Scan, config: Config, now: datetime) -> _Obstacle | None:
     if arriving := _arriving(planning, State.WAITING, config, now):
         return arriving
@@ -114,37 +138,57 @@ def _planning_obstacle(planning: _Scan, config: Config, now: datetime) -> _Obsta
 
 
 def _arriving(scan: _Scan, state: State, config: Config, now: datetime) -> _Obstacle | None:
-    if scan.found.confirmed:
+    if scan.found.confirmed and not scan.shortfall:
         return None
     if now < scan.settles_at:
         return _Obstacle(state, f"The {scan.what} is coming in: {scan.found.received} slices so far.", scan.settles_at)
     until = after(scan.series.last_image_at, config.limits.missing_slices_s)
-    if not scan.found.whole and now < until:
-        return _Obstacle(state, f"{scan.found.problem(scan.what)} Waiting for the rest.", until)
+    if (problem := scan.found.problem(scan.what) or scan.shortfall) and now < until:
+        return _Obstacle(state, f"{problem} Waiting for the rest.", until)
     return None
 
 
+def _structure_sets(scan: _Scan, companions: Sequence[Instance]) -> list[Instance]:
+    images = headers(scan.images)
+    return [each for each in companions if each.kind is Kind.RTSTRUCT and listed_uids(images, [each.header])]
+
+
+def _plan(cbct: _Scan, planning: _Scan, companions: Sequence[Instance]) -> list[Instance]:
+    """The planning CT's structure sets, and the plan that the CBCT names or else all that were made on them."""
+    drawn = _structure_sets(planning, companions)
+    uids, named = {each.uid for each in drawn}, named_plans(headers(cbct.images), headers(companions))
+    plans = [each for each in companions if each.kind is Kind.RTPLAN and each.header.structure_set_uids & uids]
+    return [*drawn, *([each for each in plans if each.uid in named] or plans)]
+
+
 def _inputs(
-    cbct: _Scan, planning: _Scan, regs: Sequence[Instance], companions: Sequence[Instance], doubt: str | None
+    cbct: _Scan,
+    planning: _Scan,
+    regs: Sequence[Instance],
+    plan: Sequence[Instance],
+    companions: Sequence[Instance],
+    doubts: Sequence[str | None],
 ) -> Inputs:
-    structure_sets = [
-        each
-        for each in companions
-        if each.kind is Kind.RTSTRUCT and listed_uids(headers(cbct.images + planning.images), [each.header])
-    ]
     broken = [
         f"The transfer of the {scan.what} broke off, so slices may be missing from one end. Check its length."
         for scan in (cbct, planning)
         if scan.broke_off and not scan.found.confirmed
     ]
     return Inputs(
-        cbct=tuple(each.path for each in (*cbct.images, *regs)),
-        planning=tuple(each.path for each in (*planning.images, *structure_sets)),
-        doubts=tuple(filter(None, [doubt, *broken, planning.found.problem(planning.what)])),
+        cbct=tuple(each.path for each in (*cbct.images, *regs, *_structure_sets(cbct, companions))),
+        planning=tuple(each.path for each in (*planning.images, *plan)),
+        doubts=tuple(filter(None, [*doubts, *broken, planning.found.problem(planning.what) or planning.shortfall])),
+        plan=tuple(each.path for each in plan),
     )
 
 
-def _fingerprint(cbct: _Scan, planning: Sequence[Instance], regs: Sequence[Instance]) -> str:
-    """Changes with whatever would change the pixels, and when the CBCT turns out to be short."""
-    uids = sorted(each.uid for each in (*cbct.images, *planning, *regs) if each.kind is not Kind.LOCALIZER)
-    return hashlib.sha256(" ".join([*uids, f"short={bool(cbct.found.missing)}"]).encode()).hexdigest()
+def _fingerprint(cbct: _Scan, planning: _Scan | None, regs: Sequence[Instance]) -> str:
+    """Changes with whatever would change the pixels, and when either series turns out to be short."""
+    objects = *cbct.images, *(planning.images if planning else ()), *regs
+    facts = [
+        *sorted(each.uid for each in objects if each.kind is not Kind.LOCALIZER),
+        f"short={bool(cbct.found.missing)}",
+    ]
+    if planning and planning.found.missing:
+        facts.append("short planning CT")
+    return hashlib.sha256(" ".join(facts).encode()).hexdigest()

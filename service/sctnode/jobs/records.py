@@ -1,6 +1,6 @@
 """What goes into a conversion and what comes out, as a job keeps them. Paths are relative to `data_dir`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
@@ -8,6 +8,7 @@ class Inputs:
     cbct: tuple[str, ...]
     planning: tuple[str, ...]
     doubts: tuple[str, ...] = ()  # the node's own reasons to hold the result, such as a transfer that broke off
+    plan: tuple[str, ...] = ()  # those of `planning` that give the companions and the checks their structures
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,23 @@ class Check:
 
 
 @dataclass(frozen=True)
+class Companion:
+    name: str  # as a destination's `companions` has it
+    series_uid: str
+    file: str
+
+
+@dataclass(frozen=True)
+class Output:
+    """What one destination gets."""
+
+    series_uid: str
+    slices: tuple[str, ...]
+    companions: tuple[Companion, ...] = ()
+    form: str = ""  # the destination's settings when it was written
+
+
+@dataclass(frozen=True)
 class Result:
     files: tuple[str, ...]
     series_uid: str
@@ -33,4 +51,10 @@ class Result:
     model_hash: str
     commissioned: bool
     timings_s: dict[str, float]
+    outputs: dict[str, Output] = field(default_factory=dict)  # by destination
     review: str | None = None  # the folder of the volumes that a reviewer sees
+
+    @property
+    def series_uids(self) -> set[str]:
+        written = (each for output in self.outputs.values() for each in (output, *output.companions))
+        return {self.series_uid, *(each.series_uid for each in written)}

@@ -5,17 +5,18 @@ from dataclasses import dataclass
 
 from sqlalchemy import update
 
-from sctnode.config import Config
+from sctnode.config import Config, Destination
 from sctnode.jobs.clock import utc_now
 from sctnode.jobs.contacts import DESTINATION, record_contact
 from sctnode.jobs.database import Database
 from sctnode.jobs.deliveries import claim_delivery, record_failure, record_success
 from sctnode.jobs.leases import renewing
-from sctnode.jobs.records import Result
+from sctnode.jobs.records import Output, Result
 from sctnode.jobs.review import catch_up
 from sctnode.jobs.states import State
 from sctnode.jobs.tables import Delivery, Job
-from sctnode.network.sender import SendError, send_files
+from sctnode.network.calling import SendError
+from sctnode.network.sender import send_files
 
 log = logging.getLogger(__name__)
 
@@ -28,6 +29,7 @@ class _Claim:
     destination: str
     result: Result
     approved: bool
+    source: str
 
 
 def send_job(database: Database, config: Config, job_id: int) -> None:
@@ -60,7 +62,8 @@ def _claim(database: Database, config: Config, job_id: int) -> _Claim | None:
         delivery = claim_delivery(job, config.limits, utc_now())
         if delivery is None:
             return None
-        return _Claim(job_id, delivery.id, delivery.lease, delivery.destination, job.result, bool(job.approved_by))
+        where = delivery.id, delivery.lease, delivery.destination
+        return _Claim(job_id, *where, job.result, bool(job.approved_by), job.cbct.source)
 
 
 def _attempt(database: Database, config: Config, claim: _Claim) -> str | SendError:
@@ -71,9 +74,11 @@ def _attempt(database: Database, config: Config, claim: _Claim) -> str | SendErr
     # The configuration can change between the conversion and a retry.
     if not (claim.result.commissioned or claim.approved or to.accept_uncommissioned):
         return SendError("it no longer accepts an uncommissioned model's series", retry=False)
+    if to not in config.destinations_for(claim.source):
+        return SendError(f"it no longer takes the CBCTs of {claim.source}", retry=False)
     try:
         warnings = send_files(
-            [config.data_dir / name for name in claim.result.files],
+            [config.data_dir / name for name in _files_for(to, claim.result)],
             to,
             config.dicom.ae_title,
             config.dicom.timeout_s,
@@ -82,6 +87,17 @@ def _attempt(database: Database, config: Config, claim: _Claim) -> str | SendErr
     except SendError as error:
         return error
     return "stored with warning " + ", ".join(f"0x{status:04X}" for status in warnings) if warnings else ""
+
+
+def _files_for(to: Destination, result: Result) -> tuple[str, ...]:
+    """What was written for it, or for a destination that wants the same. Never a series with other attributes."""
+    plain = Destination(name=to.name, ae_title=to.ae_title, host=to.host, port=to.port)
+    outputs = result.outputs or {"": Output(result.series_uid, result.files, form=plain.form)}
+    output = outputs.get(to.name) or next((each for each in outputs.values() if each.form == to.form), None)
+    if output is None:
+        raise SendError("no series was written with its settings, so the job must be recomputed", retry=False)
+    # Taking a companion that it refuses out of the configuration lets a retry through.
+    return (*output.slices, *(each.file for each in output.companions if each.name in to.companions))
 
 
 def _mark_as_sent(database: Database, config: Config, job_id: int) -> None:

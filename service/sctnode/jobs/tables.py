@@ -193,6 +193,14 @@ class Job(Base):
     events: WriteOnlyMapped["Event"] = relationship(order_by="Event.id", passive_deletes=True)
 
 
+class WrittenSeries(Base):
+    """A series that the node wrote, for whichever destination, so that it is known when it comes back."""
+
+    __tablename__ = "written_series"
+
+    uid: Mapped[str] = mapped_column(primary_key=True)
+
+
 class Delivery(Base):
     """A job's series on its way to one destination."""
 

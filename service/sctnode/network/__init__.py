@@ -1,1 +1,1 @@
-"""The DICOM listener and sender. They know nothing of jobs or the database."""
+"""The DICOM listener, sender and archive client. They know nothing of jobs or the database."""

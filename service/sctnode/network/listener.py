@@ -1,4 +1,4 @@
-"""The DICOM listener: C-ECHO and C-STORE, for the configured sources only."""
+"""The DICOM listener: C-ECHO, C-STORE and Storage Commitment, for the configured sources only."""
 
 import logging
 import socket
@@ -7,21 +7,19 @@ from contextlib import contextmanager
 from typing import Protocol
 
 from pydicom import Dataset
-from pynetdicom import AllStoragePresentationContexts, evt
+from pynetdicom import evt
 from pynetdicom.association import Association
 from pynetdicom.sop_class import Verification  # type: ignore[attr-defined]
 
 from sctnode.config import Config, Source
-from sctnode.dicom.pixels import LOSSLESS_SYNTAXES
 from sctnode.errors import Refused, SctnodeError
+from sctnode.network.commitment import commit
+from sctnode.network.negotiation import contexts_for
 from sctnode.network.transport import application_entity, tune_socket
 
 log = logging.getLogger(__name__)
 
 SUCCESS, OUT_OF_RESOURCES, CANNOT_UNDERSTAND = 0x0000, 0xA700, 0xC000
-# Explicit VR comes first, since it keeps the types of private elements. Deflate is left out,
-# since the listener would have to inflate an object of any size to read its header.
-TRANSFER_SYNTAXES = tuple(syntax for syntax in LOSSLESS_SYNTAXES if not syntax.is_deflated)
 
 
 class Receiver(Protocol):
@@ -29,6 +27,9 @@ class Receiver(Protocol):
 
     def store(self, encoded: bytes) -> None:
         """Return only once this DICOM file is durable. Raise Refused if sending it again would not help."""
+
+    def keeps(self, sop_class_uid: str, sop_instance_uid: str) -> bool:
+        """Whether this object is on disk as it was received, on any association."""
 
     def release(self) -> None:
         """The sender has said that it is done. Not called when the association breaks."""
@@ -39,8 +40,6 @@ def listening(config: Config, receiver_for: Callable[[Source], Receiver]) -> Ite
     entity = application_entity(config.dicom.ae_title, config.dicom.timeout_s)
     entity.maximum_associations = config.dicom.max_associations
     entity.add_supported_context(Verification)
-    for context in AllStoragePresentationContexts:
-        entity.add_supported_context(str(context.abstract_syntax), list(TRANSFER_SYNTAXES))
     handlers: list = [(evt.EVT_CONN_OPEN, tune_socket), (evt.EVT_REQUESTED, _admit, [config, receiver_for])]
     try:
         entity.start_server((config.dicom.host, config.dicom.port), block=False, evt_handlers=handlers)
@@ -69,6 +68,8 @@ def _admit(event: evt.Event, config: Config, receiver_for: Callable[[Source], Re
         _reject(association, diagnostic=0x07)
     else:
         receiver = receiver_for(source)
+        association.acceptor.supported_contexts = contexts_for(request.presentation_context_definition_list, source)
+        association.bind(evt.EVT_N_ACTION, commit, [config, source, receiver.keeps])
         association.bind(evt.EVT_C_STORE, _store, [source, receiver])
         association.bind(evt.EVT_RELEASED, _release, [source, receiver])
 

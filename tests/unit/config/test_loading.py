@@ -7,7 +7,7 @@ import pytest
 
 from sctnode.config import Config, Destination, Limits, Source, load_config
 from sctnode.config.loading import ConfigError
-from sctnode.config.schema import Dicom, Web
+from sctnode.config.schema import Archive, Dicom, Scanner, Web
 
 TEMPLATE = files("sctnode").joinpath("config/template.toml").read_text()
 DESTINATION = '[[destinations]]\nname = "tps"\nae_title = "TPS"\nhost = "tps.example"\nport = 104\n'
@@ -67,6 +67,12 @@ def test_the_limits_in_the_template_are_the_defaults(load):
         (DESTINATION * 2, "two [[destinations]] have the name 'tps'"),
         (DESTINATION.replace("port = 104", ""), "destinations[1].port: this key is required"),
         (DESTINATION.replace("tps.example", "tps.example:104"), "without a port"),
+        (DESTINATION + "sources = ['LINAC9']", "names 'LINAC9', which is no source"),
+        (DESTINATION + "hu_range = [0, 100]", "`hu_range` must run"),
+        (DESTINATION + "description = '{patient}'", "may use only"),
+        (DESTINATION + "companions = ['rtdose']", "destinations[1].companions[1]"),
+        (DESTINATION + "equipment = {staton_name = 'A'}", "equipment.staton_name: unknown key"),
+        ("[[scanners]]\nmakes = 'cbct'", "at least one of"),
         ("[sources]\nae_title = 'A'", "double brackets"),
         ("[[sources]]\nae_title = 'A'\nreg_wait_s = true", "must be a number"),
         ("[[sources]]\nae_title = 'A'\nquiet_s = nan", "quiet_s"),
@@ -86,5 +92,9 @@ def test_a_mistake_is_named(load, text, message):
 
 def test_the_manual_lists_every_key():
     manual = (Path(__file__).parents[3] / "docs/configuration.md").read_text()
-    keys = {key for section in (Config, Dicom, Web, Source, Destination, Limits) for key in section.model_fields}
+    keys = {
+        key
+        for section in (Config, Dicom, Web, Source, Destination, Archive, Scanner, Limits)
+        for key in section.model_fields
+    }
     assert {key for key in keys if not re.search(rf"`\[*{key}\]*`", manual)} == set()

@@ -23,8 +23,9 @@ from sctnode.errors import SctnodeError
 from sctnode.jobs.clock import utc_now
 from sctnode.jobs.intake import Intake
 from sctnode.jobs.tables import Instance, Series
+from sctnode.network.calling import SendError, reserve_responses
 from sctnode.network.listener import listening
-from sctnode.network.sender import SendError, _reserve_responses, echo, send_files
+from sctnode.network.sender import echo, send_files
 
 pytestmark = broken_connections
 
@@ -108,7 +109,7 @@ def test_an_image_that_cannot_be_filed_is_refused(bench, tmp_path, attributes):
 def test_an_object_that_the_node_has_no_use_for_is_kept_and_starts_nothing(bench, tmp_path):
     files = save(varian_cbct(SOPClassUID=uid.RawDataStorage, Modality="REG")[:1], tmp_path / "linac")
     with node(bench) as address:
-        send_files(files, address, "LINAC1", 10, sop_classes=[uid.RawDataStorage])
+        send_files(files, address, "LINAC1", 10)
     assert (len(stored(bench)), bench.jobs) == (1, [])
 
 
@@ -118,7 +119,7 @@ def store(address, datasets, syntax=uid.ImplicitVRLittleEndian):
     for sop_class in (uid.CTImageStorage, uid.SpatialRegistrationStorage):
         linac.add_requested_context(sop_class, syntax)
     association = linac.associate(LOOPBACK, address.port, ae_title="SCTNODE")
-    _reserve_responses(association)
+    reserve_responses(association)
     try:
         return [association.send_c_store(dcmread(BytesIO(encoded(dataset, syntax)))) for dataset in datasets]
     finally:

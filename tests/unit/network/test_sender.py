@@ -5,7 +5,8 @@ from pynetdicom.dimse import DIMSEServiceProvider
 from clinic.peers import ABORT, broken_connections, destination, free_port, scripted_peer, wait_for
 from clinic.scans import SLICES, planning_ct
 from sctnode.dicom.examples import save
-from sctnode.network.sender import SendError, echo, send_files
+from sctnode.network.calling import SendError
+from sctnode.network.sender import echo, send_files
 
 pytestmark = broken_connections
 
@@ -27,7 +28,7 @@ def test_the_peer_gets_the_bytes_that_are_on_disk_and_its_warnings_are_kept(file
 
 @pytest.mark.parametrize(("answer", "retry"), [(0xA700, True), (ABORT, True), (0xA900, False), (0xC123, False)])
 def test_a_failure_names_the_image_and_says_whether_a_retry_can_help(files, answer, retry):
-    with scripted_peer(0, answer) as (tps, received), pytest.raises(SendError, match=f"image 2 of {SLICES}") as error:
+    with scripted_peer(0, answer) as (tps, received), pytest.raises(SendError, match=f"object 2 of {SLICES}") as error:
         send(files, tps)
     assert (error.value.retry, len(received)) == (retry, 2)
 

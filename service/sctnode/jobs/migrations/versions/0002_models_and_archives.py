@@ -16,6 +16,12 @@ def upgrade() -> None:
     op.add_column("series", sa.Column("recognised", sa.Boolean(), server_default=sa.true(), nullable=False))
     op.create_index("ix_series_recognised", "series", ["recognised"])
     _patient_names()
+    op.create_table(
+        "written_series",
+        sa.Column("uid", sa.Text(), nullable=False),
+        sa.PrimaryKeyConstraint("uid", name="pk_written_series"),
+    )
+    op.execute("INSERT INTO written_series SELECT series_uid FROM jobs WHERE series_uid IS NOT NULL")
     op.create_index("ix_series_source", "series", ["source"])
     op.drop_index("ix_jobs_state", "jobs")
     op.create_index("ix_jobs_state_and_id", "jobs", ["state", "id"])

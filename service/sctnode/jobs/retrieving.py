@@ -1,0 +1,188 @@
+"""Fetching from archives: what a job lacks, and new CBCTs where an archive is polled."""
+
+import logging
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from datetime import date, datetime, timedelta
+from functools import partial
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from sctnode.config import Archive, Config
+from sctnode.dicom.completeness import listed_uids
+from sctnode.dicom.headers import REG_KINDS, Kind
+from sctnode.dicom.scanners import Scan, is_cbct, scan_of
+from sctnode.errors import SctnodeError
+from sctnode.jobs.chores import repeating
+from sctnode.jobs.clock import after, utc_now
+from sctnode.jobs.contacts import ARCHIVE, record_contact
+from sctnode.jobs.database import Database
+from sctnode.jobs.holdings import companions_of, headers, images_of, own_series, planned_structure_sets
+from sctnode.jobs.pairing import listed_series, named_plans, scan_date
+from sctnode.jobs.sorting import site_rules
+from sctnode.jobs.states import State
+from sctnode.jobs.tables import Expectation, Instance, Job, Series
+from sctnode.network.archive import Found, Queries, querying
+
+log = logging.getLogger(__name__)
+
+LOOK_S = 0.5
+JOBS_PER_LOOK = 20
+ASK_AGAIN_S = 30  # while a job waits
+ASK_AGAIN_STOPPED_S = 600  # once it is held or has failed without a series ...
+ASK_FOR_S = 24 * 3600  # ... and for this long
+COMPANION_MODALITIES = ("RTPLAN", "RTSTRUCT", "REG")
+WAITING, STOPPED = (State.RECEIVING, State.WAITING), (State.HELD, State.FAILED)
+
+
+@contextmanager
+def retrieving(database: Database, config: Config) -> Iterator[None]:
+    with ExitStack() as stack:
+        if config.archives:
+            stack.enter_context(repeating("Retrieving", LOOK_S, partial(fetch_for_due_jobs, database, config, utc_now)))
+        for archive in config.archives:
+            if archive.poll_s:
+                chore = partial(poll, database, config, archive)
+                stack.enter_context(repeating(f"Polling {archive.name}", archive.poll_s, chore, at_once=True))
+        yield
+
+
+def poll(database: Database, config: Config, archive: Archive) -> None:
+    _ask(database, config, archive, _Retrieval.new_cbcts)
+
+
+def fetch_for_due_jobs(database: Database, config: Config, clock: Callable[[], datetime]) -> None:
+    with database.reading() as session:
+        due = session.scalars(
+            select(Job).where(Job.fetch_at <= clock()).order_by(Job.id.desc()).limit(JOBS_PER_LOOK)
+        ).all()
+        lacking = {job.id: _pause_s(job, clock()) is not None for job in due}
+    for job_id, lacks in lacking.items():
+        asking = partial(_Retrieval.for_job, job_id=job_id)
+        answered = lacks and all([_ask(database, config, archive, asking) for archive in config.archives])  # noqa: C419
+        with database.writing() as session:
+            job = session.get_one(Job, job_id)
+            pause_s = _pause_s(job, clock())
+            job.fetch_at = None if pause_s is None else after(clock(), pause_s)
+            if answered and not job.fetched:
+                job.fetched, job.news, job.due_at = True, True, clock()
+
+
+def _pause_s(job: Job, now: datetime) -> float | None:
+    """How long until the archives are asked again, or None if the job needs nothing more of them."""
+    if job.series_uid or job.superseded or not job.cbct.patient_id or now > after(job.created_at, ASK_FOR_S):
+        return None
+    return ASK_AGAIN_S if job.state in WAITING else ASK_AGAIN_STOPPED_S if job.state in STOPPED else None
+
+
+def _ask(database: Database, config: Config, archive: Archive, work: Callable[["_Retrieval"], None]) -> bool:
+    try:
+        with querying(archive, config) as queries:
+            retrieval = _Retrieval(database, config, queries, [])
+            work(retrieval)
+        problem = "; ".join(retrieval.problems[:3]) or None
+    except SctnodeError as error:
+        problem = str(error)
+    if problem:
+        log.warning("Archive %s: %s", archive.name, problem)
+    with database.writing() as session:
+        record_contact(session, ARCHIVE, archive.name, problem, utc_now())
+    return problem is None
+
+
+@dataclass(frozen=True)
+class _Retrieval:
+    database: Database
+    config: Config
+    queries: Queries
+    problems: list[str]  # with single series, which must not keep the others from coming
+
+    def new_cbcts(self) -> None:
+        today, rules = date.today(), site_rules(self.config)
+        first_day = today - timedelta(days=self.queries.archive.poll_days - 1)
+        found = self.queries.series_since(first_day, today - timedelta(days=self.config.limits.planning_ct_age_days))
+        # Where the archive does not say which scanner made a series, only its files can.
+        cts = [each for each in found if each.modality == "CT"]
+        self._fetch([each for each in cts if not _has_scanner(each) or is_cbct(each.header, rules)])
+        with self.database.reading() as session:
+            regs = [each for each in found if each.modality == "REG" and _has_cbct(session, each.patient_id)]
+        self._fetch(regs)
+
+    def for_job(self, job_id: int) -> None:
+        """Plans, structure sets and REGs first, since they say which CT is wanted."""
+        with self.database.reading() as session:
+            cbct = session.get_one(Job, job_id).cbct
+        found = self.queries.series_of(cbct.patient_id)
+        self._fetch([each for each in found if each.modality in COMPANION_MODALITIES])
+        self._fetch(
+            self._planning_cts(cbct, [each for each in found if each.modality == "CT" and each.uid != cbct.uid])
+        )
+        if cbct.source == self.queries.archive.ae_title and not self.queries.archive.poll_s:  # it may have sent a part
+            self._fetch([each for each in found if each.uid == cbct.uid])
+
+    def _planning_cts(self, cbct: Series, cts: Sequence[Found]) -> list[Found]:
+        """Those that the CBCT's REG or plan names, else the recent ones. Never the CBCT of another day."""
+        with self.database.reading() as session:
+            images, companions = headers(images_of(session, cbct)), headers(companions_of(session, cbct))
+        rules, planned = site_rules(self.config), planned_structure_sets(companions)
+        plan_uids = named_plans(images, companions)
+        plans = [each for each in companions if each.sop_instance_uid in plan_uids]
+        namers = [each for each in companions if each.kind in REG_KINDS and listed_uids(images, [each])]
+        namers += planned_structure_sets([*plans, *(each for each in companions if each.kind is Kind.RTSTRUCT)])
+        named, planned_on = ({uid for each in group for uid in listed_series(each)} for group in (namers, planned))
+        cts = [each for each in cts if each.uid in planned_on or not is_cbct(each.header, rules)]
+        if wanted := [each for each in cts if each.uid in named]:
+            return wanted
+        age_days, day = self.config.limits.planning_ct_age_days, scan_date(cbct)
+        recent = [each for each in cts if each.day is None or 0 <= (day - each.day).days <= age_days]
+        return [each for each in recent if each.uid in planned_on] or [
+            each for each in recent if scan_of(each.header, rules) is Scan.PLANNING_CT
+        ]
+
+    def _fetch(self, found: Sequence[Found]) -> None:
+        with self.database.reading() as session:
+            own = own_series(session, [each.uid for each in found])
+        for series in found:
+            if (
+                series.uid
+                and series.uid not in own
+                and (series.images is None or len(self._held(series)) < series.images)
+            ):
+                self._fetch_series(series)
+
+    def _fetch_series(self, series: Found) -> None:
+        listed = self.queries.instance_uids(series)
+        if listed <= self._held(series):
+            return
+        if series.modality == "CT":
+            # The archive may still be receiving it, and a series that is short at one end has no gap.
+            source = self.config.source(self.queries.archive.ae_title)
+            time.sleep(source.quiet_s if source else 0)
+            if listed != self.queries.instance_uids(series):
+                self.problems.append("a series is still growing there")
+                return
+            with self.database.writing() as session:
+                session.merge(Expectation(series_uid=series.uid, images=len(listed)))
+        if not self._held(series):
+            self.queries.move(series)
+        if missing := listed - self._held(series):
+            self.queries.move(series, sorted(missing))
+        if missing := listed - self._held(series):
+            self.problems.append(
+                f"it did not deliver {len(missing)} of the {len(listed)} objects of a {series.modality}"
+            )
+
+    def _held(self, series: Found) -> set[str]:
+        with self.database.reading() as session:
+            return set(session.scalars(select(Instance.uid).where(Instance.series_uid == series.uid)))
+
+
+def _has_scanner(series: Found) -> bool:
+    return bool(series.header.manufacturer or series.header.model_name)
+
+
+def _has_cbct(session: Session, patient_id: str) -> bool:
+    return session.scalar(select(Series.id).where(Series.patient_id == patient_id, Series.is_cbct).limit(1)) is not None

@@ -1,0 +1,148 @@
+"""Asking an archive: Study Root C-FIND, and C-MOVE to this node's listener."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import date
+
+from pydicom import DataElement, Dataset
+from pydicom.config import IGNORE
+from pydicom.datadict import dictionary_VR
+from pynetdicom.association import Association
+from pynetdicom.pdu_primitives import SOPClassExtendedNegotiation
+from pynetdicom.sop_class import StudyRootQueryRetrieveInformationModelFind as FIND  # type: ignore[attr-defined]
+from pynetdicom.sop_class import StudyRootQueryRetrieveInformationModelMove as MOVE  # type: ignore[attr-defined]
+
+from sctnode.config import Archive, Config
+from sctnode.dicom.attributes import text
+from sctnode.dicom.files import reading
+from sctnode.dicom.headers import Header, header_of
+from sctnode.network.calling import SendError, accepts, associated
+
+PENDING = (0xFF00, 0xFF01)
+SUCCESS, UNKNOWN_DESTINATION = 0x0000, 0xA801
+UIDS_PER_MOVE = 200
+SERIES_KEYS = (
+    *("SeriesInstanceUID", "Modality", "SeriesDate", "SeriesDescription", "NumberOfSeriesRelatedInstances"),
+    *("Manufacturer", "ManufacturerModelName", "StationName"),
+)
+
+
+@dataclass(frozen=True, repr=False)
+class Found:
+    """A series in an archive. `header` has only what the archive said of it."""
+
+    patient_id: str
+    study_uid: str
+    modality: str
+    images: int | None
+    header: Header
+
+    @property
+    def uid(self) -> str:
+        return self.header.series_uid
+
+    @property
+    def day(self) -> date | None:
+        return self.header.acquired.date() if self.header.acquired else None
+
+
+@contextmanager
+def querying(archive: Archive, config: Config) -> Iterator["Queries"]:
+    relational = SOPClassExtendedNegotiation()
+    relational.sop_class_uid, relational.service_class_application_information = FIND, b"\x01"
+    ae_title, options = config.dicom.ae_title, [relational] if archive.relational else []
+    with associated(archive, ae_title, config.dicom.timeout_s, [FIND, MOVE], options) as association:
+        if not (accepts(association, FIND) and accepts(association, MOVE)):
+            raise SendError("it does not offer Study Root C-FIND and C-MOVE", retry=False)
+        yield Queries(association, archive, ae_title)
+
+
+@dataclass(frozen=True)
+class Queries:
+    association: Association
+    archive: Archive
+    ae_title: str
+
+    def series_of(self, patient_id: str) -> list[Found]:
+        studies = self._find("STUDY", PatientID=patient_id, StudyInstanceUID="")
+        # An archive may ignore case, and takes * and ? in an ID for wildcards.
+        return [found for each in studies if text(each, "PatientID") == patient_id for found in self._series_in(each)]
+
+    def series_since(self, first_day: date, studies_since: date) -> list[Found]:
+        """A CBCT may be filed in the planning CT's study, so the study's date says little."""
+        since = f"{first_day:%Y%m%d}-"
+        if self.archive.relational:
+            keys = dict.fromkeys((*SERIES_KEYS, "PatientID", "StudyInstanceUID"), "") | {"SeriesDate": since}
+            found = [_found(each, each) for each in self._find("SERIES", **keys)]
+        else:
+            studies = self._find("STUDY", StudyDate=f"{studies_since:%Y%m%d}-", PatientID="", StudyInstanceUID="")
+            found = [each for study in studies for each in self._series_in(study, SeriesDate=since)]
+        # An archive may ignore a key that it cannot match, and must not be emptied into the node for that.
+        return [each for each in found if each.day and each.day >= first_day]
+
+    def instance_uids(self, series: Found) -> set[str]:
+        answers = self._find(
+            "IMAGE", StudyInstanceUID=series.study_uid, SeriesInstanceUID=series.uid, SOPInstanceUID=""
+        )
+        return {text(each, "SOPInstanceUID") for each in answers} - {""}
+
+    def move(self, series: Found, instance_uids: Sequence[str] | None = None) -> None:
+        """The whole series, or those of its objects. What has come is for the caller to check."""
+        keys = {"StudyInstanceUID": series.study_uid, "SeriesInstanceUID": series.uid}
+        if instance_uids is None:
+            self._move(_identifier("SERIES", keys))
+            return
+        for start in range(0, len(instance_uids), UIDS_PER_MOVE):
+            uids = "\\".join(instance_uids[start : start + UIDS_PER_MOVE])
+            self._move(_identifier("IMAGE", keys | {"SOPInstanceUID": uids}))
+
+    def answers(self) -> None:
+        """Raise unless it lets this node query."""
+        self._find("STUDY", PatientID="SCTNODE-TEST", StudyInstanceUID="")
+
+    def _series_in(self, study: Dataset, **only: str) -> list[Found]:
+        keys = dict.fromkeys(SERIES_KEYS, "") | only | {"StudyInstanceUID": text(study, "StudyInstanceUID")}
+        return [_found(study, each) for each in self._find("SERIES", **keys)] if keys["StudyInstanceUID"] else []
+
+    def _find(self, level: str, **keys: str) -> list[Dataset]:
+        self._require_open()
+        responses = list(self.association.send_c_find(_identifier(level, keys), FIND))
+        if (status := responses[-1][0].get("Status")) != SUCCESS:
+            raise _failure("C-FIND", status)
+        return [answer for each, answer in responses if each.Status in PENDING and answer is not None]
+
+    def _move(self, identifier: Dataset) -> None:
+        self._require_open()
+        status = list(self.association.send_c_move(identifier, self.ae_title, MOVE))[-1][0].get("Status")
+        if status == UNKNOWN_DESTINATION:
+            raise SendError(f"it does not know {self.ae_title} as a C-MOVE destination; add the node there", retry=True)
+        if status is None:
+            raise _failure("C-MOVE", status)
+
+    def _require_open(self) -> None:
+        if not self.association.is_established:
+            raise SendError("it broke the association off", retry=True)
+
+
+def _identifier(level: str, keys: dict[str, str]) -> Dataset:
+    identifier = Dataset()
+    identifier.QueryRetrieveLevel = level
+    if not all(value.isascii() for value in keys.values()):
+        identifier.SpecificCharacterSet = "ISO_IR 192"
+    for keyword, value in keys.items():
+        identifier.add(DataElement(keyword, dictionary_VR(keyword), value or None, validation_mode=IGNORE))
+    return identifier
+
+
+def _found(study: Dataset, series: Dataset) -> Found:
+    with reading("An answer of the archive"):
+        count = text(series, "NumberOfSeriesRelatedInstances")
+        where = text(study, "PatientID"), text(study, "StudyInstanceUID")
+        return Found(*where, text(series, "Modality"), int(count) if count.isdigit() else None, header_of(series))
+
+
+def _failure(service: str, status: int | None) -> SendError:
+    if status is None:
+        return SendError(f"it broke off or stopped answering a {service}", retry=True)
+    return SendError(f"it refused a {service} with status 0x{status:04X}", retry=True)

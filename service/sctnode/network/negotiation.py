@@ -1,0 +1,52 @@
+"""Which of a sender's presentation contexts the listener accepts."""
+
+import logging
+import threading
+from collections.abc import Sequence
+
+from pydicom import uid
+from pynetdicom import build_context, register_uid
+from pynetdicom.presentation import PresentationContext
+from pynetdicom.service_class import ServiceClass, StorageServiceClass
+from pynetdicom.sop_class import (  # type: ignore[attr-defined]
+    StorageCommitmentPushModel,
+    Verification,
+    uid_to_service_class,
+)
+
+from sctnode.config import Source
+from sctnode.dicom.headers import CT_CLASSES
+from sctnode.dicom.pixels import LOSSLESS_SYNTAXES
+
+log = logging.getLogger(__name__)
+
+# Explicit VR comes first, since it keeps the types of private elements. Deflate is left out,
+# since the listener would have to inflate an object of any size to read its header.
+CT_SYNTAXES = [syntax for syntax in LOSSLESS_SYNTAXES if not syntax.is_deflated]
+# A console's screenshot or patient photo may be lossy, and must not fail its export.
+OTHER_SYNTAXES = CT_SYNTAXES + [
+    syntax for syntax in uid.AllTransferSyntaxes if syntax not in LOSSLESS_SYNTAXES and "Deflate" not in syntax.name
+]
+SERVICE_SYNTAXES = [uid.ImplicitVRLittleEndian, uid.ExplicitVRLittleEndian, uid.ExplicitVRBigEndian]
+
+_registering = threading.Lock()
+
+
+def contexts_for(proposed: Sequence[PresentationContext], source: Source) -> list[PresentationContext]:
+    sop_classes = {context.abstract_syntax for context in proposed if context.abstract_syntax}
+    ct_syntaxes = {syntax for each in proposed if each.abstract_syntax in CT_CLASSES for syntax in each.transfer_syntax}
+    if ct_syntaxes and ct_syntaxes.isdisjoint(CT_SYNTAXES):
+        log.warning("%r offers CT only lossy or deflated, which is refused. Set it to uncompressed", source.ae_title)
+    return [build_context(each, syntaxes) for each in sop_classes if (syntaxes := _syntaxes(each))]
+
+
+def _syntaxes(sop_class: uid.UID) -> list[str]:
+    if sop_class in (Verification, StorageCommitmentPushModel):
+        return list(SERVICE_SYNTAXES)
+    with _registering:
+        # A vendor's own class, or a retired one. pynetdicom stores only those that it has been told of.
+        if sop_class.is_valid and uid_to_service_class(sop_class) is ServiceClass:
+            register_uid(sop_class, f"Other_{sop_class.replace('.', '_')}", StorageServiceClass)
+    if not issubclass(uid_to_service_class(sop_class), StorageServiceClass):
+        return []
+    return list(CT_SYNTAXES if sop_class in CT_CLASSES else OTHER_SYNTAXES)
