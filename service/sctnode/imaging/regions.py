@@ -1,0 +1,118 @@
+"""Which part of the body a CT shows, from the shape of its slices and from where their air and bone lie.
+
+BodyPartExamined is no help: it is often absent, and a linac takes it from the name of the scan's mode.
+"""
+
+from collections import Counter
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from sctnode.imaging.volume import Floats, Mask, Volume
+
+HEAD, THORAX, ABDOMEN, PELVIS, LIMB, PHANTOM = "head and neck", "thorax", "abdomen", "pelvis", "limb", "phantom"
+
+_PIXEL_MM, _SLICE_MM = 2.5, 6
+_BONE_HU = 170
+_SMALLEST_CM2 = 12
+_MIDLINE_MM = 25  # to each side
+_THIGHS_MM = 100  # so much of the legs under the pubic bone is still the pelvis
+
+
+@dataclass(frozen=True)
+class _Section:
+    """The largest piece of the patient in one slice."""
+
+    index: int
+    area_cm2: float
+    trunk: bool
+    lung: bool
+    skull_or_airway: bool
+    spine: bool  # or any other bone on the midline
+    hips: bool
+    fat_share: float
+
+
+def region_of(volume: Volume) -> str:
+    """The commonest region of an upright CT."""
+    return max((shares := region_shares(volume)), key=shares.__getitem__)
+
+
+def region_shares(volume: Volume, slices: slice = slice(None)) -> dict[str, float]:
+    """The share of each region among those slices of an upright CT. The other slices help to tell."""
+    step_mm = volume.grid.spacing_mm[0]
+    indices = range(0, len(volume.hu), max(round(_SLICE_MM / step_mm), 1))
+    sections = [found for index in indices if (found := _section(volume, index))]
+    wanted = [section for section in sections if section.index in range(len(volume.hu))[slices]] or sections
+    if not wanted or _is_phantom(wanted):
+        return {PHANTOM: 1.0}
+    counts = Counter(_region(section, sections, step_mm) for section in wanted)
+    return {region: count / len(wanted) for region, count in counts.most_common()}
+
+
+def _is_phantom(sections: list[_Section]) -> bool:
+    """A cylinder or block without fat."""
+    areas = np.array([section.area_cm2 for section in sections])
+    prism = (np.abs(areas / np.median(areas) - 1) < 0.015).mean() > 0.6
+    return bool(prism and np.median([section.fat_share for section in sections]) < 0.08)
+
+
+def _region(section: _Section, sections: list[_Section], step_mm: float) -> str:
+    above = [other for other in sections if other.index > section.index]
+    below = [other for other in sections if other.index < section.index]
+    if section.lung:
+        return THORAX
+    if not section.trunk:
+        if _has_a_head(sections) or any(other.lung for other in below):
+            return HEAD
+    elif _has_a_head(above) and not any(other.lung for other in above):
+        return HEAD  # the shoulders
+    elif sum(other.lung for other in below) > sum(other.lung for other in above) + 2:
+        return THORAX
+    elif section.spine:
+        return PELVIS if section.hips or any(other.hips and other.spine for other in above[:4]) else ABDOMEN
+    near = (other for other in above if (other.index - section.index) * step_mm < _THIGHS_MM)
+    return PELVIS if any(other.trunk and other.spine for other in near) else LIMB
+
+
+def _has_a_head(sections: list[_Section]) -> bool:
+    return sum(section.skull_or_airway and not section.trunk for section in sections) >= 3
+
+
+def _section(volume: Volume, index: int) -> _Section | None:
+    size = [max(round(n * mm / _PIXEL_MM), 1) for n, mm in zip(volume.grid.shape, volume.grid.spacing_mm, strict=True)]
+    hu: Floats = np.asarray(cv2.resize(volume.hu[index], size[:0:-1], interpolation=cv2.INTER_AREA), np.float32)
+    # The opening leaves neither couch nor mask.
+    body = _largest(cv2.morphologyEx((hu > -400).view(np.uint8), cv2.MORPH_OPEN, np.ones((3, 3), np.uint8)) > 0)
+    if (area_cm2 := _cm2(body)) < _SMALLEST_CM2:
+        return None
+    rows, columns = (np.flatnonzero(body.any(axis)) for axis in (1, 0))
+    width_mm, depth_mm = len(columns) * _PIXEL_MM, len(rows) * _PIXEL_MM
+    aside_mm = np.abs(np.arange(hu.shape[1]) - np.argwhere(body)[:, 1].mean()) * _PIXEL_MM
+    inner = cv2.erode(body.view(np.uint8), np.ones((5, 5), np.uint8)) > 0
+    bone, hollow = body & (hu > _BONE_HU), inner & (hu < -400)
+    trunk = area_cm2 > 380 or width_mm > max(190, 1.3 * depth_mm)
+    return _Section(
+        index=index,
+        area_cm2=area_cm2,
+        trunk=trunk,
+        lung=trunk and _cm2(hollow & (hu > -940)) > 0.1 * area_cm2,
+        skull_or_airway=_cm2(hollow) > 0.5 or _cm2(_largest(hu > _BONE_HU) & (hu < _BONE_HU)) > 0.35 * area_cm2,
+        spine=_cm2(bone & (aside_mm < _MIDLINE_MM)) > 2,
+        hips=_cm2(_largest(bone & (aside_mm > 2 * _MIDLINE_MM))) > 4,
+        fat_share=_cm2(inner & (hu > -150) & (hu < -50)) / area_cm2,
+    )
+
+
+def _largest(mask: Mask) -> Mask:
+    """With all that it encloses."""
+    outlines, _ = cv2.findContours(mask.view(np.uint8), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
+    piece = np.zeros(mask.shape, np.uint8)
+    if outlines:
+        cv2.drawContours(piece, [max(outlines, key=cv2.contourArea)], 0, 1, cv2.FILLED)
+    return piece.view(np.bool_)
+
+
+def _cm2(mask: Mask) -> float:
+    return int(np.count_nonzero(mask)) * _PIXEL_MM**2 / 100
