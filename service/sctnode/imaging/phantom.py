@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from torch import Tensor
 
 from sctmodels.simulation.canvas import Canvas
 from sctmodels.simulation.changes import two_days
@@ -43,11 +44,14 @@ class Fraction:
         return cls(planning, today, Volume(values, Grid.axial(values.shape, cbct.spacing_mm)), cbct.scan_to_patient)
 
 
-def phantom_fraction(seed: int = 0, spacing_mm: tuple[float, ...] = (3.0, 1.0, 1.0)) -> Fraction:
-    """Each seed is another person. Coarser spacing is quicker."""
-    dice = Dice(seed)
-    canvas = Canvas(tuple(round(mm / step) for mm, step in zip(_EXTENT_MM, spacing_mm, strict=True)), spacing_mm, dice)
-    planning, today = two_days(canvas, head_and_neck(canvas))
+def phantom_canvas(seed: int, spacing_mm: tuple[float, ...]) -> Canvas:
+    shape = tuple(round(mm / step) for mm, step in zip(_EXTENT_MM, spacing_mm, strict=True))
+    return Canvas(shape, spacing_mm, Dice(seed))
+
+
+def scanned(canvas: Canvas, planning: Tensor, today: Tensor) -> Fraction:
+    """Today's anatomy on an ordinary linac, with a small set-up error."""
+    dice, spacing_mm = canvas.dice, canvas.spacing_mm
     matrix = np.eye(4)
     matrix[:3, :3] = dice.rotation((2, 2, 3)).as_matrix()
     matrix[:3, 3] = dice.around(8), dice.around(8) - 5, dice.around(8) - 10
@@ -56,3 +60,9 @@ def phantom_fraction(seed: int = 0, spacing_mm: tuple[float, ...] = (3.0, 1.0, 1
     return Fraction.simulated(
         planning.numpy(), today.numpy(), spacing_mm, scan(canvas, today, geometry, _ORDINARY_BEAM)
     )
+
+
+def phantom_fraction(seed: int = 0, spacing_mm: tuple[float, ...] = (3.0, 1.0, 1.0)) -> Fraction:
+    """Each seed is another person. Coarser spacing is quicker."""
+    canvas = phantom_canvas(seed, spacing_mm)
+    return scanned(canvas, *two_days(canvas, head_and_neck(canvas)))
