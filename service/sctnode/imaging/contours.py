@@ -123,18 +123,21 @@ class Structure:
         return anywhere.cropped(tuple(slice(side.start - 1, side.stop + 1) for side in self.box_on(anywhere)))
 
 
-def outlines(image: Mask, grid: Grid, index: int, least_mm2: float = 0) -> list[Points]:
-    """The polygons that run halfway between one slice's true and false pixels. Holes have their own."""
+def borders(image: Mask) -> list[NDArray[np.float64]]:
+    """The polygons that run halfway between true and false pixels, as (column, row) indices. Holes have their own."""
     # OpenCV traces the centres of pixels. On a lattice twice as fine, those include the middles of the pixels' sides.
-    halves = np.pad(image.repeat(2, 0).repeat(2, 1), (0, 1)).view(np.uint8)
+    halves = np.pad(np.ascontiguousarray(image).repeat(2, 0).repeat(2, 1), (0, 1)).view(np.uint8)
     found, _ = cv2.findContours(cv2.dilate(halves, np.ones((2, 2), np.uint8)), cv2.RETR_LIST, cv2.CHAIN_APPROX_NONE)
-    polygons = []
-    for outline in (each[:, 0] for each in found):
-        middles = outline[outline.sum(1) % 2 == 1]
-        corners = middles[(2 * middles != np.roll(middles, 1, 0) + np.roll(middles, -1, 0)).any(1)]
-        if len(corners) > 2 and cv2.contourArea(corners) / 4 * grid.spacing_mm[1] * grid.spacing_mm[2] > least_mm2:
-            polygons.append(_moved(np.c_[corners / 2 - 0.5, np.full(len(corners), index)], grid.index_to_patient))
-    return polygons
+    middles = (outline[outline.sum(2) % 2 == 1] for outline in found)
+    corners = (points[(2 * points != np.roll(points, 1, 0) + np.roll(points, -1, 0)).any(1)] for points in middles)
+    return [points / 2 - 0.5 for points in corners if len(points) > 2]
+
+
+def outlines(image: Mask, grid: Grid, index: int, least_mm2: float = 0) -> list[Points]:
+    """The borders in one slice of a grid, in patient coordinates."""
+    least_pixels = least_mm2 / (grid.spacing_mm[1] * grid.spacing_mm[2])
+    kept = [points for points in borders(image) if cv2.contourArea(points.astype(np.float32)) > least_pixels]
+    return [_moved(np.c_[points, np.full(len(points), index)], grid.index_to_patient) for points in kept]
 
 
 def _moved(points: Points, matrix: Matrix) -> Points:

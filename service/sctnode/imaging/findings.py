@@ -2,6 +2,11 @@
 
 from dataclasses import dataclass
 
+# The names of figures that are followed from day to day. The last comes after a target's name.
+BODY_VOLUME = "body volume in the field of view"
+BODY_VOLUME_CHANGE = "change in body volume"
+LARGEST_PATH_CHANGE = "largest change in path length"
+
 
 @dataclass(frozen=True)
 class Finding:
@@ -16,3 +21,8 @@ class Finding:
     limit: float | None = None
     unit: str = ""
     at_least: bool = False  # the limit is a floor
+
+
+def at_most(check: str, value: float, limit: float, unit: str, problem: str) -> Finding:
+    """`problem` may hold a place for the value. One that is not a number fails."""
+    return Finding(check, None if value <= limit else problem.format(value), value, limit, unit)
