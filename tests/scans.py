@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from pydicom import Dataset, dcmwrite, uid
 
+from sctnode.dicom.attributes import item
 from sctnode.dicom.examples import Patient, planning_ct_slices
 from sctnode.dicom.exports import Series, ct_series, open_instances
 from sctnode.dicom.files import open_dataset
@@ -126,6 +127,23 @@ def as_enhanced(datasets) -> Dataset:
         for keyword in keywords:
             del enhanced[keyword]
     return enhanced
+
+
+def as_legacy_converted(datasets) -> Dataset:
+    from highdicom.legacy import LegacyConvertedEnhancedCTImage
+
+    converted = LegacyConvertedEnhancedCTImage(datasets, uid.generate_uid(), 5, uid.generate_uid(), 1)
+    converted.file_meta.TransferSyntaxUID = uid.ExplicitVRLittleEndian
+    return converted
+
+
+def plan_on(structures: Dataset, cbct=()) -> Dataset:
+    """An RTPLAN made on a structure set. The CBCT's slices get to name it, as Varian's do."""
+    plan = item(SOPClassUID=uid.RTPlanStorage, SOPInstanceUID=uid.generate_uid(), PatientID=structures.PatientID)
+    plan.ReferencedStructureSetSequence = [item(ReferencedSOPInstanceUID=structures.SOPInstanceUID)]
+    named = item(ReferencedSOPClassUID=uid.RTPlanStorage, ReferencedSOPInstanceUID=plan.SOPInstanceUID)
+    set_all(cbct, ReferencedInstanceSequence=[named])
+    return plan
 
 
 def values_at(volume: Volume, grid: Grid) -> np.ndarray:

@@ -12,6 +12,7 @@ from sctnode.conversion import convert
 from sctnode.dicom.examples import online_match, structure_set
 from sctnode.dicom.exports import Series, open_instances
 from sctnode.dicom.reading import read_planning_ct
+from sctnode.dicom.rois import Drawn
 from sctnode.errors import IncompleteSeries, Refused
 
 
@@ -180,6 +181,15 @@ def test_a_planning_ct_shorter_than_its_structure_set_is_converted_and_held(stud
     result = study.convert()
     assert "2 of the" in problem(result, "completeness")
     assert len(result.files) == len(study.planning)
+
+
+def test_the_planning_ct_of_an_earlier_plan_is_held_and_so_is_a_damaged_structure_set(study):
+    replanned = structure_set(scans.slices_of(scans.noise_volume((3, 4, 4))))
+    damaged = structure_set(study.planning, [Drawn("PTV", "PTV", [np.full((3, 3), np.nan)])])
+    study.companions += [replanned, scans.plan_on(replanned, study.cbct), damaged]
+    result = study.convert()
+    assert "another planning CT" in problem(result, "plan")
+    assert "damaged" in problem(result, "structure set")
 
 
 def scale_the_reg(study):

@@ -27,6 +27,16 @@ def test_exit_0_when_written(run, varian_example):
     assert "NONCLINICAL" in said.out
 
 
+def test_a_destinations_options_and_further_companions(run, varian_example, tmp_path):
+    config = tmp_path / "node.toml"
+    destination = 'name = "tps"\nae_title = "TPS"\nhost = "127.0.0.1"\nport = 1\ndescription = "Adapted"'
+    config.write_text(f'data_dir = "{tmp_path / "data"}"\n[[destinations]]\n{destination}\n')
+    code, said, files = run(varian_example.cbct_dir, "--config", config, "--destination", "tps", "--companion", "sr")
+    assert (code, len(files)) == (0, len(varian_example.planning) + 1)
+    assert {dcmread(path).SeriesDescription for path in files} == {"NONCLINICAL Adapted"}
+    assert "change in body volume" in said.out
+
+
 def test_exit_3_when_written_but_held(run, varian_example, tmp_path):
     objects = [dcmread(path) for path in varian_example.cbct_dir.iterdir()]
     scans.set_all(objects, PatientBirthDate="19991231")
@@ -41,8 +51,16 @@ def test_exit_2_when_refused(run, tmp_path):
     assert "No CT images" in said.err
 
 
-@pytest.mark.parametrize(("options", "cause"), [(["--model", "no-such-bundle"], "bundle"), (["--device", "x"], "cuda")])
-def test_exit_2_for_a_model_that_cannot_be_loaded(options, cause, run, varian_example):
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        (["--model", "no-such-bundle"], "bundle"),
+        (["--device", "x"], "cuda"),
+        (["--companion", "dose"], "rtstruct, reg, sr"),
+        (["--destination", "tps"], "--config"),
+    ],
+)
+def test_exit_2_for_options_that_cannot_be_used(options, cause, run, varian_example):
     code, said, files = run(varian_example.cbct_dir, *options)
     assert (code, files) == (2, [])
     assert cause in said.err

@@ -1,10 +1,15 @@
 """`sctnode convert`: one conversion, no server."""
 
 import warnings
+from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, cast
 
 import typer
+
+from sctnode.cli.model import commissioned_at
+from sctnode.dicom.profiles import Companion, Profile
+from sctnode.errors import SctnodeError
 
 HELD = 3
 
@@ -15,6 +20,15 @@ def convert(
     out: Annotated[Path, typer.Option(metavar="DIR", help="A new or empty folder for the synthetic CT.")],
     model: Annotated[Path | None, typer.Option(metavar="BUNDLE", help="A model in place of the starter.")] = None,
     device: Annotated[str, typer.Option(help="auto, cpu or cuda.")] = "auto",
+    config: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A node's configuration, which knows the commissioned models.")
+    ] = None,
+    destination: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Write what this destination in --config would get.")
+    ] = None,
+    companion: Annotated[
+        list[str] | None, typer.Option(metavar="KIND", help="Also write rtstruct, reg or sr. May be repeated.")
+    ] = None,
 ) -> None:
     """Convert one CBCT into a synthetic CT.
 
@@ -25,13 +39,32 @@ def convert(
 
     # pydicom's warnings quote the values that they object to, which can be the patient's.
     warnings.filterwarnings("ignore", module="pydicom")
-    loaded = load_model(model, device)
-    result = conversion.convert(cbct, planning, out, loaded)
+    profile, loaded = _profile(config, destination, companion or []), load_model(model, device)
+    if config:
+        loaded = replace(loaded, commissioned=commissioned_at(config, loaded.sha256))
+    result = conversion.convert(cbct, planning, out, loaded, profiles={"out": profile})
     typer.echo(f"Wrote {len(result.files)} slices to {out} in {sum(result.timings_s.values()):.1f} s.")
     typer.echo(f"Alignment: {result.alignment}. Model: {loaded.name} ({result.model_hash[:12]}).")
+    for finding in result.findings:
+        if finding.value is not None and finding.limit is None:
+            typer.echo(f"  {finding.check}: {finding.value:.1f} {finding.unit}")
     if not loaded.commissioned:
         typer.echo("No physicist has commissioned this model, so the series is marked NONCLINICAL.")
     for reason in result.hold_reasons:
         typer.echo(f"Held: {reason}", err=True)
     if result.hold_reasons:
         raise typer.Exit(HELD)
+
+
+def _profile(config: Path | None, destination: str | None, companions: list[str]) -> Profile:
+    profile = Profile()
+    if destination:
+        from sctnode.config import load_config
+
+        if not (found := load_config(config).destination(destination) if config else None):
+            raise SctnodeError(f"--destination needs a --config that has a destination named {destination!r}.")
+        profile = found.profile
+    try:
+        return replace(profile, companions=profile.companions | cast(set[Companion], set(companions)))
+    except ValueError as error:
+        raise SctnodeError(f"{error}.") from None

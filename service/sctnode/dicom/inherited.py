@@ -52,9 +52,17 @@ def new_series(planning: Dataset, number: int, description: str, model_hash: str
 
 def copy_scanner(planning: Dataset, series: Dataset) -> None:
     _copy(planning, series, *_SCAN)
-    if "ConvolutionKernel" not in series:  # an enhanced image keeps it in a functional group
-        _copy(per_frame(planning, "CTReconstructionSequence")[0], series, (), ["ConvolutionKernel"])
-    series.KVP = decimal_strings(numbers(per_frame(planning, "CTXRayDetailsSequence")[0], "KVP")[:1])
+    if "ConvolutionKernel" not in series:
+        _copy(_holder(planning, "ConvolutionKernel", "CTReconstructionSequence"), series, (), ["ConvolutionKernel"])
+    series.KVP = decimal_strings(numbers(_holder(planning, "KVP", "CTXRayDetailsSequence"), "KVP")[:1])
+
+
+def _holder(planning: Dataset, keyword: str, functional_group: str) -> Dataset:
+    """An enhanced image keeps an attribute in its group, and one converted from classic images among the rest."""
+    groups = (
+        per_frame(planning, group)[0] for group in (functional_group, "UnassignedSharedConvertedAttributesSequence")
+    )
+    return next((group for group in groups if keyword in group), planning)
 
 
 def software_version() -> str:

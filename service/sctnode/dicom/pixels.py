@@ -24,6 +24,7 @@ LOSSLESS_SYNTAXES = (  # in the order that the listener prefers
     uid.JPEG2000Lossless,
 )
 MAX_RESCALE = 1e6
+OTHER_QUANTITIES = ("ED", "EDW", "Z_EFF", "MGML", "PCT", "OD")  # as a dual-energy scanner writes beside its CT
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,8 @@ def rescales(dataset: Dataset, what: str) -> list[Rescale]:
     pairs = [numbers(frame, "RescaleSlope") + numbers(frame, "RescaleIntercept") for frame in frames]
     if not all(len(pair) == 2 and pair[0] != 0 and math.hypot(*pair) < MAX_RESCALE for pair in pairs):
         raise Refused(f"A slice of the {what} has no usable rescale slope and intercept. Export the series again.")
+    if units := {text(frame, "RescaleType") for frame in frames}.intersection(OTHER_QUANTITIES):
+        raise Refused(f"The values of the {what} are not HU but {min(units)}. Export the series that is in HU.")
     return [Rescale(*pair) for pair in pairs]
 
 
@@ -82,7 +85,8 @@ def to_hu(stored: NDArray[np.integer], rescale: Rescale, dataset: Dataset, out: 
     out += rescale.intercept
     if (padding := dataset.get("PixelPaddingValue")) is not None:
         limit = dataset.get("PixelPaddingRangeLimit")
-        low, high = sorted([padding, padding if limit is None else limit])
+        # Some write it signed for unsigned pixels, or the reverse.
+        low, high = sorted(np.array([padding, padding if limit is None else limit]).astype(stored.dtype).tolist())
         if high * rescale.slope + rescale.intercept > AIR_HU:
             _clear_bright_padding(out, (stored >= low) & (stored <= high))
 

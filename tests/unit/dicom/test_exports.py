@@ -37,6 +37,23 @@ def test_one_folder_with_everything_is_sorted_out_by_model_name_and_reg(tmp_path
     assert chosen(open_export(tmp_path, tmp_path)) == uids(today, planning)
 
 
+def test_after_a_replan_the_cbcts_plan_names_the_planning_ct_and_its_structure_set(tmp_path):
+    today, old, new = cbct(), ct(), ct()
+    first, used, later = structure_set(old), structure_set(new), structure_set(new)
+    later.StructureSetDate = "20991231"
+    objects = [*old, *new, first, used, later, scans.plan_on(first), scans.plan_on(used, today), *today]
+    export = open_export(scans.store(objects, tmp_path), tmp_path)
+    assert chosen(export) == uids(today, new)
+    assert export.structure_set.header.sop_instance_uid == used.SOPInstanceUID
+
+
+def test_the_linacs_own_structure_set_is_not_the_planning_one(tmp_path):
+    today, planning = cbct(), ct()
+    scans.set_all(today, FrameOfReferenceUID=planning[0].FrameOfReferenceUID)
+    scans.store([*today, *planning, structure_set(today)], tmp_path)
+    assert open_export(tmp_path, tmp_path).structure_set is None
+
+
 def test_a_shared_frame_names_the_planning_ct(tmp_path):
     today, planning = cbct(), ct()
     scans.set_all(today, FrameOfReferenceUID=planning[0].FrameOfReferenceUID)

@@ -142,6 +142,22 @@ def test_enhanced_ct(volume, slices, tmp_path):
     scans.assert_same_volume(read(scans.store([scans.as_enhanced(slices)], tmp_path)), volume)
 
 
+@pytest.mark.parametrize("command", [["dcmcjpls", "+el"], ["dcmcrle"], ["dcmconv", "+tb"]], ids=" ".join)
+def test_enhanced_ct_in_other_transfer_syntaxes(command, volume, slices, tmp_path):
+    (path,) = scans.store([scans.as_enhanced(slices)], tmp_path / "in").iterdir()
+    assert scans.run_tool(*command, path, tmp_path / "recoded").returncode == 0
+    scans.assert_same_volume(read(tmp_path / "recoded"), volume)
+
+
+def test_enhanced_ct_split_over_two_files(volume, slices, tmp_path):
+    parts = [scans.as_enhanced(slices[5:]), scans.as_enhanced(slices[:5])]
+    scans.assert_same_volume(read(scans.store(parts, tmp_path)), volume)
+
+
+def test_legacy_converted_enhanced_ct_as_highdicom_writes_it(volume, slices, tmp_path):
+    scans.assert_same_volume(read(scans.store([scans.as_legacy_converted(slices)], tmp_path)), volume)
+
+
 def test_malformed_elements_that_we_do_not_need(volume, slices, tmp_path):
     for dataset in slices:
         dataset.add_new(0x01F10010, "LO", "ELSCINT1")
@@ -185,6 +201,16 @@ def test_bright_padding_becomes_air_and_metal_of_the_same_value_stays(volume, tm
         dataset.add_new("PixelPaddingValue", "US", 4095)
     volume.hu[:, :9, :5] = volume.hu[:, -4:, -3:] = -1000
     scans.assert_same_volume(read_planning_ct(scans.open_series(scans.store(slices, tmp_path))), volume)
+
+
+def test_negative_padding_in_unsigned_pixels_is_not_taken_for_metal(volume, tmp_path):
+    volume.hu[:, :9, :5] = 2**16 - 2000 - 1024
+    slices = scans.slices_of(volume)
+    for dataset in slices:
+        dataset.add_new("PixelPaddingValue", "SS", -2000)
+    volume.hu[:, :9, :5] = -1000
+    folder = scans.store(slices, tmp_path, uid.ExplicitVRLittleEndian)
+    scans.assert_same_volume(read_planning_ct(scans.open_series(folder)), volume)
 
 
 def test_an_uneven_planning_ct_is_resampled_to_its_finest_spacing(tmp_path):

@@ -69,6 +69,7 @@ def every_slice(**attributes):
         (one_slice(FrameOfReferenceUID="1.2.3"), "frame of reference"),
         (one_slice(RescaleSlope="0"), "rescale"),
         (one_slice(RescaleIntercept=None), "rescale"),
+        (every_slice(RescaleType="Z_EFF"), "not HU"),
         (every_slice(PixelSpacing=None), "pixel spacing"),
         (every_slice(PixelSpacing=[0, -1]), "spacing"),
         (every_slice(ImageOrientationPatient=[0] * 6), "orientation"),

@@ -1,5 +1,6 @@
 from dataclasses import replace
 from datetime import datetime
+from functools import partial
 
 import numpy as np
 import pytest
@@ -8,12 +9,15 @@ from pydicom import dcmread, uid
 from scipy.spatial.transform import Rotation
 
 import scans
-from sctnode.dicom.examples import Patient, cbct_slices, online_match
+from sctnode.dicom.companions.structure_set import structure_set_on
+from sctnode.dicom.examples import Patient, cbct_slices, online_match, structure_set
 from sctnode.dicom.exports import Series, open_instances
 from sctnode.dicom.headers import header_of
 from sctnode.dicom.profiles import Profile
 from sctnode.dicom.reading import read_planning_ct
-from sctnode.dicom.writing import Provenance, series_description, write_series
+from sctnode.dicom.rois import Drawn
+from sctnode.dicom.structures import read_structures
+from sctnode.dicom.writing import Provenance, series_description, write_outputs, write_series
 from sctnode.errors import Refused
 from sctnode.imaging.volume import Grid, Volume
 
@@ -91,14 +95,15 @@ def test_descriptions(provenance):
     assert "undated" in series_description(replace(provenance, cbct=replace(provenance.cbct, acquired=None)), Profile())
 
 
-@pytest.mark.parametrize("form", ["tilted", "sparse", "enhanced"])
+@pytest.mark.parametrize("form", ["tilted", "sparse", "enhanced", "legacy converted"])
 def test_the_series_is_valid_dicom_with_short_decimal_strings(form, rewrite):
     slices = scans.slices_of(tilted_volume())
     if form == "sparse":
         for dataset in slices:
             for keyword in ("StudyID", "StudyDate", "PatientBirthDate", "PatientSex", "Manufacturer", "KVP"):
                 del dataset[keyword]
-    _, files = rewrite([scans.as_enhanced(slices)] if form == "enhanced" else slices)
+    multiframe = {"enhanced": scans.as_enhanced, "legacy converted": scans.as_legacy_converted}.get(form)
+    _, files = rewrite([multiframe(slices)] if multiframe else slices)
     assert scans.dciodvfy_errors(files[0]) == scans.dciodvfy_errors(files[-1]) == []
     decimals = [element for element in dcmread(files[-1]) if element.VR == "DS" and element.VM]
     assert max(len(str(part)) for each in decimals for part in (each.value if each.VM > 1 else [each.value])) <= 16
@@ -124,6 +129,21 @@ def test_plastimatch_reads_the_same_geometry_and_values(position, rewrite, tmp_p
     matrix[:3, :3], matrix[:3, 3] = np.reshape(image.GetDirection(), (3, 3)) * image.GetSpacing(), image.GetOrigin()
     hu = sitk.GetArrayFromImage(image)
     scans.assert_same_volume(Volume(hu, Grid(hu.shape, matrix)), original)
+
+
+def test_contours_follow_an_uneven_planning_ct_onto_its_new_slices(provenance, tmp_path):
+    heights = [-25, -20, -15, -10, -5, 0, 2, 4, 6, 8]
+    slices = scans.slices_of(scans.noise_volume((10, 8, 8)))
+    scans.set_heights(slices, heights)
+    triangles = [np.array([[0.0, 0, z], [2, 0, z], [0, 2, z]]) for z in (-10, -5, 0, 2, 12)]  # the last has no slice
+    (path,) = scans.store([structure_set(slices, [Drawn("PTV", "PTV", triangles)])], tmp_path / "rs").iterdir()
+    planning = scans.open_series(scans.store(slices, tmp_path / "planning"))
+    profiles = {"tps": Profile(companions=frozenset({"rtstruct"}))}
+    makers = {"rtstruct": partial(structure_set_on, read_structures(path), [])}
+    output = write_outputs(read_planning_ct(planning), planning, provenance, tmp_path / "out", profiles, makers)["tps"]
+    contours = dcmread(output.companions[0]).ROIContourSequence[0].ContourSequence
+    assert [contour.ContourData[2] for contour in contours] == list(range(-12, 3, 2))
+    assert all("ContourImageSequence" in contour for contour in contours)
 
 
 def test_metal_and_the_bottom_of_the_scale_survive_exactly(rewrite):

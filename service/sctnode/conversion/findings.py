@@ -1,3 +1,0 @@
-from sctnode.imaging.findings import Finding
-
-__all__ = ["Finding"]
