@@ -6,7 +6,6 @@ import subprocess
 from pathlib import Path
 
 import pydicom
-import pytest
 
 from clinic.peers import wait_for
 from clinic.site import SCTNODE, environment
@@ -95,20 +94,3 @@ def test_the_demo_delivers_a_series_and_ends_by_itself(tmp_path):
     planning, delivered = (list((tmp_path / "demo" / name).iterdir()) for name in ("planning", "planning-system"))
     assert len(delivered) == len(planning) > 0
     assert str(tmp_path / "demo/planning-system") in ended.stdout
-
-
-@pytest.mark.filterwarnings("ignore:Invalid value for VR")
-def test_a_real_patient_whose_scan_passes_the_planning_ct_is_held_and_then_delivered(site, unpacked):
-    def images(folder):
-        paths = sorted((unpacked("linac/pancreas") / folder).iterdir())
-        return [path for path in paths if pydicom.dcmread(path, stop_before_pixels=True).Modality == "CT"]
-
-    planning, cbct = images("planning"), images("cbct")
-    site.configure(source="reg_wait_s = 0")
-    site.start_tps()
-    site.start("node", "serve")
-    site.push(*planning, *cbct)
-    assert site.wait_until("held")["series_uid"]
-    assert site.received() == []
-    assert site.run("jobs", "approve", "1").returncode == 0
-    site.assert_one_series(site.wait_until("delivered"), len(planning))

@@ -1,6 +1,5 @@
 """The commands that work on a node's configuration and database."""
 
-import io
 import json
 import subprocess
 import sys
@@ -10,26 +9,9 @@ import pytest
 
 from clinic.peers import broken_connections, free_port, scripted_peer
 from clinic.scans import elekta_cbct, planning_ct
-from sctnode.cli import main
 from sctnode.jobs.records import Check
 
 pytestmark = broken_connections
-
-
-@pytest.fixture
-def sctnode(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("sctnode.logs.log_to_stderr", lambda: None)
-
-    def run(*arguments, stdin=""):
-        monkeypatch.setattr(sys, "argv", ["sctnode", *arguments])
-        monkeypatch.setattr(sys, "stdin", io.StringIO(stdin))
-        with pytest.raises(SystemExit) as stop:
-            main()
-        return stop.value.code, "".join(capsys.readouterr())
-
-    assert run("init")[0] == 0
-    return run
 
 
 @pytest.mark.parametrize(

@@ -138,3 +138,35 @@ def test_a_reg_under_another_patient_id_reaches_the_conversion_which_refuses_it(
     bench.push(*planning, *cbct)
     bench.push(match)
     assert match.SOPInstanceUID in bench.job.inputs.cbct
+
+
+def test_a_plan_that_has_not_come_while_another_has_is_taken_for_a_replan(bench):
+    first, replan, cbct = planning_ct(), planning_ct(), elekta_cbct()
+    old_structures, structures = structure_set(first), structure_set(replan)
+    plan = plan_for(structures, cbct)
+    bench.push(*first, old_structures, plan_for(old_structures, []), *cbct)
+    bench.wait(3)
+    assert bench.states == ["waiting"]
+    assert "names a plan that has not come" in bench.job.reason
+    bench.push(*replan, structures, plan)
+    assert bench.converts_with(replan)
+    assert bench.job.inputs.plan == (structures.SOPInstanceUID, plan.SOPInstanceUID)
+
+
+def test_a_replan_in_the_same_frame_is_told_apart_by_the_plan_that_the_linacs_structure_set_names(bench):
+    first = planning_ct()
+    frame = {"FrameOfReferenceUID": first[0].FrameOfReferenceUID}
+    replan, cbct = planning_ct(**frame), elekta_cbct(**frame)
+    structures, isocentres = structure_set(replan), structure_set(cbct)
+    bench.push(*first, *replan, structures, plan_for(structures, [isocentres]), *cbct, isocentres)
+    assert bench.converts_with(replan)
+
+
+def test_a_plan_that_was_made_on_a_synthetic_ct_is_named_as_the_cause(bench):
+    bench.push_fraction()
+    synthetic, cbct = planning_ct(), elekta_cbct()
+    bench.convert(series_uid=synthetic[0].SeriesInstanceUID)
+    bench.push(*synthetic, structures := structure_set(synthetic), plan_for(structures, cbct), *cbct)
+    bench.wait(3)
+    assert bench.job.state == "held"
+    assert "names a synthetic CT" in bench.job.reason

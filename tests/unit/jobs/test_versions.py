@@ -132,3 +132,23 @@ def test_a_late_plan_that_names_another_planning_ct_makes_a_new_version(bench):
     assert bench.states == ["delivered", "waiting"]
     bench.push(*meant)
     assert bench.converts_with(meant)
+
+
+def test_a_late_structure_set_that_shows_the_planning_ct_to_be_short_reopens_the_job(bench):
+    planning = planning_ct()
+    bench.push(*planning[:-2], *elekta_cbct())
+    bench.wait(3)
+    bench.deliver()
+    bench.push(structure_set(planning))
+    bench.wait(600)
+    bench.convert()
+    assert bench.states == ["delivered", "held"]
+    assert "planning CT is incomplete" in bench.job.reason
+
+
+def test_the_planning_structure_set_that_comes_during_the_conversion_is_used(bench):
+    planning, _ = bench.push_fraction()
+    claim = bench.claim()
+    bench.push(structures := structure_set(planning))
+    assert not bench.finish(claim)
+    assert bench.claim().inputs.plan == (structures.SOPInstanceUID,)

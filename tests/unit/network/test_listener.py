@@ -4,19 +4,19 @@ import errno
 import hashlib
 import os
 import socket
-from contextlib import contextmanager
-from functools import partial
 from io import BytesIO
 from threading import Event
 
 import pytest
 from pydicom import FileMetaDataset, dcmread, dcmwrite, uid
+from pydicom.encaps import encapsulate
 from pynetdicom import AE
 from sqlalchemy import select
 
-from clinic.peers import LOOPBACK, broken_connections, destination, free_port, wait_for
+from clinic.inline import listener
+from clinic.peers import LOOPBACK, broken_connections, destination, wait_for
 from clinic.scans import SLICES, elekta_cbct, planning_ct, reg, varian_cbct
-from sctnode.dicom.examples import save
+from sctnode.dicom.examples import save, structure_set
 from sctnode.dicom.exports import open_export
 from sctnode.dicom.reading import read_cbct
 from sctnode.errors import SctnodeError
@@ -30,11 +30,8 @@ from sctnode.network.sender import echo, send_files
 pytestmark = broken_connections
 
 
-@contextmanager
 def node(bench, source=None, **dicom):
-    bench.configure(dicom={"port": free_port(), **dicom}, sources=[{"ae_title": "LINAC1", **(source or {})}])
-    with listening(bench.config, partial(Intake, bench.database, bench.config, lambda: None)):
-        yield destination(bench.config.dicom.port, ae_title="SCTNODE")
+    return listener(bench, dicom, sources=[{"ae_title": "LINAC1", **(source or {})}])
 
 
 def rows(bench, table):
@@ -106,8 +103,11 @@ def test_an_image_that_cannot_be_filed_is_refused(bench, tmp_path, attributes):
     assert stored(bench) == set()
 
 
-def test_an_object_that_the_node_has_no_use_for_is_kept_and_starts_nothing(bench, tmp_path):
-    files = save(varian_cbct(SOPClassUID=uid.RawDataStorage, Modality="REG")[:1], tmp_path / "linac")
+@pytest.mark.parametrize(
+    "sop_class", [uid.RawDataStorage, uid.RTDoseStorage, uid.RTImageStorage, "1.2.246.352.70.1.70", "2.25.7"]
+)
+def test_an_object_that_the_node_has_no_use_for_is_kept_and_starts_nothing(bench, tmp_path, sop_class):
+    files = save(varian_cbct(SOPClassUID=sop_class, Modality="REG")[:1], tmp_path / "linac")
     with node(bench) as address:
         send_files(files, address, "LINAC1", 10)
     assert (len(stored(bench)), bench.jobs) == (1, [])
@@ -116,7 +116,7 @@ def test_an_object_that_the_node_has_no_use_for_is_kept_and_starts_nothing(bench
 def store(address, datasets, syntax=uid.ImplicitVRLittleEndian):
     """The node's answers to a sender that releases in good order whatever they are."""
     linac = AE("LINAC1")
-    for sop_class in (uid.CTImageStorage, uid.SpatialRegistrationStorage):
+    for sop_class in {each.SOPClassUID for each in datasets}:
         linac.add_requested_context(sop_class, syntax)
     association = linac.associate(LOOPBACK, address.port, ae_title="SCTNODE")
     reserve_responses(association)
@@ -211,3 +211,27 @@ def test_a_sender_that_stalls_inside_a_pdu_is_dropped(bench):
 def test_a_port_in_use_is_explained(bench):
     with node(bench), pytest.raises(SctnodeError, match="Cannot listen"), listening(bench.config, None):
         pass
+
+
+def test_a_lossy_screenshot_is_kept_but_a_lossy_ct_is_not_negotiated(bench, caplog):
+    picture = varian_cbct(SOPClassUID=uid.SecondaryCaptureImageStorage, PixelData=encapsulate([b"jpeg"]))[0]
+    linac = AE("LINAC1")
+    linac.add_requested_context(uid.CTImageStorage, uid.JPEGBaseline8Bit)
+    with node(bench) as address:
+        assert store(address, [picture], uid.JPEGBaseline8Bit)[0].Status == 0
+        assert not linac.associate(LOOPBACK, address.port, ae_title="SCTNODE").is_established
+    assert "offers CT only lossy" in caplog.text
+
+
+def test_a_structure_set_that_is_edited_under_its_uid_replaces_the_earlier_copy_for_good(bench):
+    planning, cbct = planning_ct(), varian_cbct()
+    first = structure_set(planning)
+    edited = dcmread(BytesIO(encoded(first, uid.ImplicitVRLittleEndian)))
+    edited.StructureSetLabel = "EDITED"
+    with node(bench) as address:
+        bench.push(*planning, *cbct, reg(cbct, planning))
+        assert [answer.Status for answer in store(address, [first, edited, first, edited])] == [0] * 4
+    bench.now = utc_now()
+    bench.wait(0)
+    (used,) = bench.job.inputs.plan
+    assert (dcmread(bench.config.data_dir / used).StructureSetLabel, len(stored(bench))) == ("EDITED", 2)

@@ -1,0 +1,35 @@
+"""A node's listener and workers inside the test's own process, which is several times quicker than starting one."""
+
+from contextlib import contextmanager
+from functools import partial
+
+from clinic.peers import destination, free_port
+from sctnode.jobs.clock import utc_now
+from sctnode.jobs.converting import convert_job
+from sctnode.jobs.intake import Intake
+from sctnode.jobs.presence import Presence
+from sctnode.network.listener import listening
+
+
+@contextmanager
+def listener(bench, dicom=None, **keys):
+    """Yields its address."""
+    bench.configure(dicom={"port": free_port(), **(dicom or {})}, **keys)
+    with listening(bench.config, partial(Intake, bench.database, bench.config, lambda: None)):
+        yield destination(bench.config.dicom.port, ae_title="SCTNODE")
+
+
+def catch_up(bench, seconds=0):
+    """Bring the bench's clock to the real one, which the listener uses, and then move it on."""
+    bench.now = utc_now()
+    bench.wait(seconds)
+
+
+def converter(bench):
+    from sctnode.jobs.converter import ModelConverter
+
+    return ModelConverter(bench.database, bench.config, Presence(bench.database, "convert"))
+
+
+def convert(bench, worker, job_id=None):
+    convert_job(bench.database, bench.config, worker, lambda *_: None, job_id or bench.job.id)

@@ -1,0 +1,64 @@
+"""Storage Commitment on the sender's own association."""
+
+from queue import Queue
+
+import pytest
+from pydicom import Dataset, uid
+from pynetdicom import AE, evt
+from pynetdicom.sop_class import StorageCommitmentPushModel, StorageCommitmentPushModelInstance
+from sqlalchemy import select
+
+from clinic.inline import listener
+from clinic.peers import LOOPBACK, broken_connections
+from clinic.scans import varian_cbct
+from sctnode.dicom.examples import save
+from sctnode.jobs.tables import Instance
+from sctnode.network.sender import send_files
+
+pytestmark = broken_connections
+
+
+def request_for(images):
+    request = Dataset()
+    request.TransactionUID, request.ReferencedSOPSequence = uid.generate_uid(), [Dataset() for _ in images]
+    for item, image in zip(request.ReferencedSOPSequence, images, strict=True):
+        item.ReferencedSOPClassUID, item.ReferencedSOPInstanceUID = image.SOPClassUID, image.SOPInstanceUID
+    return request
+
+
+def ask(address, request, *, wait=True):
+    reports, linac = Queue(), AE("LINAC1")
+    linac.add_requested_context(StorageCommitmentPushModel)
+    handler = (
+        evt.EVT_N_EVENT_REPORT,
+        lambda event: reports.put((event.event_type, event.event_information)) or (0, None),
+    )
+    association = linac.associate(LOOPBACK, address.port, ae_title="SCTNODE", evt_handlers=[handler])
+    status, _ = association.send_n_action(request, 1, StorageCommitmentPushModel, StorageCommitmentPushModelInstance)
+    report = reports.get(timeout=60) if wait else None
+    association.release()
+    return status.Status, report
+
+
+def listed(items):
+    return [item.ReferencedSOPInstanceUID for item in items]
+
+
+def test_only_what_is_whole_on_disk_is_committed(bench, tmp_path):
+    good, damaged, never_sent = images = varian_cbct()[:3]
+    with listener(bench) as address:
+        send_files(save(images[:2], tmp_path / "linac"), address, "LINAC1", 60)
+        status, (event_type, report) = ask(address, request := request_for(images[:2]))
+        assert (status, event_type, report.TransactionUID) == (0, 1, request.TransactionUID)
+        with bench.database.reading() as session:
+            path = session.scalar(select(Instance.path).filter_by(uid=damaged.SOPInstanceUID))
+        (bench.config.data_dir / path).write_bytes(b"torn")
+        _, (event_type, report) = ask(address, request_for(images))
+    assert (event_type, listed(report.ReferencedSOPSequence)) == (2, [good.SOPInstanceUID])
+    assert listed(report.FailedSOPSequence) == [damaged.SOPInstanceUID, never_sent.SOPInstanceUID]
+
+
+@pytest.mark.parametrize(("images", "status"), [(1, 0), (0, 0x0115)])
+def test_a_sender_may_leave_at_once_and_an_empty_request_is_refused(bench, images, status):
+    with listener(bench) as address:
+        assert ask(address, request_for(varian_cbct()[:images]), wait=False) == (status, None)
