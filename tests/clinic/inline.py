@@ -21,7 +21,7 @@ def listener(bench, dicom=None, **keys):
 
 def catch_up(bench, seconds=0):
     """Bring the bench's clock to the real one, which the listener uses, and then move it on."""
-    bench.now = utc_now()
+    bench.now = max(bench.now, utc_now())
     bench.wait(seconds)
 
 

@@ -43,7 +43,7 @@ def reg(cbct, planning):
 def plan_for(structures, cbct):
     """A plan on that structure set, which the CBCT names from now on."""
     plan = deepcopy(structures)
-    del plan.ReferencedFrameOfReferenceSequence
+    del plan[0x30060000:0x30070000]  # all that makes it a structure set
     plan.SOPClassUID, plan.SOPInstanceUID, plan.Modality = uid.RTPlanStorage, uid.generate_uid(), "RTPLAN"
     plan.ReferencedStructureSetSequence = [_reference(structures)]
     _with(cbct, {"ReferencedInstanceSequence": [_reference(plan)]})

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from sctnode.cli.model_import import import_model
 from sctnode.cli.options import DEFAULT_CONFIG, ConfigFile, node_session
 
 ModelName = Annotated[
@@ -21,6 +22,7 @@ def model_commands() -> typer.Typer:
     app.command("list")(list_models)
     for command in (show, add, commission, withdraw, activate, rollback):
         app.command()(command)
+    app.command("import")(import_model)
     return app
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import torch
 
-from sctmodels.bundle import STARTER
+from sctmodels.bundle import STARTER, bundle_files
 from sctmodels.design import CONDITIONS
 from sctmodels.errors import ModelError
 from sctmodels.inference import Model, load_model
@@ -35,7 +35,7 @@ def keep_copy(data_dir: Path, bundle: Path | None, model: Model) -> None:
         return
     if folder.exists():
         shutil.rmtree(folder, ignore_errors=True)
-    files = [path for path in (bundle or STARTER).iterdir() if path.suffix in (".json", ".safetensors", ".onnx")]
+    files = [(bundle or STARTER) / name for name in bundle_files(model.card)]
     try:
         publish(folder, ((path.name, path.read_bytes()) for path in files))
     except SctnodeError:

@@ -13,7 +13,7 @@ from sqlalchemy.orm import Session
 
 from sctnode.config import Archive, Config
 from sctnode.dicom.completeness import listed_uids
-from sctnode.dicom.headers import REG_KINDS, Kind
+from sctnode.dicom.headers import CT_CLASSES, REG_KINDS, Kind
 from sctnode.dicom.scanners import Scan, is_cbct, scan_of
 from sctnode.errors import SctnodeError
 from sctnode.jobs.chores import repeating
@@ -62,12 +62,12 @@ def fetch_for_due_jobs(database: Database, config: Config, clock: Callable[[], d
         lacking = {job.id: _pause_s(job, clock()) is not None for job in due}
     for job_id, lacks in lacking.items():
         asking = partial(_Retrieval.for_job, job_id=job_id)
-        answered = lacks and all([_ask(database, config, archive, asking) for archive in config.archives])  # noqa: C419
+        answers = [_ask(database, config, archive, asking) for archive in config.archives if lacks]
         with database.writing() as session:
             job = session.get_one(Job, job_id)
             pause_s = _pause_s(job, clock())
             job.fetch_at = None if pause_s is None else after(clock(), pause_s)
-            if answered and not job.fetched:
+            if lacks and all(answers) and not job.fetched:
                 job.fetched, job.news, job.due_at = True, True, clock()
 
 
@@ -117,9 +117,8 @@ class _Retrieval:
             cbct = session.get_one(Job, job_id).cbct
         found = self.queries.series_of(cbct.patient_id)
         self._fetch([each for each in found if each.modality in COMPANION_MODALITIES])
-        self._fetch(
-            self._planning_cts(cbct, [each for each in found if each.modality == "CT" and each.uid != cbct.uid])
-        )
+        cts = [each for each in found if each.modality == "CT" and each.uid != cbct.uid]
+        self._fetch(self._planning_cts(cbct, cts))
         if cbct.source == self.queries.archive.ae_title and not self.queries.archive.poll_s:  # it may have sent a part
             self._fetch([each for each in found if each.uid == cbct.uid])
 
@@ -138,42 +137,43 @@ class _Retrieval:
             return wanted
         age_days, day = self.config.limits.planning_ct_age_days, scan_date(cbct)
         recent = [each for each in cts if each.day is None or 0 <= (day - each.day).days <= age_days]
-        return [each for each in recent if each.uid in planned_on] or [
-            each for each in recent if scan_of(each.header, rules) is Scan.PLANNING_CT
-        ]
+        from_ct_scanners = [each for each in recent if scan_of(each.header, rules) is Scan.PLANNING_CT]
+        return [each for each in recent if each.uid in planned_on] or from_ct_scanners
 
     def _fetch(self, found: Sequence[Found]) -> None:
         with self.database.reading() as session:
             own = own_series(session, [each.uid for each in found])
         for series in found:
-            if (
-                series.uid
-                and series.uid not in own
-                and (series.images is None or len(self._held(series)) < series.images)
-            ):
+            whole = series.images is not None and len(self._held(series)) >= series.images
+            if series.uid and series.uid not in own and not whole:
                 self._fetch_series(series)
 
     def _fetch_series(self, series: Found) -> None:
-        listed = self.queries.instance_uids(series)
-        if listed <= self._held(series):
+        listed = self.queries.instances(series)
+        # A linac's structure set can have the UID of its CBCT's series, which must not be fetched along with it.
+        wanted = {uid for uid, sop_class in listed.items() if series.modality == "CT" or sop_class not in CT_CLASSES}
+        if wanted <= self._held(series):
             return
-        if series.modality == "CT":
-            # The archive may still be receiving it, and a series that is short at one end has no gap.
-            source = self.config.source(self.queries.archive.ae_title)
-            time.sleep(source.quiet_s if source else 0)
-            if listed != self.queries.instance_uids(series):
-                self.problems.append("a series is still growing there")
-                return
-            with self.database.writing() as session:
-                session.merge(Expectation(series_uid=series.uid, images=len(listed)))
-        if not self._held(series):
+        if series.modality == "CT" and not self._expect(series, listed):
+            self.problems.append("a series is still growing there")
+            return
+        if wanted == set(listed) and not self._held(series):
             self.queries.move(series)
-        if missing := listed - self._held(series):
+        if missing := wanted - self._held(series):
             self.queries.move(series, sorted(missing))
-        if missing := listed - self._held(series):
-            self.problems.append(
-                f"it did not deliver {len(missing)} of the {len(listed)} objects of a {series.modality}"
-            )
+        if missing := wanted - self._held(series):
+            self.problems.append(f"it did not deliver {len(missing)} of the {len(wanted)} {series.modality} objects")
+
+    def _expect(self, series: Found, listed: dict[str, str]) -> bool:
+        """Note how many images are due, unless the archive is still receiving them: a short end leaves no gap."""
+        source = self.config.source(self.queries.archive.ae_title)
+        time.sleep(source.quiet_s if source else 0)
+        if listed != self.queries.instances(series):
+            return False
+        images = sum(sop_class in (*CT_CLASSES, "") for sop_class in listed.values())
+        with self.database.writing() as session:
+            session.merge(Expectation(series_uid=series.uid, images=images))
+        return True
 
     def _held(self, series: Found) -> set[str]:
         with self.database.reading() as session:

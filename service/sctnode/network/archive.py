@@ -81,11 +81,12 @@ class Queries:
         # An archive may ignore a key that it cannot match, and must not be emptied into the node for that.
         return [each for each in found if each.day and each.day >= first_day]
 
-    def instance_uids(self, series: Found) -> set[str]:
+    def instances(self, series: Found) -> dict[str, str]:
+        """The SOP class of each, by its UID. It is empty where the archive does not say."""
         answers = self._find(
-            "IMAGE", StudyInstanceUID=series.study_uid, SeriesInstanceUID=series.uid, SOPInstanceUID=""
+            "IMAGE", StudyInstanceUID=series.study_uid, SeriesInstanceUID=series.uid, SOPInstanceUID="", SOPClassUID=""
         )
-        return {text(each, "SOPInstanceUID") for each in answers} - {""}
+        return {uid: text(each, "SOPClassUID") for each in answers if (uid := text(each, "SOPInstanceUID"))}
 
     def move(self, series: Found, instance_uids: Sequence[str] | None = None) -> None:
         """The whole series, or those of its objects. What has come is for the caller to check."""

@@ -52,7 +52,7 @@ def connected(bench, orthanc, sources=SOURCES, **archive):
 def fetch(bench, after_s=0):
     bench.wait(after_s)
     fetch_for_due_jobs(bench.database, bench.config, lambda: bench.now)
-    catch_up(bench, after_s + 5)
+    catch_up(bench, 5)
 
 
 def held(bench):
@@ -134,6 +134,18 @@ def test_part_of_a_series_is_not_taken_for_the_whole_and_the_rest_is_asked_for(b
         assert f"archive has {SLICES} images of the planning CT, and 9 have come" in bench.job.reason
         fetch(bench, after_s=30)
     assert (bench.states, len(bench.job.inputs.planning), bench.job.inputs.doubts) == (["queued"], SLICES, ())
+
+
+def test_a_structure_set_under_a_series_own_uid_is_no_missing_slice_and_brings_no_old_cbct(bench, orthanc):
+    planning, earlier = planning_ct(), elekta_cbct()
+    for series in (planning, earlier):
+        structures = structure_set(series)
+        structures.SeriesInstanceUID = series[0].SeriesInstanceUID
+        orthanc.hold(*([*series, structures] if series is planning else [structures, *series]))
+    with connected(bench, orthanc):
+        bench.push(*elekta_cbct())
+        fetch(bench)
+    assert (bench.states, bench.job.inputs.doubts) == (["queued"], ())
 
 
 @pytest.mark.parametrize("relational", [False, True])
