@@ -31,9 +31,9 @@ def tried_bundle(bundle: Path | None, device: str = "cpu") -> Model:
 def keep_copy(data_dir: Path, bundle: Path | None, model: Model) -> None:
     """Copy the bundle that `model` was loaded from, in place of a damaged copy if there is one."""
     folder = data_dir / MODELS / model.sha256
-    if _holds(folder, model.sha256):
-        return
     if folder.exists():
+        if _holds(folder, model.sha256):
+            return
         shutil.rmtree(folder, ignore_errors=True)
     files = [(bundle or STARTER) / name for name in bundle_files(model.card)]
     try:

@@ -1,16 +1,23 @@
 """The embedded database and the embedded broker."""
 
+from pathlib import Path
 from queue import Empty
 
+import alembic.command
+import alembic.config
 import pytest
-from sqlalchemy import text
+from sqlalchemy import NullPool, create_engine, text
 
+from clinic.bench import config_for
 from sctnode.dicom.headers import Header
 from sctnode.errors import SctnodeError
+from sctnode.jobs import migrations
 from sctnode.jobs.broker import Queue, celery_app, wake_worker
 from sctnode.jobs.columns import Record
 from sctnode.jobs.database import open_database
+from sctnode.jobs.holdings import own_series
 from sctnode.jobs.records import Check, Result
+from sctnode.jobs.tables import Job
 
 # As the first release stores them. A change to these classes must leave them readable.
 STORED_HEADER = """{"kind":"ct","sop_class_uid":"1.2","sop_instance_uid":"1.3","series_uid":"1.4","study_uid":"1.5",
@@ -53,3 +60,21 @@ def test_a_message_holds_only_the_job_id_and_a_torn_one_is_skipped(bench):
         with pytest.raises(Empty):
             queue.get_nowait()
     assert list(folder.iterdir()) == []
+
+
+def test_the_first_schema_is_upgraded_with_its_names_and_series(tmp_path):
+    engine = create_engine(f"sqlite:///{tmp_path / 'sctnode.sqlite'}", poolclass=NullPool)
+    with engine.begin() as connection:
+        scripts = alembic.config.Config(attributes={"connection": connection})
+        scripts.set_main_option("script_location", str(Path(migrations.__file__).parent))
+        alembic.command.upgrade(scripts, "0001")
+        connection.exec_driver_sql(
+            "INSERT INTO series VALUES (1, '1.4', 1, 'P', '1.6', ?, 'LINAC1', 1, '2026-01-05', NULL)", (STORED_HEADER,)
+        )
+        connection.exec_driver_sql(
+            "INSERT INTO jobs (cbct_id, version, superseded, state, reason, created_at, state_since, news, attempts, "
+            "series_uid) VALUES (1, 1, 0, 'delivered', '', '2026-01-05', '2026-01-05', 0, 1, '1.7')"
+        )
+    with open_database(config_for(tmp_path)) as database, database.reading() as session:
+        assert session.get_one(Job, 1).cbct.patient_name == "a^b"
+        assert own_series(session, ["1.7", "1.4"]) == {"1.7"}
