@@ -6,6 +6,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, SecretStr, model_validator
 
+from sctnode.config.dose import DoseSettings
 from sctnode.config.fields import AETitle, Count, Folder, Host, Name, Port, PositiveSeconds, Seconds, Section
 from sctnode.dicom.profiles import DEFAULT_DESCRIPTION, Companion, Equipment, Profile
 
@@ -115,6 +116,7 @@ class Config(Section):
     dicom: Dicom = Dicom()
     web: Web = Web()
     limits: Limits = Limits()
+    dose: DoseSettings = DoseSettings()
     sources: tuple[Source, ...] = ()
     destinations: tuple[Destination, ...] = ()
     archives: tuple[Archive, ...] = ()

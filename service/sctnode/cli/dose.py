@@ -1,0 +1,105 @@
+"""`sctnode dose`."""
+
+import json
+import warnings
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+if TYPE_CHECKING:
+    from sctnode.reporting import Table
+
+Structures = Annotated[Path | None, typer.Option(metavar="FILE", help="An RTSTRUCT, for D95, Dmean and Dmax.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON in place of tables.")]
+
+
+def dose_commands() -> typer.Typer:
+    app = typer.Typer(help="Compare two doses, or recalculate a plan on a synthetic CT.", no_args_is_help=True)
+    for command in (compare, recalculate):
+        app.command()(command)
+    return app
+
+
+def compare(
+    reference: Annotated[Path, typer.Argument(help="The RTDOSE to compare against.")],
+    evaluated: Annotated[Path, typer.Argument(help="The RTDOSE to judge, on any grid.")],
+    structures: Structures = None,
+    criterion: Annotated[
+        list[str] | None, typer.Option(metavar="PERCENT/MM", help="Such as 3/2; repeatable. Default: 1/1 and 2/2.")
+    ] = None,
+    local: Annotated[bool, typer.Option("--local", help="Percent of each point's dose, not of the maximum.")] = False,
+    threshold: Annotated[float, typer.Option(min=0, max=100, help="Percent of the reference maximum.")] = 10,
+    report: Annotated[Path | None, typer.Option(metavar="DIR", help="A new folder for a report with figures.")] = None,
+    model: Annotated[
+        Path | None, typer.Option(metavar="BUNDLE", help="The model under the evaluated dose, or `starter`.")
+    ] = None,
+    json_output: AsJson = False,
+) -> None:
+    """Gamma pass rates, the mean difference and DVH figures of two doses from the planning system."""
+    from sctnode.dicom.folders import require_vacant
+    from sctnode.dose.comparison import compare_files
+    from sctnode.dose.records import Criterion, as_json
+    from sctnode.dose.tables import agreement_table, structure_table
+
+    warnings.filterwarnings("ignore", module="pydicom")  # they can quote the patient's data
+    criteria = [Criterion.parse(written, local) for written in criterion or ("1/1", "2/2")]
+    if report:
+        require_vacant(report)
+    compared = compare_files(reference, evaluated, structures, criteria, threshold, model and _hash_of(model))
+    figures, notes = compared.figures, list(compared.figures.notes)
+    if report:
+        from sctnode.dose.report import write_report
+
+        notes.append(f"The report is {write_report(compared, report)}")
+    if json_output:
+        print(json.dumps(as_json(figures), indent=2))
+    else:
+        _print([agreement_table(figures.agreement), structure_table(figures)], notes)
+
+
+def recalculate(
+    plan: Annotated[Path, typer.Argument(help="A photon RTPLAN.")],
+    planning: Annotated[Path, typer.Option(metavar="DIR", help="The planning CT.")],
+    synthetic: Annotated[Path, typer.Option(metavar="DIR", help="A synthetic CT that was made on it.")],
+    structures: Structures = None,
+    config: Annotated[
+        Path | None,
+        typer.Option(
+            "--config", "-c", envvar="SCTNODE_CONFIG", metavar="FILE", help="For its density curve and beams."
+        ),
+    ] = None,
+    json_output: AsJson = False,
+) -> None:
+    """Estimate how a plan's dose changes on a synthetic CT. No substitute for the planning system."""
+    from sctnode.config import Config, load_config
+    from sctnode.dose import recalculation
+    from sctnode.dose.records import as_json
+    from sctnode.dose.tables import agreement_table, change_table
+
+    warnings.filterwarnings("ignore", module="pydicom")
+    settings = (load_config(config) if config else Config()).dose
+    change = recalculation.recalculate(plan, planning, synthetic, structures, settings)
+    if json_output:
+        print(json.dumps(as_json(change), indent=2))
+    else:
+        _print([agreement_table(change.agreement, "the planned maximum"), change_table(change)], change.notes)
+
+
+def _hash_of(model: Path) -> str:
+    from sctmodels.bundle import STARTER, read_bundle
+
+    return read_bundle(STARTER if str(model) == "starter" else model)[0].sha256
+
+
+def _print(tables: Iterable["Table"], notes: Iterable[str]) -> None:
+    from sctnode.cli.printing import plain, print_table
+
+    for table in tables:
+        if table.rows:
+            print(table.title)
+            print_table(table.headings, table.rows)
+            print()
+    for note in notes:
+        print(plain(note))

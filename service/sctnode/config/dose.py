@@ -1,0 +1,77 @@
+"""The `[dose]` section: the recalculation, and the thresholds of the dose of the day."""
+
+from itertools import pairwise
+from typing import Annotated
+
+from pydantic import AfterValidator, Field
+
+from sctnode.config.fields import PositiveSeconds, Section
+
+Points = tuple[tuple[float, float], ...]
+
+
+def _rising(points: Points) -> Points:
+    if not all(before[0] < after[0] for before, after in pairwise(points)):
+        raise ValueError("the first numbers of the pairs must rise")
+    return points
+
+
+def _density_curve(points: Points) -> Points:
+    if not all(before[1] <= after[1] for before, after in pairwise(points)):
+        raise ValueError("density must not fall as HU rise")
+    if not (points[0][0] < -900 and 0 <= points[0][1] < 0.1 and points[-1][0] > 500 and 1 < points[-1][1] < 25):
+        raise ValueError("must be [HU, density relative to water] pairs that run from air to bone or beyond")
+    return points
+
+
+def _profile(points: Points) -> Points:
+    if points[0] != (0, 1) or not all(0 <= ratio <= 1.5 for _, ratio in points):
+        raise ValueError("must be [mm off the axis, fluence relative to the axis] pairs that start with [0, 1]")
+    return points
+
+
+Curve = Annotated[Points, Field(min_length=2, max_length=200), AfterValidator(_rising)]
+Percent = Annotated[float, Field(gt=0, le=100)]
+
+
+class BeamQuality(Section):
+    energy_mv: Annotated[float, Field(gt=0, le=50)]
+    fff: bool = False
+    tpr_20_10: Annotated[float, Field(ge=0.6, le=0.81)]
+    profile: Annotated[Curve, AfterValidator(_profile)] = ((0, 1), (300, 1))
+
+
+def _peaked(half_mm: float) -> Points:
+    """The rough shape of an unflattened beam, which is down to a half at `half_mm` off the axis."""
+    return tuple((mm, 1 / (1 + (mm / half_mm) ** 1.5)) for mm in range(0, 300, 10))
+
+
+USUAL_BEAMS = (
+    *(
+        BeamQuality(energy_mv=energy, tpr_20_10=tpr)
+        for energy, tpr in ((4, 0.63), (6, 0.67), (8, 0.71), (10, 0.74), (15, 0.76), (18, 0.78))
+    ),
+    BeamQuality(energy_mv=6, fff=True, tpr_20_10=0.63, profile=_peaked(220)),
+    BeamQuality(energy_mv=10, fff=True, tpr_20_10=0.705, profile=_peaked(140)),
+)
+
+
+class DoseSettings(Section):
+    enabled: bool = True
+    density_curve: Annotated[Curve, AfterValidator(_density_curve)] = (
+        (-1000, 0.0),
+        (0, 1.0),
+        (100, 1.07),
+        (1000, 1.52),
+        (3071, 2.6),
+        (10000, 4.0),
+    )
+    beams: tuple[BeamQuality, ...] = ()
+    target_d95_drop_percent: Percent = 3
+    organ_mean_rise_percent: Percent = 3
+    organ_max_rise_percent: Percent = 3
+    calculation_s: PositiveSeconds = 3600
+
+    def quality(self, energy_mv: float, fff: bool) -> BeamQuality | None:
+        known = (*self.beams, *USUAL_BEAMS)
+        return next((beam for beam in known if (beam.energy_mv, beam.fff) == (energy_mv, fff)), None)

@@ -1,0 +1,1 @@
+"""Gamma, dose-volume histograms, and recalculating a plan."""
