@@ -13,19 +13,22 @@ from pathlib import Path
 from pydicom import uid
 from pynetdicom import evt
 
+from sctnode.cli.demo_course import Visit, write_course
 from sctnode.cli.node import Node, running_node
 from sctnode.cli.roles import Role
 from sctnode.cli.serve import stop_signal
 from sctnode.config import Config, Destination
-from sctnode.dicom.examples import REALISTIC_SPACING_MM, TINY_SPACING_MM, Example, write_example
+from sctnode.dicom.examples import REALISTIC_SPACING_MM, TINY_SPACING_MM
 from sctnode.dicom.folders import require_vacant
 from sctnode.errors import SctnodeError
-from sctnode.imaging.phantom import phantom_fraction
+from sctnode.jobs.account_roles import AccountRole
+from sctnode.jobs.clock import utc_now
+from sctnode.jobs.lifecycle import NODE
 from sctnode.jobs.overview import JobView, list_jobs
 from sctnode.jobs.states import State
 from sctnode.network.sender import send_files
 from sctnode.network.transport import application_entity, tune_socket
-from sctnode.web.accounts import add_user
+from sctnode.web.accounts import Person, add_account, hashed
 
 LOOPBACK = "127.0.0.1"
 TIMEOUT_S = 60
@@ -38,19 +41,22 @@ def run_demo(out: Path | None, *, stay: bool, quick: bool) -> None:
     folder = _new_folder(out)
     config, inbox = _write_config(folder), folder / "planning-system"
     with _planning_system(config.destinations[0], inbox), running_node(config, list(Role)) as node:
-        say("Generating a head phantom that has changed since planning, and simulating its CBCT.")
-        fraction = phantom_fraction(spacing_mm=TINY_SPACING_MM if quick else REALISTIC_SPACING_MM)
-        example = write_example(folder, fraction)
-        node.watch_until(lambda: not node.not_ready())
-        job = _treat(node, config, example)
+        login = _make_account(node, config) if stay else ""
         say(
-            f"The planning system received {len(list(inbox.iterdir()))} slices, "
-            f"{job.turnaround_s:.1f} s after the CBCT's last image. They are marked NONCLINICAL.\n"
-            f"\n  Planning CT   {example.planning_dir}\n  CBCT          {example.cbct_dir}\n  Synthetic CT  {inbox}"
-            f"\n  The job       sctnode jobs show {job.id} --config {folder / 'sctnode.toml'}"
+            f"{login}\nGenerating a head phantom that loses weight, and simulating a CBCT of each fraction.".lstrip(
+                "\n"
+            )
+        )
+        for visit in write_course(folder, TINY_SPACING_MM if quick else REALISTIC_SPACING_MM):
+            _treat(node, config, visit)
+        say(
+            f"\nThe planning system received {len(list(inbox.iterdir()))} slices, marked NONCLINICAL.\n"
+            f"\n  Planning CT    {folder / 'planning'}\n  CBCTs          {folder / 'cbct'}\n  Synthetic CTs  {inbox}"
+            f"\n  The course     sctnode jobs course 1 --config {folder / 'sctnode.toml'}"
         )
         if stay:
-            _show_status_page(node, config)
+            say(f"{login}\nReview the held fraction there. Press Ctrl-C to stop.")
+            node.watch_until(stop_signal().is_set)
 
 
 def _new_folder(out: Path | None) -> Path:
@@ -115,33 +121,34 @@ def _planning_system(address: Destination, inbox: Path) -> Iterator[None]:
         entity.shutdown()
 
 
-def _treat(node: Node, config: Config, example: Example) -> JobView:
-    say(f"The stand-in linac sends a planning CT ({len(example.planning)} slices),")
-    _push(config, example.planning)
-    say(f"then today's CBCT ({len(example.cbct)} slices) and the REG of its online match.")
-    _push(config, [*example.cbct, *filter(None, [example.reg])])
-    node.watch_until(lambda: _newest_job(node).state in (State.DELIVERED, State.HELD, State.FAILED))
-    job = _newest_job(node)
-    if job.state is not State.DELIVERED:
-        raise SctnodeError(f"The demo's job is {job.state}. {job.reason}")
-    return job
+def _treat(node: Node, config: Config, visit: Visit) -> None:
+    node.watch_until(lambda: not node.not_ready())
+    _push(config, visit.files)
+    node.watch_until(lambda: _newest_job(node, config).state in (State.DELIVERED, State.HELD, State.FAILED))
+    job = _newest_job(node, config)
+    if job.state is not (State.HELD if visit.mismatched else State.DELIVERED):
+        raise SctnodeError(f"Fraction {visit.number} of the demo is {job.state}. {job.reason}")
+    if visit.mismatched:
+        say(f"Fraction {visit.number} came with a wrong online match, and is held. {job.reason}")
+    else:
+        advice = f" {job.replanning[0]}" if job.replanning else ""
+        say(f"Fraction {visit.number} is delivered, {job.turnaround_s:.1f} s after its last image.{advice}")
 
 
 def _push(config: Config, files: Sequence[Path]) -> None:
     node = Destination(name="node", ae_title=config.dicom.ae_title, host=config.dicom.host, port=config.dicom.port)
-    sop_classes = uid.CTImageStorage, uid.SpatialRegistrationStorage
-    send_files(files, node, config.sources[0].ae_title, TIMEOUT_S, sop_classes=sop_classes)
+    send_files(files, node, config.sources[0].ae_title, TIMEOUT_S)
 
 
-def _newest_job(node: Node) -> JobView:
+def _newest_job(node: Node, config: Config) -> JobView:
     with node.database.reading() as session:
-        return list_jobs(session, None, limit=1)[0]
+        return list_jobs(session, None, limit=1, thresholds=config.replanning)[0]
 
 
-def _show_status_page(node: Node, config: Config) -> None:
-    password, stop = secrets.token_urlsafe(9), stop_signal()
+def _make_account(node: Node, config: Config) -> str:
+    """Return the line that says how to log in."""
+    password = secrets.token_urlsafe(9)
+    password_hash = hashed(password)
     with node.database.writing() as session:
-        add_user(session, USER, password)
-    say(f"  Status page   http://{config.web.host}:{config.web.port}/  (name {USER}, password {password})")
-    say("\nPress Ctrl-C to stop.")
-    node.watch_until(stop.is_set)
+        add_account(session, Person(USER, AccountRole.ADMIN), password_hash, utc_now(), NODE)
+    return f"  Status page    {config.web.url}  (name {USER}, password {password})\n"

@@ -1,65 +1,82 @@
 """Jobs as text for a terminal."""
 
 import json
-from collections.abc import Sequence
-from datetime import datetime
+import sys
+from collections.abc import Iterable, Sequence
+from pathlib import Path
 
-from pydantic import TypeAdapter
-from sqlalchemy.orm import Session
+from pydantic_core import to_jsonable_python
 
 from sctnode.cli.printing import print_table
-from sctnode.config import Config
-from sctnode.jobs.holdings import planning_cts_of
-from sctnode.jobs.overview import JobView, view_of
-from sctnode.jobs.pairing import scan_date
+from sctnode.jobs.course import Course
+from sctnode.jobs.details import JobDetail, ScanView
+from sctnode.jobs.overview import JobView
 from sctnode.jobs.records import Check
-from sctnode.jobs.tables import Job
+from sctnode.jobs.wording import amount, local_time
 
 
-def print_json(jobs: list[JobView]) -> None:
-    print(json.dumps(TypeAdapter(list[JobView]).dump_python(jobs, mode="json"), indent=2))
+def print_json(view: object) -> None:
+    print(json.dumps(to_jsonable_python(view), indent=2))
+
+
+def print_csv(lines: Iterable[str]) -> None:
+    sys.stdout.buffer.writelines(line.encode() for line in lines)
 
 
 def print_queue(jobs: list[JobView]) -> None:
     if not jobs:
         print("No jobs.")
         return
-    rows = [(job.id, job.version, job.patient_id, _local(job.created_at), job.state, job.reason) for job in jobs]
+    rows = [(job.id, job.version, job.patient_id, local_time(job.created_at), job.state, job.reason) for job in jobs]
     print_table(("Job", "Version", "Patient", "Received", "State", "Reason"), rows)
 
 
-def print_job(session: Session, job: Job, config: Config) -> None:
-    view = view_of(job)
+def print_job(detail: JobDetail, folder: Path | None) -> None:
+    job = detail.job
     facts = [
-        ("State", f"{view.state}. {view.reason}"),
-        ("Patient", f"{view.patient_id} {view.patient_name}"),
-        ("CBCT", f"{scan_date(job.cbct)}, {job.cbct.images} images from {view.source}"),
-        *((f"To {each.destination}", f"{each.state}, attempts: {each.attempts}") for each in view.deliveries),
+        ("State", f"{job.state}. {job.reason}"),
+        ("Patient", f"{job.patient_id} {job.patient_name}"),
+        ("CBCT", f"{_scanned(detail.cbct)}, {detail.cbct.images} images from {job.source}"),
+        *((f"To {each.destination}", f"{each.state}, attempts: {each.attempts}") for each in job.deliveries),
+        *(("Replanning", reason) for reason in job.replanning),
     ]
-    if job.result:
-        facts.append(("Alignment", job.result.alignment))
-        facts.append(("Model", f"{job.result.model_name} ({job.result.model_hash[:12]})"))
-    print_table((f"Job {view.id}", f"Version {view.version}"), facts)
-    if job.result:
-        print(f"\nThe synthetic CT is in {(config.data_dir / job.result.files[0]).parent}\n")
-        print_table(("Check", "Value", "Limit", "Outcome"), map(_check_row, job.result.checks))
+    if job.alignment and detail.model_hash:
+        facts += [("Alignment", job.alignment), ("Model", f"{job.model} ({detail.model_hash[:12]})")]
+    print_table((f"Job {job.id}", f"Version {job.version}"), facts)
+    if folder:
+        print(f"\nThe synthetic CT is in {folder}\n")
+        print_table(("Check", "Value", "Limit", "Outcome"), map(_check_row, detail.checks))
     print()
     scans = [
-        (ct.id, scan_date(ct), ct.images, "yes" if ct.id == job.planning_id else "", ct.uid)
-        for ct in planning_cts_of(session, job.cbct)
+        (ct.id, _scanned(ct), ct.images, "yes" if ct == detail.planning_ct else "", ct.series_uid)
+        for ct in detail.planning_cts
     ]
     print_table(("Planning CT", "Scanned", "Images", "Used", "Series UID"), scans)
     print()
-    history = [(_local(each.at), each.state, each.actor, each.reason) for each in session.scalars(job.events.select())]
-    print_table(("Time", "State", "By", "Reason"), history)
+    history = [
+        (local_time(each.at, seconds=True), each.what, each.actor or "", each.detail) for each in detail.timeline
+    ]
+    print_table(("Time", "What", "By", "Detail"), history)
+
+
+def print_course(course: Course) -> None:
+    rows = [
+        (
+            *(each.number, each.job_id, local_time(each.scanned), each.state, amount(each.body_volume_cc, "cc")),
+            amount(each.body_volume_change_percent, "%", signed=True),
+            amount(each.path_change_mm, "mm", signed=True),
+            "Consider replanning" if each.replanning else "In doubt" if each.in_doubt else "",
+        )
+        for each in course.fractions
+    ]
+    print_table(("No.", "Job", "Scanned", "State", "Body volume", "Change", "Path length", "Advice"), rows)
 
 
 def _check_row(check: Check) -> Sequence[object]:
-    value, limit = (
-        "" if number is None else f"{round(number, 3):g} {check.unit}" for number in (check.value, check.limit)
-    )
-    return check.name, value, limit, check.problem or "passed"
+    limit = "" if check.limit is None else f"{'>=' if check.at_least else '<='} {amount(check.limit, check.unit)}"
+    reported = check.limit is None and check.value is not None
+    return check.name, amount(check.value, check.unit), limit, check.problem or ("reported" if reported else "passed")
 
 
-def _local(moment: datetime) -> str:
-    return moment.astimezone().strftime("%Y-%m-%d %H:%M:%S")
+def _scanned(scan: ScanView) -> str:
+    return local_time(scan.acquired or scan.received_at)

@@ -1,26 +1,33 @@
 """`sctnode jobs`."""
 
-import getpass
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import datetime
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from sctnode.cli.options import DEFAULT_CONFIG, ConfigFile, node_session
+from sctnode.cli.options import DEFAULT_CONFIG, ConfigFile, node_session, operator
+from sctnode.jobs.clock import utc_now
 from sctnode.jobs.states import State
 
 if TYPE_CHECKING:
+    from sqlalchemy.orm import Session
+
+    from sctnode.config import Config
+    from sctnode.jobs.database import Database
     from sctnode.jobs.tables import Job
 
 JobNumber = Annotated[int, typer.Argument(metavar="JOB", help="The job's number, from `sctnode jobs list`.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print what the API would answer.")]
 
 
 def jobs_commands() -> typer.Typer:
     app = typer.Typer(help="See the queue, and act on held and failed jobs.", no_args_is_help=True)
     app.command("list")(list_jobs)
-    for command in (show, approve, cancel, retry, resend, choose):
+    for command in (show, course, approve, reject, cancel, retry, resend, choose, recompute):
         app.command()(command)
     return app
 
@@ -28,32 +35,68 @@ def jobs_commands() -> typer.Typer:
 def list_jobs(
     config: ConfigFile = DEFAULT_CONFIG,
     state: Annotated[State | None, typer.Option(help="Only jobs in this state.")] = None,
-    limit: Annotated[int, typer.Option(min=1, max=1_000_000, help="At most this many.")] = 50,
-    as_json: Annotated[bool, typer.Option("--json", help="Print what the API would answer.")] = False,
+    search: Annotated[str, typer.Option(help="Words of a patient's name or ID, or a job's number.")] = "",
+    source: Annotated[str, typer.Option(help="Only from this AE title.")] = "",
+    since: Annotated[datetime | None, typer.Option(formats=["%Y-%m-%d"], help="The first day.")] = None,
+    until: Annotated[datetime | None, typer.Option(formats=["%Y-%m-%d"], help="The last day.")] = None,
+    limit: Annotated[int, typer.Option(min=1, max=10_000, help="At most this many, but for --csv.")] = 50,
+    as_json: AsJson = False,
+    as_csv: Annotated[bool, typer.Option("--csv", help="Print all that match, as CSV.")] = False,
 ) -> None:
     """List the jobs, newest first."""
-    from sctnode.cli.job_printing import print_json, print_queue
+    from sctnode.cli.job_printing import print_csv, print_json, print_queue
     from sctnode.jobs import overview
 
-    with node_session(config) as (session, _):
-        jobs = overview.list_jobs(session, state, limit)
+    wanted = overview.JobFilter(search, source, since.date() if since else None, until.date() if until else None)
+    with _looking_at("the queue", config) as (database, session, settings):
+        if as_csv:
+            return print_csv(overview.export_jobs(database, state, wanted, operator()))
+        jobs = overview.list_jobs(session, state, limit, 0, wanted, settings.replanning)
     (print_json if as_json else print_queue)(jobs)
 
 
-def show(job: JobNumber, config: ConfigFile = DEFAULT_CONFIG) -> None:
+def show(job: JobNumber, config: ConfigFile = DEFAULT_CONFIG, as_json: AsJson = False) -> None:
     """Show a job's checks, files and history, and the patient's planning CTs."""
-    from sctnode.cli.job_printing import print_job
+    from sctnode.cli.job_printing import print_job, print_json
     from sctnode.jobs.actions import find_job
+    from sctnode.jobs.details import detail_of
 
-    with node_session(config) as (session, settings):
-        print_job(session, find_job(session, job), settings)
+    with _looking_at("the job", config, job) as (_, session, settings):
+        detail, result = detail_of(session, job, settings), find_job(session, job).result
+    if as_json:
+        return print_json(detail)
+    print_job(detail, (settings.data_dir / result.files[0]).parent if result else None)
 
 
-def approve(job: JobNumber, config: ConfigFile = DEFAULT_CONFIG) -> None:
+def course(job: JobNumber, config: ConfigFile = DEFAULT_CONFIG, as_json: AsJson = False) -> None:
+    """Show how this job's patient has changed, fraction by fraction."""
+    from sctnode.cli.job_printing import print_course, print_json
+    from sctnode.jobs.actions import find_job
+    from sctnode.jobs.course import course_of
+
+    with _looking_at("the course", config, job) as (_, session, settings):
+        fractions = course_of(session, find_job(session, job), settings.replanning)
+    (print_json if as_json else print_course)(fractions)
+
+
+def approve(
+    job: JobNumber,
+    config: ConfigFile = DEFAULT_CONFIG,
+    comment: Annotated[str, typer.Option(help="For the audit trail and the report.")] = "",
+) -> None:
     """Send a held job's synthetic CT."""
     from sctnode.jobs import actions
 
-    _act(config, actions.approve, job)
+    _act(config, partial(actions.approve, comment=comment), job)
+
+
+def reject(
+    job: JobNumber, comment: Annotated[str, typer.Option(help="Why.")], config: ConfigFile = DEFAULT_CONFIG
+) -> None:
+    """Close a held job, because its synthetic CT must not be used."""
+    from sctnode.jobs import actions
+
+    _act(config, partial(actions.reject, comment=comment), job)
 
 
 def cancel(job: JobNumber, config: ConfigFile = DEFAULT_CONFIG) -> None:
@@ -88,16 +131,31 @@ def choose(
     _act(config, partial(actions.choose_planning_ct, series_id=planning_ct), job)
 
 
-def _act(path: Path, action: Callable[..., "Job"], job_id: int) -> None:
-    from sctnode.jobs.clock import utc_now
+def recompute(
+    job: JobNumber,
+    config: ConfigFile = DEFAULT_CONFIG,
+    model: Annotated[str, typer.Option(help="From `sctnode model list`. The active one by default.")] = "",
+) -> None:
+    """Convert again, as a new version if the job has a synthetic CT."""
+    from sctnode.jobs import actions
 
+    _act(config, partial(actions.recompute, model=model), job)
+
+
+def _act(path: Path, action: Callable[..., "Job"], job_id: int) -> None:
     with node_session(path, writing=True) as (session, config):
-        job = action(session, job_id, config, utc_now(), _operator())
+        job = action(session, job_id, config, utc_now(), operator())
     print(f"Job {job.id} is {job.state}. {job.reason}".strip())
 
 
-def _operator() -> str:
-    try:
-        return getpass.getuser()
-    except (KeyError, OSError):  # a container's user often has no name
-        return "the command line"
+@contextmanager
+def _looking_at(what: str, path: Path, job_id: int | None = None) -> Iterator[tuple["Database", "Session", "Config"]]:
+    from sctnode.config import load_config
+    from sctnode.jobs.audit import record_view
+    from sctnode.jobs.database import open_database
+
+    config = load_config(path)
+    with open_database(config) as database:
+        with database.reading() as session:
+            yield database, session, config
+        record_view(database, operator(), what, utc_now(), job_id)

@@ -65,8 +65,8 @@ def running_node(config: Config, roles: Collection[Role]) -> Iterator[Node]:
         if Role.SCHEDULER in roles:
             stack.enter_context(retrieving(database, config))
         if Role.WEB in roles:
-            stack.enter_context(serving(create_app(database, config, node.not_ready), config.web.host, config.web.port))
-            log.info("The status page is at http://%s:%d/", config.web.host, config.web.port)
+            stack.enter_context(serving(create_app(database, config, node.not_ready), config.web))
+            log.info("The status page is at %s", config.web.url)
         yield node
 
 

@@ -1,61 +1,97 @@
 """`sctnode user`."""
 
 import sys
+from datetime import timedelta
 from typing import Annotated
 
 import typer
 
-from sctnode.cli.options import DEFAULT_CONFIG, ConfigFile, node_session
+from sctnode.cli.options import DEFAULT_CONFIG, ConfigFile, node_session, operator
+from sctnode.jobs.account_roles import AccountRole
+from sctnode.jobs.clock import utc_now
 
 Name = Annotated[str, typer.Argument(help="The account's name.")]
 
 
 def user_commands() -> typer.Typer:
     app = typer.Typer(help="Manage the accounts of the status page.", no_args_is_help=True)
-    for command in (add, password, remove):
+    for command in (add, password, role, token, remove):
         app.command()(command)
     app.command("list")(list_users)
     return app
 
 
-def add(name: Name, config: ConfigFile = DEFAULT_CONFIG) -> None:
+def add(
+    name: Name,
+    config: ConfigFile = DEFAULT_CONFIG,
+    role: Annotated[
+        AccountRole | None, typer.Option(help="By default the first account is an admin, and later ones are viewers.")
+    ] = None,
+) -> None:
     """Make an account. The password is asked for, or read from standard input."""
-    from sctnode.web.accounts import add_user
+    from sctnode.web.accounts import Person, add_account, list_accounts
 
-    secret = _new_password()
+    password_hash = _new_password()
     with node_session(config, writing=True) as (session, _):
-        add_user(session, name, secret)
-    print(f"{name} can now log in.")
+        role = role or (AccountRole.VIEWER if list_accounts(session) else AccountRole.ADMIN)
+        add_account(session, Person(name, role), password_hash, utc_now(), operator())
+    print(f"{name} can now log in, with the role {role}.")
 
 
 def password(name: Name, config: ConfigFile = DEFAULT_CONFIG) -> None:
-    """Change an account's password, and log it out everywhere."""
+    """Change an account's password, and end its logins and API tokens."""
     from sctnode.web.accounts import set_password
 
-    secret = _new_password()
+    password_hash = _new_password()
     with node_session(config, writing=True) as (session, _):
-        set_password(session, name, secret)
+        set_password(session, name, password_hash, utc_now(), operator())
     print(f"The password of {name} is changed.")
+
+
+def role(name: Name, role: AccountRole, config: ConfigFile = DEFAULT_CONFIG) -> None:
+    """Change an account's role. A viewer reads, a physicist acts on jobs, and an admin also manages accounts."""
+    from sctnode.web.accounts import set_role
+
+    with node_session(config, writing=True) as (session, _):
+        set_role(session, name, role, utc_now(), operator())
+    print(f"{name} now has the role {role}.")
+
+
+def token(
+    name: Name,
+    config: ConfigFile = DEFAULT_CONFIG,
+    days: Annotated[int, typer.Option(min=1, max=730, help="How long it lasts.")] = 90,
+) -> None:
+    """Print a new API token that acts as this account. Changing the password ends it."""
+    from sctnode.web.logins import issue_api_token
+
+    with node_session(config, writing=True) as (session, _):
+        secret = issue_api_token(session, name, timedelta(days=days), utc_now(), operator())
+    print(secret)
 
 
 def remove(name: Name, config: ConfigFile = DEFAULT_CONFIG) -> None:
     """Remove an account."""
-    from sctnode.web.accounts import remove_user
+    from sctnode.web.accounts import remove_account
 
     with node_session(config, writing=True) as (session, _):
-        remove_user(session, name)
+        remove_account(session, name, utc_now(), operator())
     print(f"{name} is removed.")
 
 
 def list_users(config: ConfigFile = DEFAULT_CONFIG) -> None:
-    """List the accounts."""
-    from sctnode.web.accounts import user_names
+    """List the accounts and their roles."""
+    from sctnode.web.accounts import list_accounts
 
     with node_session(config) as (session, _):
-        print("\n".join(user_names(session)) or "No accounts yet. Make one with `sctnode user add NAME`.")
+        lines = [f"{person.name} ({person.role})" for person in list_accounts(session)]
+    print("\n".join(lines) or "No accounts yet. Make one with `sctnode user add NAME`.")
 
 
 def _new_password() -> str:
+    """Return its hash."""
+    from sctnode.web.accounts import hashed
+
     if sys.stdin.isatty():
-        return typer.prompt("Password", hide_input=True, confirmation_prompt=True)
-    return sys.stdin.readline().rstrip("\r\n")
+        return hashed(typer.prompt("Password", hide_input=True, confirmation_prompt=True))
+    return hashed(sys.stdin.readline().rstrip("\r\n"))

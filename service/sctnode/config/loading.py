@@ -33,7 +33,8 @@ def load_config(path: Path) -> Config:
         raise ConfigError(f"An SCTNODE_ variable that sets a whole table must hold JSON: {error}") from None
     folder = path.absolute().parent
     model = config.model and folder / config.model.expanduser()
-    return config.model_copy(update={"data_dir": folder / config.data_dir.expanduser(), "model": model})
+    data_dir = folder / config.data_dir.expanduser()
+    return config.model_copy(update={"data_dir": data_dir, "model": model, "web": config.web.relative_to(folder)})
 
 
 def _read_toml(path: Path) -> dict[str, Any]:

@@ -8,6 +8,7 @@ from pydantic import Field, SecretStr, model_validator
 
 from sctnode.config.dose import DoseSettings
 from sctnode.config.fields import AETitle, Count, Folder, Host, Name, Port, PositiveSeconds, Seconds, Section
+from sctnode.config.web import Replanning, Web
 from sctnode.dicom.profiles import DEFAULT_DESCRIPTION, Companion, Equipment, Profile
 
 
@@ -17,11 +18,6 @@ class Dicom(Section):
     ae_title: AETitle = "SCTNODE"
     timeout_s: PositiveSeconds = 60
     max_associations: Count = 32
-
-
-class Web(Section):
-    host: Host = "127.0.0.1"
-    port: Port = 8080
 
 
 class Source(Section):
@@ -115,6 +111,7 @@ class Config(Section):
     device: Literal["auto", "cpu", "cuda"] = "auto"
     dicom: Dicom = Dicom()
     web: Web = Web()
+    replanning: Replanning = Replanning()
     limits: Limits = Limits()
     dose: DoseSettings = DoseSettings()
     sources: tuple[Source, ...] = ()

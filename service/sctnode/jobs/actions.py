@@ -1,31 +1,63 @@
 """What a person can do to a job. Each takes a writing session, and records who did it."""
 
 from datetime import datetime
+from enum import StrEnum
 
 from sqlalchemy.orm import Session
 
 from sctnode.config import Config
+from sctnode.jobs import audit
 from sctnode.jobs.holdings import planning_cts_of
 from sctnode.jobs.lifecycle import NotAllowed, move, next_version, start_sending
+from sctnode.jobs.models import find_model, label
 from sctnode.jobs.review import catch_up, review
-from sctnode.jobs.states import State
+from sctnode.jobs.review import recompute as convert_again
+from sctnode.jobs.states import TRANSITIONS, State
 from sctnode.jobs.tables import Job
+
+MAX_COMMENT_LENGTH = 2000
+
+
+class NotFound(NotAllowed):
+    """Nothing has that number."""
+
+
+class Action(StrEnum):
+    APPROVE = "approve"
+    REJECT = "reject"
+    RETRY = "retry"
+    RESEND = "resend"
+    CHOOSE = "choose"
+    RECOMPUTE = "recompute"
+    CANCEL = "cancel"
 
 
 def find_job(session: Session, job_id: int) -> Job:
     job = session.get(Job, job_id) if 0 < job_id < 2**31 else None
     if job is None:
-        raise NotAllowed(f"There is no job {job_id}.")
+        raise NotFound(f"There is no job {job_id}.")
     return job
 
 
-def approve(session: Session, job_id: int, config: Config, now: datetime, actor: str) -> Job:
-    job = _current(session, job_id, config, now)
-    _require(job, State.HELD, "approved")
-    if job.series_uid is None:
-        raise NotAllowed(f"Job {job.id} has no synthetic CT to approve. {job.reason}")
+def possible_actions(job: Job) -> tuple[Action, ...]:
+    return tuple(action for action in Action if _obstacle(job, action) is None)
+
+
+def approve(session: Session, job_id: int, config: Config, now: datetime, actor: str, *, comment: str = "") -> Job:
+    job = _ready_for(Action.APPROVE, session, job_id, config, now)
     start_sending(job, config, now, actor)
     job.approved_by = actor
+    audit.record(session, actor, "approved", now, job, detail=_checked(comment))
+    return job
+
+
+def reject(session: Session, job_id: int, config: Config, now: datetime, actor: str, *, comment: str = "") -> Job:
+    """The comment stays out of the job's reason, which is logged."""
+    job = _ready_for(Action.REJECT, session, job_id, config, now)
+    if not comment.strip():
+        raise NotAllowed("A rejection needs a comment that says why.")
+    move(job, State.CANCELLED, f"Rejected by {actor}.", now, actor)
+    audit.record(session, actor, "rejected", now, job, detail=_checked(comment))
     return job
 
 
@@ -33,16 +65,16 @@ def cancel(session: Session, job_id: int, config: Config, now: datetime, actor: 
     job = find_job(session, job_id)
     partly = " A planning system may hold some or all of its series." if job.sent_at else ""
     move(job, State.CANCELLED, f"Cancelled by {actor}.{partly}", now, actor)
+    audit.record(session, actor, "cancelled", now, job)
     return job
 
 
 def retry(session: Session, job_id: int, config: Config, now: datetime, actor: str) -> Job:
     """Send a failed job's series again if it has one, else convert again. A cancelled job gets a new version."""
-    job = _current(session, job_id, config, now)
+    job = _ready_for(Action.RETRY, session, job_id, config, now)
+    audit.record(session, actor, "retried", now, job)
     if job.state is State.CANCELLED:
         job = next_version(session, job, now, actor)
-    else:
-        _require(job, State.FAILED, "retried")
     if job.series_uid is not None:
         start_sending(job, config, now, actor)
         return job
@@ -52,9 +84,9 @@ def retry(session: Session, job_id: int, config: Config, now: datetime, actor: s
 
 
 def resend(session: Session, job_id: int, config: Config, now: datetime, actor: str) -> Job:
-    job = _current(session, job_id, config, now)
-    _require(job, State.DELIVERED, "sent again")
+    job = _ready_for(Action.RESEND, session, job_id, config, now)
     start_sending(job, config, now, actor, again=True)
+    audit.record(session, actor, "sent again", now, job)
     return job
 
 
@@ -62,11 +94,10 @@ def choose_planning_ct(
     session: Session, job_id: int, config: Config, now: datetime, actor: str, *, series_id: int
 ) -> Job:
     """Return the job that converts with it: a new version, if this one already has a series."""
-    job = _current(session, job_id, config, now)
-    if job.state not in (State.WAITING, State.HELD, State.FAILED):
-        raise NotAllowed(f"Job {job.id} is {job.state}. A planning CT is chosen for a waiting, held or failed job.")
+    job = _ready_for(Action.CHOOSE, session, job_id, config, now)
     if series_id not in [series.id for series in planning_cts_of(session, job.cbct)]:
         raise NotAllowed(f"{series_id} is not a planning CT of this patient. `sctnode jobs show {job.id}` lists them.")
+    audit.record(session, actor, "chose a planning CT", now, job, detail=f"Planning CT {series_id}")
     if job.series_uid is not None:
         if series_id == job.planning_id:
             raise NotAllowed(f"Job {job.id} was already converted with planning CT {series_id}.")
@@ -76,14 +107,42 @@ def choose_planning_ct(
     return job
 
 
-def _current(session: Session, job_id: int, config: Config, now: datetime) -> Job:
+def recompute(session: Session, job_id: int, config: Config, now: datetime, actor: str, *, model: str = "") -> Job:
+    """With a model's number, name or hash, or else with the active one. Return the job that converts."""
+    job = _ready_for(Action.RECOMPUTE, session, job_id, config, now)
+    chosen = find_model(session, model) if model else None
+    audit.record(session, actor, "recomputed", now, job, detail=label(chosen) if chosen else "The active model")
+    return convert_again(session, job, chosen.id if chosen else None, config, now, actor)
+
+
+def _ready_for(action: Action, session: Session, job_id: int, config: Config, now: datetime) -> Job:
     job = find_job(session, job_id)
     catch_up(session, job, config, now)
-    if job.superseded:
-        raise NotAllowed(f"Job {job.id} has been replaced by a later version. Act on that one.")
+    if obstacle := _obstacle(job, action):
+        raise NotAllowed(obstacle)
     return job
 
 
-def _require(job: Job, state: State, done: str) -> None:
-    if job.state is not state:
-        raise NotAllowed(f"Job {job.id} is {job.state}, and only a {state} job can be {done}.")
+def _obstacle(job: Job, action: Action) -> str | None:
+    states, done = {
+        Action.APPROVE: ([State.HELD], "approved"),
+        Action.REJECT: ([State.HELD], "rejected"),
+        Action.RETRY: ([State.FAILED, State.CANCELLED], "retried"),
+        Action.RESEND: ([State.DELIVERED], "sent again"),
+        Action.CHOOSE: ([State.WAITING, State.HELD, State.FAILED], "given a planning CT"),
+        Action.RECOMPUTE: ([State.HELD, State.FAILED, State.DELIVERED, State.CANCELLED], "recomputed"),
+        Action.CANCEL: ([state for state in State if State.CANCELLED in TRANSITIONS[state]], "cancelled"),
+    }[action]
+    if job.superseded:
+        return f"Job {job.id} has been replaced by a later version. Act on that one."
+    if job.state not in states:
+        return f"Job {job.id} is {job.state}, and only a {' or '.join(states)} job can be {done}."
+    if action in (Action.APPROVE, Action.REJECT) and job.series_uid is None:
+        return f"Job {job.id} has no synthetic CT to {action}. {job.reason}"
+    return None
+
+
+def _checked(comment: str) -> str:
+    if len(comment) > MAX_COMMENT_LENGTH:
+        raise NotAllowed(f"A comment has at most {MAX_COMMENT_LENGTH} characters.")
+    return "".join(letter for letter in " ".join(comment.split()) if letter.isprintable())

@@ -256,19 +256,3 @@ class Contact(Base):
     at: Mapped[datetime]
     problem: Mapped[str | None]
     reached_at: Mapped[datetime | None]
-
-
-class User(Base):
-    __tablename__ = "users"
-
-    id: Mapped[int] = mapped_column(primary_key=True)
-    name: Mapped[str] = mapped_column(unique=True)
-    password_hash: Mapped[str]
-
-
-class Login(Base):
-    __tablename__ = "logins"
-
-    token_hash: Mapped[str] = mapped_column(primary_key=True)
-    user_id: Mapped[int] = mapped_column(ForeignKey("users.id", ondelete="CASCADE"))
-    expires_at: Mapped[datetime]

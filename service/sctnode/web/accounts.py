@@ -1,89 +1,82 @@
-"""Accounts for the status page, and their logins."""
+"""Accounts for the status page and the API. Every change is audited."""
 
-import hashlib
 import re
-import secrets
-from datetime import datetime, timedelta
+from dataclasses import dataclass
+from datetime import datetime
 
 from argon2 import PasswordHasher
-from argon2.exceptions import VerificationError
 from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
 
 from sctnode.errors import SctnodeError
-from sctnode.jobs.database import Database
-from sctnode.jobs.tables import Login, User
+from sctnode.jobs import audit
+from sctnode.jobs.account_roles import AccountRole
+from sctnode.jobs.account_tables import Account, Credential
+from sctnode.jobs.lifecycle import NODE
 
-MIN_PASSWORD_LENGTH = 10
-LOGIN_LIFETIME = timedelta(hours=12)
-_NAME = r"[\w.@-]{1,64}"
-
-
-def add_user(session: Session, name: str, password: str) -> None:
-    if not re.fullmatch(_NAME, name):
-        raise SctnodeError("A user name is 1 to 64 letters, digits and . _ @ - characters.")
-    if _find(session, name):
-        raise SctnodeError(f"{name} already has an account. `sctnode user password {name}` changes its password.")
-    session.add(User(name=name, password_hash=_hash(password)))
+MIN_PASSWORD_LENGTH, MAX_PASSWORD_LENGTH = 10, 256
+_NAME = r"\w[\w.@-]{0,63}"
 
 
-def set_password(session: Session, name: str, password: str) -> None:
-    user = _existing(session, name)
-    user.password_hash = _hash(password)
-    session.execute(delete(Login).where(Login.user_id == user.id))
+@dataclass(frozen=True)
+class Person:
+    name: str
+    role: AccountRole
 
 
-def remove_user(session: Session, name: str) -> None:
-    session.delete(_existing(session, name))
+def add_account(session: Session, person: Person, password_hash: str, now: datetime, actor: str) -> None:
+    if not re.fullmatch(_NAME, person.name):
+        raise SctnodeError("A name is 1 to 64 letters, digits and . _ @ - characters, a letter or digit first.")
+    if person.name.casefold() == NODE:
+        raise SctnodeError(f'The name "{NODE}" stands for the node itself in histories. Choose another.')
+    if any(person.name.casefold() == other.name.casefold() for other in list_accounts(session)):
+        raise SctnodeError(f"{person.name} already has an account.")
+    session.add(Account(name=person.name, password_hash=password_hash, role=person.role))
+    audit.record(session, actor, "added an account", now, detail=f"{person.name}, {person.role}")
 
 
-def user_names(session: Session) -> list[str]:
-    return list(session.scalars(select(User.name).order_by(User.name)))
+def set_password(session: Session, name: str, password_hash: str, now: datetime, actor: str) -> None:
+    """It also ends the account's logins and API tokens."""
+    account = existing_account(session, name)
+    account.password_hash = password_hash
+    session.execute(delete(Credential).where(Credential.user_id == account.id))
+    audit.record(session, actor, "changed a password", now, detail=name)
 
 
-def log_in(database: Database, name: str, password: str, now: datetime) -> str | None:
-    """Return the token for the browser's cookie, or None if the name or the password is wrong."""
-    with database.reading() as session:
-        user = _find(session, name)
-    if user is None:
-        PasswordHasher().hash(password)  # takes as long as a check, so the time does not tell who has an account
-        return None
-    try:
-        PasswordHasher().verify(user.password_hash, password)
-    except VerificationError:
-        return None
-    token = secrets.token_urlsafe(32)
-    with database.writing() as session:
-        session.execute(delete(Login).where(Login.expires_at <= now))
-        session.add(Login(token_hash=_digest(token), user_id=user.id, expires_at=now + LOGIN_LIFETIME))
-    return token
+def set_role(session: Session, name: str, role: AccountRole, now: datetime, actor: str) -> None:
+    _of_another(session, name, actor).role = role
+    audit.record(session, actor, "changed a role", now, detail=f"{name}, {role}")
 
 
-def logged_in_user(session: Session, token: str, now: datetime) -> str | None:
-    valid = select(User.name).join(Login).where(Login.token_hash == _digest(token), Login.expires_at > now)
-    return session.scalar(valid)
+def remove_account(session: Session, name: str, now: datetime, actor: str) -> None:
+    session.delete(_of_another(session, name, actor))
+    audit.record(session, actor, "deleted an account", now, detail=name)
 
 
-def log_out(session: Session, token: str) -> None:
-    session.execute(delete(Login).where(Login.token_hash == _digest(token)))
+def list_accounts(session: Session) -> list[Person]:
+    return [Person(*row) for row in session.execute(select(Account.name, Account.role).order_by(Account.name))]
 
 
-def _find(session: Session, name: str) -> User | None:
-    return session.scalar(select(User).where(User.name == name)) if re.fullmatch(_NAME, name) else None
+def find_account(session: Session, name: str) -> Account | None:
+    return session.scalar(select(Account).where(Account.name == name)) if re.fullmatch(_NAME, name) else None
 
 
-def _existing(session: Session, name: str) -> User:
-    user = _find(session, name)
-    if user is None:
+def existing_account(session: Session, name: str) -> Account:
+    account = find_account(session, name)
+    if account is None:
         raise SctnodeError(f"{name} has no account. `sctnode user list` shows who has.")
-    return user
+    return account
 
 
-def _hash(password: str) -> str:
-    if len(password) < MIN_PASSWORD_LENGTH:
-        raise SctnodeError(f"A password needs at least {MIN_PASSWORD_LENGTH} characters.")
+def hashed(password: str) -> str:
+    """Slow on purpose, so call it outside a writing transaction."""
+    if not MIN_PASSWORD_LENGTH <= len(password) <= MAX_PASSWORD_LENGTH:
+        raise SctnodeError(f"A password has {MIN_PASSWORD_LENGTH} to {MAX_PASSWORD_LENGTH} characters.")
     return PasswordHasher().hash(password)
 
 
-def _digest(token: str) -> str:
-    return hashlib.sha256(token.encode()).hexdigest()
+def _of_another(session: Session, name: str, actor: str) -> Account:
+    """So the page can never be left without an admin."""
+    if name == actor:
+        raise SctnodeError("Another admin must change your role or remove your account.")
+    return existing_account(session, name)

@@ -1,41 +1,51 @@
-"""The web application: its routes, and the headers and errors that they share."""
+"""The web application, put together."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from importlib.metadata import version
 from pathlib import Path
 
-from fastapi import FastAPI, Request, Response
-from fastapi.responses import PlainTextResponse
+from fastapi import FastAPI
 from fastapi.staticfiles import StaticFiles
 
 from sctnode.config import Config
-from sctnode.jobs.database import Database, DatabaseUnavailable
-from sctnode.web.api import api_routes
+from sctnode.jobs.database import Database
+from sctnode.jobs.uploads import Uploads
+from sctnode.web.access import Viewer
+from sctnode.web.api import administration, images, jobs, uploads
+from sctnode.web.context import Context
+from sctnode.web.failures import explain_failures
+from sctnode.web.guards import Guards
 from sctnode.web.monitoring import monitoring_routes
-from sctnode.web.pages import page_routes
-
-CONTENT_POLICY = "default-src 'none'; style-src 'self'; img-src 'self'; form-action 'self'; frame-ancestors 'none'"
+from sctnode.web.pages import administration as administration_pages
+from sctnode.web.pages import login, queue
+from sctnode.web.pages import uploads as upload_pages
+from sctnode.web.slices import OpenReviews
 
 
 def create_app(database: Database, config: Config, not_ready: Callable[[], list[str]]) -> FastAPI:
     """`not_ready` names this process's roles that cannot take work."""
+    context = Context(database, config, not_ready, OpenReviews(), Uploads(database, config))
+
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        with context.uploads.tended():
+            yield
+
     # FastAPI's own documentation pages load scripts from the internet.
-    app = FastAPI(title="sctnode", openapi_url=None)
+    app = FastAPI(title="sctnode", version=version("sctnode"), openapi_url=None, lifespan=lifespan)
+    app.state.context = context
     app.include_router(monitoring_routes(database, not_ready))
-    app.include_router(api_routes(database, config))
-    app.include_router(page_routes(database, config, not_ready))
+    for api in (jobs, images, uploads, administration):
+        app.include_router(api.routes, prefix="/api")
+    for pages in (login, queue, upload_pages, administration_pages):
+        app.include_router(pages.routes, include_in_schema=False)
+
+    @app.get("/api/openapi.json", include_in_schema=False)
+    def describe(visitor: Viewer) -> dict:
+        return app.openapi()
+
     app.mount("/static", StaticFiles(directory=Path(__file__).parent / "static"))
-    app.middleware("http")(_add_safe_headers)
-    app.exception_handler(DatabaseUnavailable)(_database_is_down)
+    app.add_middleware(Guards, max_upload_bytes=config.web.max_upload_mb * 1_000_000)
+    explain_failures(app)
     return app
-
-
-async def _add_safe_headers(request: Request, call_next: Callable[[Request], Awaitable[Response]]) -> Response:
-    response = await call_next(request)
-    response.headers["Content-Security-Policy"] = CONTENT_POLICY
-    response.headers["X-Content-Type-Options"] = "nosniff"
-    response.headers["Cache-Control"] = "no-cache" if request.url.path.startswith("/static/") else "no-store"
-    return response
-
-
-def _database_is_down(request: Request, error: Exception) -> Response:
-    return PlainTextResponse("The database cannot be reached. See the node's log.\n", 503)

@@ -1,46 +1,207 @@
 """The status page in Chromium."""
 
+import base64
+import io
+import re
 import shutil
+import zipfile
+from dataclasses import replace
 
+import numpy as np
+import pydicom
+import pytest
+from PIL import Image
 from playwright.sync_api import expect, sync_playwright
 
-from clinic.scans import elekta_cbct
-from sctnode.dicom.examples import save
+from clinic.bench import Bench, config_for
+from clinic.peers import free_port
+from clinic.reviews import SHAPE, numbered_review
+from sctnode.dicom.examples import Patient, write_example
+from sctnode.jobs.account_roles import AccountRole
+from sctnode.jobs.clock import utc_now
+from sctnode.jobs.database import open_database
+from sctnode.jobs.records import Check
+from sctnode.web.accounts import Person, add_account, hashed
+from sctnode.web.app import create_app
+from sctnode.web.server import serving
+
+PASSWORD = "correct horse"
 
 
-def log_in(page, password):
+@pytest.fixture(scope="module")
+def chromium():
+    path = shutil.which("chromium")
+    assert path, "install Debian's chromium"
+    expect.set_options(timeout=240_000)
+    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=path) as browser:
+        yield browser
+
+
+@pytest.fixture
+def page(chromium):
+    """No script may break, nothing may offend the content policy, and nothing may come from elsewhere."""
+    faults = []
+    with chromium.new_context(viewport={"width": 1366, "height": 768}) as context:
+        context.set_default_timeout(240_000)
+        page = context.new_page()
+        page.on("pageerror", faults.append)
+        page.on("console", lambda message: "Content Security Policy" in message.text and faults.append(message.text))
+        page.on("request", lambda request: request.url.startswith("http://127.0.0.1:") or faults.append(request.url))
+        yield page
+    assert faults == []
+
+
+def log_in(page, password=PASSWORD):
     page.get_by_label("Name").fill("maria")
     page.get_by_label("Password").fill(password)
     page.keyboard.press("Enter")
 
 
-def test_a_person_logs_in_and_sees_why_a_job_waits(site):
-    site.configure(source="quiet_s = 0")
-    site.start("node", "serve", *("--role", "listener", "--role", "scheduler", "--role", "web"))
-    expect.set_options(timeout=60_000)
-    chromium = shutil.which("chromium")
-    assert chromium, "install Debian's chromium"
-    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=chromium) as browser:
-        page = browser.new_page()
-        page.goto(site.url)
-        expect(page.get_by_text("sctnode user add")).to_be_visible()
+def test_a_job_arrives_is_reviewed_and_approved_and_reaches_the_planning_system(site, page, tiny_fraction):
+    example = write_example(site.folder, tiny_fraction, patient=Patient(name="=1+<u>Müller</u>^Ann"))
+    site.configure(accept=False)
+    site.start_tps()
+    site.start("node", "serve")
+    page.goto(site.url)
+    expect(page.get_by_text("sctnode user add")).to_be_visible()
+    assert site.run("user", "add", "maria", "--role", "physicist", stdin=f"{PASSWORD}\n").returncode == 0
+    page.reload()
+    log_in(page, "wrong password")
+    expect(page.get_by_role("alert")).to_contain_text("do not match")
+    log_in(page)
+    expect(page.get_by_role("heading", name="No CBCT has come yet")).to_be_visible()
 
-        assert site.run("user", "add", "maria", stdin="correct horse\n").returncode == 0
-        page.reload()
-        log_in(page, "wrong password")
-        expect(page.get_by_role("alert")).to_contain_text("do not match")
-        log_in(page, "correct horse")
-        expect(page.get_by_role("heading", name="No CBCT has come yet")).to_be_visible()
+    site.push(*example.planning, *example.cbct)
+    row = page.get_by_role("row").nth(1)
+    expect(row).to_contain_text("for the REG")
+    expect(row).to_contain_text("=1+<u>Müller</u>, Ann")
+    page.evaluate("window.notReloaded = true")
+    site.push(example.reg)
+    expect(row).to_contain_text("The model is not commissioned")
+    expect(page).to_have_title(re.compile(r"\(\d\) Queue"))
+    assert page.evaluate("window.notReloaded")
+    with page.expect_download() as download:
+        page.get_by_role("link", name="Export CSV").click()
+    assert ",'=1+<u>Müller</u>^Ann," in download.value.path().read_text("utf-8")
 
-        site.push(*save(elekta_cbct(PatientName="<u>Müller</u>^Ann"), site.folder / "linac"))
-        site.wait_until("waiting")
-        page.reload()
-        row = page.get_by_role("row").nth(1)
-        expect(row).to_contain_text("<u>Müller</u>, Ann")
-        expect(row).to_contain_text("A planning CT for this patient has not come.")
-        expect(row.get_by_text("waiting")).to_have_css("text-transform", "capitalize")
+    row.get_by_role("link", name="Review").press("Enter")
+    expect(page.locator("[data-value=synthetic]")).to_have_text(re.compile(r"-?\d+"))
+    page.get_by_role("button", name="Reject").click()
+    expect(page.get_by_label("Comment")).to_be_focused()
+    page.keyboard.type("Fine: 1 view, 2 windows")
+    assert site.received() == []
+    page.keyboard.press("Tab")
+    page.keyboard.press("Enter")
+    expect(page.locator("#subject")).to_contain_text("Delivered")
+    expect(page.locator("#timeline")).to_contain_text(re.compile("maria approved.*Fine: 1 view, 2 windows", re.DOTALL))
+    site.assert_one_series(site.jobs()[0], len(example.planning))
 
-        page.get_by_role("button", name="Log out").click()
-        expect(page.get_by_role("heading", name="Log in")).to_be_visible()
-        page.goto(site.url)
-        expect(page.get_by_role("heading", name="Log in")).to_be_visible()
+    site.kill("node")
+    expect(page.get_by_text("The node does not answer")).to_be_visible()
+
+
+@pytest.fixture
+def bench(tmp_path, page):
+    """A node of only the web role, with Maria logged in."""
+    config = config_for(tmp_path / "data", web={"port": free_port()})
+    with open_database(config) as database, serving(create_app(database, config, list), config.web):
+        with database.writing() as session:
+            add_account(session, Person("maria", AccountRole.PHYSICIST), hashed(PASSWORD), utc_now(), "setup")
+        page.goto(config.web.url)
+        log_in(page)
+        expect(page.get_by_role("button", name="Log out")).to_be_visible()
+        yield Bench(database, config)
+        page.close()
+
+
+def open_review(bench, page, review, **result):
+    review.save(bench.config.data_dir / "review")
+    bench.push_fraction()
+    bench.convert(review="review", **{"hold_reasons": ("Look.",)} | result)
+    page.goto(f"{bench.config.web.url}jobs/1/review")
+    expect(page.locator("[data-index]")).to_have_count(3)
+
+
+def pixels_of(page, plane, column):
+    canvas = page.locator(f"[data-plane={plane}] canvas").nth(column)
+    image = Image.open(io.BytesIO(base64.b64decode(canvas.evaluate("canvas => canvas.toDataURL()").partition(",")[2])))
+    return np.asarray(image.convert("RGB"))
+
+
+def test_the_review_scrolls_in_step_and_reads_out_the_voxel_under_the_pointer(bench, page):
+    open_review(bench, page, numbered_review("<u>PTV"))
+    axial, coronal, _ = page.locator("[data-plane]").all()
+    synthetic = page.locator("[data-value=synthetic]")
+    expect(page.get_by_label("<u>PTV")).to_be_checked()
+    z, y = (int(plane.get_attribute("data-index")) for plane in (axial, coronal))
+    page.keyboard.press("ArrowUp")
+    page.keyboard.press("2")
+    page.keyboard.press("PageDown")
+    expect(synthetic).to_have_text(str(1000 * (z + 1) + 10 * (y - 5) + 3))
+
+    canvas = axial.locator("canvas").nth(2)
+    box = canvas.bounding_box()
+    spot = {"x": box["width"] / 2 + box["height"] * 15 / 80, "y": box["height"] * 30.5 / 40}  # 80 mm fill its height
+    canvas.hover(position=spot)
+    page.mouse.wheel(0, 100)
+    expect(synthetic).to_have_text(str(1000 * z + 10 * 30 + 4))
+    expect(page.locator("[data-value=difference]")).to_have_text("+50")
+    canvas.click(position=spot)
+    expect(coronal).to_have_attribute("data-index", "30")
+
+
+def test_a_cube_is_drawn_square_and_towards_the_letters_of_its_side(bench, page):
+    empty = np.zeros(SHAPE, np.int16)
+    cube = empty.copy()
+    cube[14:18, 4:10, 42:54] = 1000  # 12 mm each way, towards the head, the front and the left
+    review = replace(numbered_review(), synthetic=cube, planning=empty, cbct=empty, structures=())
+    open_review(bench, page, review)
+    for name in ("Field of view", "Cursor"):
+        page.get_by_label(name, exact=True).uncheck()
+    for plane, index, letters in (("axial", 15, "AL"), ("coronal", 5, "SL"), ("sagittal", 45, "SA")):
+        page.get_by_label(f"{plane} slice").fill(str(index))
+        expect(page.locator(f"[data-plane={plane}]")).to_have_attribute("data-index", str(index))
+        image = pixels_of(page, plane, 1)[..., 0]
+        rows, columns = np.nonzero(image > 180)
+        assert np.ptp(rows) == pytest.approx(np.ptp(columns), abs=2)
+        sides = (
+            "top" if rows.mean() < len(image) / 2 else "bottom",
+            "left" if columns.mean() < image.shape[1] / 2 else "right",
+        )
+        assert "".join(page.locator(f"[data-plane={plane}] .{side}").first.inner_text() for side in sides) == letters
+    seen = []
+    for key in "vvvvw":
+        page.keyboard.press(key)
+        seen.append(pixels_of(page, "axial", 2).tobytes())
+    assert len(set(seen)) == 5  # difference, checkerboard, disagreement, plain, and another window
+
+
+def test_the_report_is_one_page_however_much_there_is_to_say(bench, page):
+    checks = tuple(Check(f"PTV {n} " * 9, "A long reason. " * 9, 1, 0, "mm") for n in range(40))
+    open_review(bench, page, numbered_review(), checks=checks, hold_reasons=tuple(each.problem for each in checks))
+    page.get_by_label("Comment").fill("A long comment. " * 120)
+    page.get_by_role("button", name="Approve").click()
+    page.get_by_role("link", name="Report").click()
+    expect(page.locator("[data-index]")).to_have_count(3)
+    expect(page.get_by_role("article")).to_contain_text("Approved by maria")
+    for paper in ("A4", "Letter"):
+        assert len(re.findall(rb"/Type /Page\b", page.pdf(format=paper))) == 1
+
+
+def test_uploaded_scans_come_back_as_a_synthetic_ct(bench, page, varian_example, tmp_path):
+    page.get_by_role("link", name="Upload", exact=True).click()
+    page.get_by_role("group", name="CBCT").get_by_label("Choose a folder").set_input_files(varian_example.cbct_dir)
+    archive = shutil.make_archive(tmp_path / "planning", "zip", varian_example.planning_dir)
+    page.get_by_role("group", name="Planning CT").get_by_label("Choose files").set_input_files(archive)
+    page.get_by_role("button", name="Convert").click()
+    with page.expect_download() as download:
+        page.get_by_role("link", name="Download the result").click()
+    expect(page.locator("[data-index]")).to_have_count(3)
+    with zipfile.ZipFile(download.value.path()) as result:
+        images = [pydicom.dcmread(result.open(each)) for each in result.infolist() if not each.is_dir()]
+    assert (len(images), bench.jobs) == (len(varian_example.planning), [])
+    assert all(image.SeriesDescription.startswith("NONCLINICAL") for image in images)
+    page.on("dialog", lambda dialog: dialog.accept())
+    page.get_by_role("button", name="Delete").click()
+    expect(page.get_by_role("heading", name="Try it on your own scans")).to_be_visible()
+    assert list(bench.config.data_dir.glob("uploads/*")) == []

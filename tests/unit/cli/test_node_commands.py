@@ -54,7 +54,7 @@ def test_accounts_are_made_listed_and_removed(sctnode):
     assert sctnode("user", "add", "maria", stdin="short\n")[0] == 2
     assert sctnode("user", "add", "maria", stdin="correct horse\n")[0] == 0
     assert sctnode("user", "password", "maria", stdin="battery staple\n")[0] == 0
-    assert sctnode("user", "list") == (0, "maria\n")
+    assert sctnode("user", "list") == (0, "maria (admin)\n")
     assert sctnode("user", "remove", "maria")[0] == 0
     assert "No accounts yet" in sctnode("user", "list")[1]
 

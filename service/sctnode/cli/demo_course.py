@@ -1,0 +1,51 @@
+"""The files that the demo's linac sends: a short course of one shrinking phantom."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from pathlib import Path
+
+from pydicom import Dataset
+
+from sctnode.dicom.examples import Patient, cbct_slices, online_match, planning_ct_slices, save, structure_set
+from sctnode.dicom.rois import Drawn
+from sctnode.imaging.phantom_course import ShrinkingPhantom
+from sctnode.imaging.volume import Grid
+
+LOSSES_MM = (0, 1.2, 2.4, 3.6, 5.5)
+DAYS_APART = 3
+MISMATCHED, MISMATCH_MM = 4, 12
+
+
+@dataclass(frozen=True)
+class Visit:
+    number: int
+    files: tuple[Path, ...]  # the first also brings the planning CT and its structures
+    mismatched: bool
+
+
+def write_course(folder: Path, spacing_mm: tuple[float, ...]) -> Iterator[Visit]:
+    phantom, patient = ShrinkingPhantom(spacing_mm), Patient()
+    planning: list[Dataset] = []
+    for number, fraction in enumerate(phantom.fractions(LOSSES_MM), 1):
+        files: tuple[Path, ...] = ()
+        if not planning:
+            planning = planning_ct_slices(fraction.planning, patient)
+            structures = structure_set(planning, _structures(phantom, fraction.planning.grid))
+            files = save([*planning, structures], folder / "planning")
+        cbct = cbct_slices(fraction.cbct, patient)
+        day = f"{datetime.now() - timedelta(days=DAYS_APART * (len(LOSSES_MM) - number)):%Y%m%d}"
+        for image in cbct:
+            image.SeriesDate = image.AcquisitionDate = image.ContentDate = day
+        match = fraction.cbct_to_planning.copy()
+        match[0, 3] += MISMATCH_MM * (number == MISMATCHED)
+        files += save([*cbct, online_match(cbct, planning, match)], folder / "cbct" / f"fraction-{number}")
+        yield Visit(number, files, number == MISMATCHED)
+
+
+def _structures(phantom: ShrinkingPhantom, grid: Grid) -> list[Drawn]:
+    return [
+        Drawn("Body", "EXTERNAL", Drawn.around(phantom.body, grid), (70, 200, 100)),
+        Drawn("PTV", "PTV", Drawn.around(phantom.target, grid), (255, 70, 70)),
+        Drawn("Cord", "ORGAN", Drawn.around(phantom.cord, grid), (200, 130, 255)),
+    ]

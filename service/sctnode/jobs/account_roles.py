@@ -1,0 +1,15 @@
+"""What an account may do. The command line imports this for its help, so it stays light."""
+
+from enum import StrEnum
+
+
+class AccountRole(StrEnum):
+    """Each may do all that those before it may."""
+
+    VIEWER = "viewer"
+    PHYSICIST = "physicist"
+    ADMIN = "admin"
+
+    def covers(self, needed: "AccountRole") -> bool:
+        ladder = list(AccountRole)
+        return ladder.index(self) >= ladder.index(needed)

@@ -1,0 +1,135 @@
+"""All that is known of one job, for its page, the API and the command line."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from sctnode.config import Config
+from sctnode.jobs.actions import Action, find_job, possible_actions
+from sctnode.jobs.audit import AuditFilter, read_trail
+from sctnode.jobs.holdings import planning_cts_of
+from sctnode.jobs.lifecycle import NODE
+from sctnode.jobs.models import label, list_models
+from sctnode.jobs.overview import JobView, view_of
+from sctnode.jobs.records import Check, Result
+from sctnode.jobs.states import State
+from sctnode.jobs.tables import Job, Series
+
+
+@dataclass(frozen=True)
+class ScanView:
+    id: int
+    series_uid: str
+    is_cbct: bool
+    patient_id: str
+    patient_name: str
+    acquired: datetime | None  # by the scanner's clock
+    received_at: datetime
+    images: int
+    scanner: str
+    station: str
+    source: str
+    description: str
+
+
+@dataclass(frozen=True)
+class Happening:
+    """A change of state, or what a person did."""
+
+    at: datetime
+    what: str
+    state: State | None
+    actor: str | None
+    detail: str
+
+
+@dataclass(frozen=True)
+class Version:
+    job_id: int
+    version: int
+    state: State
+
+
+@dataclass(frozen=True)
+class ModelView:
+    id: int
+    label: str
+    commissioned: bool
+
+
+@dataclass(frozen=True)
+class JobDetail:
+    job: JobView
+    birth_date: str
+    patient_position: str
+    cbct: ScanView
+    planning_ct: ScanView | None
+    planning_cts: tuple[ScanView, ...]  # all of the patient's
+    model_hash: str | None
+    checks: tuple[Check, ...]
+    has_images: bool  # for the review
+    approved_by: str | None
+    timeline: tuple[Happening, ...]
+    versions: tuple[Version, ...]
+    actions: tuple[Action, ...]  # that its state allows
+    models: tuple[ModelView, ...]  # that it can be recomputed with
+
+
+def detail_of(session: Session, job_id: int, config: Config) -> JobDetail:
+    job = find_job(session, job_id)
+    result, identity = job.result, job.cbct.header.identity
+    planning = session.get(Series, job.planning_id) if job.planning_id else None
+    versions = select(Job.id, Job.version, Job.state).where(Job.cbct_id == job.cbct_id).order_by(Job.version)
+    return JobDetail(
+        job=view_of(job, config.replanning),
+        birth_date=identity.birth_date,
+        patient_position=identity.patient_position,
+        cbct=scan_view(job.cbct),
+        planning_ct=scan_view(planning) if planning else None,
+        planning_cts=tuple(map(scan_view, planning_cts_of(session, job.cbct))),
+        model_hash=result.model_hash if result else None,
+        checks=result.checks if result else (),
+        has_images=review_folder(result, config) is not None,
+        approved_by=job.approved_by,
+        timeline=_timeline(session, job),
+        versions=tuple(Version(*row) for row in session.execute(versions)),
+        actions=possible_actions(job),
+        models=tuple(ModelView(each.id, label(each), bool(each.commissioning)) for each in list_models(session)),
+    )
+
+
+def review_folder(result: Result | None, config: Config) -> Path | None:
+    """None also once retention has removed it."""
+    folder = config.data_dir / result.review if result and result.review else None
+    return folder if folder and folder.is_dir() else None
+
+
+def scan_view(series: Series) -> ScanView:
+    header = series.header
+    return ScanView(
+        id=series.id,
+        series_uid=series.uid,
+        is_cbct=series.is_cbct,
+        patient_id=series.patient_id,
+        patient_name=header.identity.name,
+        acquired=header.acquired,
+        received_at=series.last_image_at,
+        images=series.images,
+        scanner=f"{header.manufacturer} {header.model_name}".strip(),
+        station=header.station_name,
+        source=series.source,
+        description=header.description,
+    )
+
+
+def _timeline(session: Session, job: Job) -> tuple[Happening, ...]:
+    deeds = read_trail(session, AuditFilter(job_id=job.id, hide_views=True), limit=None)
+    happenings = [Happening(deed.at, deed.action, None, deed.actor, deed.detail) for deed in reversed(deeds)]
+    happenings += [
+        Happening(event.at, event.state, event.state, None if event.actor == NODE else event.actor, event.reason)
+        for event in session.scalars(job.events.select())
+    ]
+    return tuple(sorted(happenings, key=lambda happening: happening.at))

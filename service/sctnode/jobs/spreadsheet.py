@@ -1,0 +1,28 @@
+"""Views as CSV that a spreadsheet opens as text and numbers, never as formulas."""
+
+import csv
+import io
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import datetime
+from itertools import chain
+
+# Where the list separator is a semicolon or a tab, a spreadsheet starts a new cell there, quoted or not.
+_FORMULA = re.compile(r"(^|[;\t\r\n])(?=[\s\"]*[=+\-@\uff1d\uff0b\uff0d\uff20])")
+
+
+def csv_lines(columns: Sequence[str], views: Iterable[object]) -> Iterator[str]:
+    """A line for each view, with its attributes of those names."""
+    yield "\ufeff"  # or Excel reads UTF-8 as its own code page
+    for row in chain([columns], ([getattr(view, column) for column in columns] for view in views)):
+        line = io.StringIO()
+        csv.writer(line).writerow(map(_cell, row))
+        yield line.getvalue()
+
+
+def _cell(value: object) -> object:
+    if isinstance(value, datetime):
+        return value.isoformat(timespec="seconds")
+    if isinstance(value, float):
+        return round(value, 3)
+    return _FORMULA.sub(r"\1'", value) if isinstance(value, str) else value

@@ -1,0 +1,26 @@
+"""Times, names and numbers as the pages and the command line write them."""
+
+import re
+from datetime import datetime
+
+
+def local_time(moment: datetime, seconds: bool = False) -> str:
+    """In the node's time zone. A scanner's time has no zone, and stays as it is."""
+    return (moment.astimezone() if moment.tzinfo else moment).strftime(f"%Y-%m-%d %H:%M{':%S' if seconds else ''}")
+
+
+def day(dicom_date: str) -> str:
+    return re.sub(r"^(\d{4})(\d\d)(\d\d)$", r"\1-\2-\3", dicom_date)
+
+
+def person_name(name: str) -> str:
+    """DICOM's Family^Given^Middle as "Family, Given Middle", in the first writing system that is filled in."""
+    family, *others = next(filter(None, name.split("=")), "").split("^")
+    return ", ".join(filter(None, [family, " ".join(filter(None, others))]))
+
+
+def amount(value: float | None, unit: str = "", signed: bool = False) -> str:
+    if value is None:
+        return ""
+    rounded = round(value, 0 if abs(value) >= 100 else 1 if abs(value) >= 1 or unit else 2) + 0.0
+    return f"{rounded:{'+' if signed and rounded else ''},.10g} {unit}".strip()

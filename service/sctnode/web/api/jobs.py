@@ -1,0 +1,98 @@
+"""The queue, its jobs, and what a physicist can do to them."""
+
+from typing import Literal
+
+from fastapi import APIRouter, Response
+from pydantic import BaseModel
+
+from sctnode.jobs import actions, overview
+from sctnode.jobs.actions import Action
+from sctnode.jobs.audit import record_view
+from sctnode.jobs.clock import utc_now
+from sctnode.jobs.course import Course, course_of
+from sctnode.jobs.details import JobDetail, detail_of
+from sctnode.jobs.overview import JobView
+from sctnode.jobs.standing import Standing, standing_of
+from sctnode.web.access import Physicist, Viewer
+from sctnode.web.api.queries import JobQuery, Number, Paging, StateQuery, csv_download
+from sctnode.web.context import Node
+
+routes = APIRouter(tags=["jobs"])
+
+
+class Decision(BaseModel):
+    comment: str = ""  # for approve and reject
+    planning_ct: int = 0  # for choose
+    model: str = ""  # for recompute
+
+
+@routes.get("/status")
+def read_status(node: Node, visitor: Viewer) -> Standing:
+    """Whether all is well: counts, workers, destinations, disk, turnaround and the newest planning CTs."""
+    record_view(node.database, visitor.name, "the queue", utc_now())
+    with node.database.reading() as session:
+        return standing_of(session, node.config, node.not_ready(), utc_now())
+
+
+@routes.get("/jobs")
+def list_jobs(
+    node: Node,
+    visitor: Viewer,
+    wanted: JobQuery,
+    paging: Paging,
+    state: StateQuery = None,
+    order: Literal["newest", "urgent"] = "newest",
+) -> list[JobView]:
+    """One for each CBCT and version, newest first. The order `urgent` puts held and failed jobs before the rest."""
+    record_view(node.database, visitor.name, "the queue", utc_now())
+    with node.database.reading() as session:
+        if order == "urgent" and state is None:
+            return overview.list_urgent_first(session, paging.limit, paging.offset, wanted, node.config.replanning)
+        return overview.list_jobs(session, state, paging.limit, paging.offset, wanted, node.config.replanning)
+
+
+@routes.get("/jobs.csv", response_class=Response)
+def export_jobs(node: Node, visitor: Viewer, wanted: JobQuery, state: StateQuery = None) -> Response:
+    return csv_download("jobs.csv", overview.export_jobs(node.database, state, wanted, visitor.name))
+
+
+@routes.get("/jobs/{job_id}")
+def read_job(node: Node, visitor: Viewer, job_id: Number) -> JobDetail:
+    with node.database.reading() as session:
+        detail = detail_of(session, job_id, node.config)
+    record_view(node.database, visitor.name, "the job", utc_now(), job_id)
+    return detail
+
+
+@routes.get("/jobs/{job_id}/course")
+def read_course(node: Node, visitor: Viewer, job_id: Number) -> Course:
+    """The fractions of this job's patient. A job's number keeps the patient's ID out of addresses and their logs."""
+    with node.database.reading() as session:
+        course = course_of(session, actions.find_job(session, job_id), node.config.replanning)
+    record_view(node.database, visitor.name, "the course", utc_now(), job_id)
+    return course
+
+
+@routes.post("/jobs/{job_id}/{action}")
+def act(node: Node, visitor: Physicist, job_id: Number, action: Action, decision: Decision | None = None) -> JobView:
+    """Answers with the job that goes on, which may be a new version."""
+    decision = decision or Decision()
+    with node.database.writing() as session:
+        given = session, job_id, node.config, utc_now(), visitor.name
+        match action:
+            case Action.APPROVE:
+                job = actions.approve(*given, comment=decision.comment)
+            case Action.REJECT:
+                job = actions.reject(*given, comment=decision.comment)
+            case Action.RETRY:
+                job = actions.retry(*given)
+            case Action.RESEND:
+                job = actions.resend(*given)
+            case Action.CHOOSE:
+                job = actions.choose_planning_ct(*given, series_id=decision.planning_ct)
+            case Action.RECOMPUTE:
+                job = actions.recompute(*given, model=decision.model)
+            case Action.CANCEL:
+                job = actions.cancel(*given)
+        session.flush()
+        return overview.view_of(job, node.config.replanning)

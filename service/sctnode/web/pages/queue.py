@@ -1,0 +1,55 @@
+"""The queue, and the pages of one job."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Form, Request, Response
+from fastapi.responses import RedirectResponse
+
+from sctnode.jobs.actions import Action
+from sctnode.jobs.clock import utc_now
+from sctnode.jobs.overview import EVERY_JOB
+from sctnode.web.access import Physicist, Viewer
+from sctnode.web.api import jobs as api
+from sctnode.web.api.queries import JobQuery, Number, Page, StateQuery
+from sctnode.web.charts import charts_of
+from sctnode.web.context import Node
+from sctnode.web.rendering import render
+
+routes = APIRouter()
+
+
+@routes.get("/")
+def queue_page(
+    request: Request, node: Node, visitor: Viewer, wanted: JobQuery, page: Page, state: StateQuery = None
+) -> Response:
+    standing, jobs = api.read_status(node, visitor), api.list_jobs(node, visitor, wanted, page, state, "urgent")
+    listing = {"state": state, "wanted": wanted, "filtered": wanted != EVERY_JOB, "page": page}
+    return render(request, "queue", standing=standing, jobs=jobs, **listing)
+
+
+@routes.get("/jobs/{job_id}")
+def job_page(request: Request, node: Node, visitor: Viewer, job_id: Number) -> Response:
+    return render(request, "job", detail=api.read_job(node, visitor, job_id))
+
+
+@routes.get("/jobs/{job_id}/review")
+def review_page(request: Request, node: Node, visitor: Viewer, job_id: Number) -> Response:
+    return render(request, "review", detail=api.read_job(node, visitor, job_id))
+
+
+@routes.get("/jobs/{job_id}/report")
+def report_page(request: Request, node: Node, visitor: Viewer, job_id: Number) -> Response:
+    return render(request, "report", detail=api.read_job(node, visitor, job_id), now=utc_now())
+
+
+@routes.get("/jobs/{job_id}/course")
+def course_page(request: Request, node: Node, visitor: Viewer, job_id: Number) -> Response:
+    detail, course = api.read_job(node, visitor, job_id), api.read_course(node, visitor, job_id)
+    return render(request, "course", detail=detail, course=course, charts=charts_of(course))
+
+
+@routes.post("/jobs/{job_id}/{action}")
+def act(
+    node: Node, visitor: Physicist, job_id: Number, action: Action, decision: Annotated[api.Decision, Form()]
+) -> Response:
+    return RedirectResponse(f"/jobs/{api.act(node, visitor, job_id, action, decision).id}", 303)

@@ -1,0 +1,54 @@
+"""From a view to HTML. Jinja escapes everything, and no template marks anything as safe."""
+
+from datetime import datetime
+from functools import cache
+from urllib.parse import urlencode
+
+from fastapi import Request
+from fastapi.responses import HTMLResponse
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from sctnode.jobs.clock import in_words, utc_now
+from sctnode.jobs.wording import amount, day, local_time, person_name
+from sctnode.web.accounts import MIN_PASSWORD_LENGTH
+
+PAGE_PATH = r"(?:/[a-z0-9]+)+"  # no address that fits it leads to another host
+
+
+def render(request: Request, template: str, status: int = 200, /, **values: object) -> HTMLResponse:
+    def link(path: str = request.url.path, **changes: object) -> str:
+        """With this page's filters, but for the changes. It leads to the first page unless told otherwise."""
+        query = {key: value for key, value in {**request.query_params, "page": None, **changes}.items() if value}
+        return f"{path}?{urlencode(query)}" if query else path
+
+    shared = {
+        "visitor": getattr(request.state, "visitor", None),
+        "config": request.app.state.context.config,
+        "path": request.url.path,
+        "link": link,
+    }
+    return HTMLResponse(_templates().get_template(f"{template}.html").render(shared | values), status)
+
+
+@cache
+def _templates() -> Environment:
+    templates = Environment(
+        loader=PackageLoader("sctnode.web"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        auto_reload=False,
+    )
+    templates.filters.update(local=local_time, age=_age, seconds=_seconds, person=person_name, amount=amount, day=day)
+    templates.filters["sentence"] = lambda text: text[:1].upper() + text[1:]
+    templates.globals["min_password_length"] = MIN_PASSWORD_LENGTH
+    return templates
+
+
+def _age(moment: datetime) -> str:
+    return in_words(max(0, (utc_now() - moment).total_seconds()))
+
+
+def _seconds(seconds: float) -> str:
+    return f"{seconds:.1f} s" if seconds < 100 else in_words(seconds)

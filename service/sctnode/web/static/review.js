@@ -1,0 +1,195 @@
+// The review screen: its controls, the keys and the pointer. The report uses it without controls.
+
+import { DIFFERENCE_HU, DISAGREEMENT_HU } from "./painting.js";
+import { Plane, getJson } from "./plane.js";
+
+const WHEEL_STEP = 40; // of a touchpad's pixels, for one slice
+const CBCT = { layer: "cbct", caption: "CBCT" };
+const SYNTHETIC = { layer: "synthetic", caption: "Synthetic CT" };
+const PLANNING = { layer: "planning", caption: "Planning CT" };
+const PICTURES = {
+  plain: [CBCT, SYNTHETIC, PLANNING],
+  difference: [CBCT, SYNTHETIC, { ...SYNTHETIC, effect: "difference", caption: "Synthetic − planning", scale: [-DIFFERENCE_HU, `+${DIFFERENCE_HU} HU`] }],
+  checkerboard: [{ ...CBCT, effect: "checkerboard", caption: "CBCT and planning" }, SYNTHETIC, { ...SYNTHETIC, effect: "checkerboard", caption: "Synthetic and planning" }],
+  disagreement: [CBCT, SYNTHETIC, { ...SYNTHETIC, effect: "disagreement", caption: "Planes' spread", scale: [0, `${DISAGREEMENT_HU} HU`] }],
+};
+
+const stage = document.querySelector("[data-images]");
+const controls = document.getElementById("controls")?.elements;
+
+function report(error) {
+  const notice = document.getElementById("image-problem");
+  notice.hidden = !error;
+  notice.querySelector("span").textContent = error?.message ?? "";
+}
+
+const layout = await getJson(stage.dataset.images).catch((error) => {
+  report(error);
+  throw error;
+});
+const middle = layout.low.map((low, axis) => (low + layout.high[axis]) / 2);
+const view = {
+  address: stage.dataset.images,
+  layout,
+  cursor: [...layout.start],
+  centre: middle,
+  zoom: 1,
+  density: controls ? devicePixelRatio : 3, // paper is finer than a screen
+  window: { level: 40, width: 400 },
+  pictures: PICTURES.plain,
+  overlays: { border: true, contours: true, cursor: Boolean(controls) },
+  hiddenStructures: new Set(),
+  report,
+  readOut,
+  millimetres: ([z, y, x]) => layout.index_to_patient.slice(0, 3).map(([a, b, c, d]) => (a * x + b * y + c * z + d).toFixed(1)),
+};
+const planes = [...stage.querySelectorAll("[data-plane]")].map((element, axis) => new Plane(element, axis, view));
+let active = planes[0];
+let pointer = null; // {plane, event} while it is over a pane
+
+function readOut() {
+  const line = document.getElementById("readout");
+  const voxel = pointer?.plane.voxelAt(pointer.event) ?? view.cursor;
+  const values = planes.map((plane) => plane.valuesAt(voxel)).find(Boolean);
+  if (!line || !values) return;
+  const change = values.synthetic - values.planning;
+  const texts = {
+    ...values,
+    cbct: values.field_of_view ? values.cbct : "outside",
+    difference: change > 0 ? `+${change}` : change,
+    position: view.millimetres(voxel).join(", "),
+  };
+  for (const field of line.querySelectorAll("[data-value]")) field.textContent = texts[field.dataset.value];
+}
+
+function redraw() {
+  for (const plane of planes) plane.draw();
+}
+
+function moveTo(voxel) {
+  view.cursor = voxel.map((index, axis) => Math.min(layout.shape[axis] - 1, Math.max(0, index)));
+  for (const plane of planes) plane.follow();
+  redraw();
+}
+
+function step(axis, slices) {
+  moveTo(view.cursor.with(axis, view.cursor[axis] + slices));
+}
+
+/** About the cursor. Below 1 it shows more of the planning CT. */
+function zoom(factor) {
+  view.zoom = Math.min(8, Math.max(0.3, view.zoom * factor));
+  view.centre = view.zoom > 1.01 ? view.cursor.map((index, axis) => index + 0.5 + (middle[axis] - index - 0.5) / view.zoom ** 2) : middle;
+  redraw();
+}
+
+function activate(plane) {
+  active = plane;
+  for (const each of planes) each.element.classList.toggle("active", each === plane);
+}
+
+function applyControls() {
+  const [level, width] = controls.window.value.split(",").map(Number);
+  view.window = { level, width };
+  view.pictures = PICTURES[controls.picture.value];
+  for (const name in view.overlays) view.overlays[name] = controls[name].checked;
+  for (const plane of planes) plane.element.hidden = ![plane.element.dataset.plane, "all"].includes(controls.planes.value);
+  if (active.element.hidden) activate(planes.find((plane) => !plane.element.hidden));
+  stage.querySelectorAll(".captions b").forEach((caption, column) => (caption.textContent = view.pictures[column].caption));
+  const { effect, scale } = view.pictures[2];
+  const legend = stage.querySelector(".scale");
+  legend.hidden = !scale;
+  legend.dataset.effect = effect;
+  [legend.firstElementChild.textContent, legend.lastElementChild.textContent] = scale ?? ["", ""];
+  redraw();
+}
+
+function cycle(name) {
+  controls[name].selectedIndex = (controls[name].selectedIndex + 1) % controls[name].length;
+  applyControls();
+}
+
+const KEYS = {
+  ArrowUp: () => step(active.axis, 1),
+  ArrowDown: () => step(active.axis, -1),
+  PageUp: () => step(active.axis, 5),
+  PageDown: () => step(active.axis, -5),
+  1: () => activate(planes[0]),
+  2: () => activate(planes[1]),
+  3: () => activate(planes[2]),
+  w: () => cycle("window"),
+  v: () => cycle("picture"),
+  p: () => cycle("planes"),
+  f: () => controls.border.click(),
+  c: () => controls.contours.click(),
+  "+": () => zoom(1.25),
+  "=": () => zoom(1.25),
+  "-": () => zoom(0.8),
+  0: () => (zoom(1 / view.zoom), moveTo(layout.start)),
+};
+
+function onKey(event) {
+  const typing = event.target.matches("textarea, input:not([type=range], [type=checkbox])");
+  const choosing = event.target.matches("select") && event.key.length > 1;
+  if (typing || choosing || event.ctrlKey || event.metaKey || event.altKey || !Object.hasOwn(KEYS, event.key)) return;
+  event.preventDefault();
+  KEYS[event.key]();
+  if (active.element.hidden) {
+    controls.planes.value = active.element.dataset.plane;
+    applyControls();
+  }
+}
+
+function wire(plane) {
+  let rolled = 0;
+  plane.slider.addEventListener("input", () => moveTo(view.cursor.with(plane.axis, plane.slider.valueAsNumber)));
+  plane.slider.addEventListener("focus", () => activate(plane));
+  plane.element.addEventListener("wheel", (event) => {
+    event.preventDefault();
+    if (event.ctrlKey) return zoom(event.deltaY < 0 ? 1.1 : 1 / 1.1);
+    rolled += event.deltaMode ? WHEEL_STEP * event.deltaY : event.deltaY;
+    if (Math.abs(rolled) < WHEEL_STEP) return;
+    step(plane.axis, -Math.sign(rolled));
+    rolled = 0;
+  }, { passive: false });
+  const point = (event) => {
+    // An event's offsets are only good while it is being handled.
+    pointer = { plane, event: { target: event.target, offsetX: event.offsetX, offsetY: event.offsetY } };
+    activate(plane);
+    const voxel = event.buttons === 1 && plane.voxelAt(pointer.event);
+    voxel ? moveTo(voxel.with(plane.axis, view.cursor[plane.axis])) : readOut();
+  };
+  for (const canvas of plane.canvases) {
+    canvas.addEventListener("pointerdown", point);
+    canvas.addEventListener("pointermove", point);
+    canvas.addEventListener("pointerleave", () => ((pointer = null), readOut()));
+  }
+}
+
+function listStructures() {
+  const list = document.getElementById("structures");
+  list.closest("section").hidden = !layout.structures.length;
+  layout.structures.forEach(({ name, colour }, number) => {
+    const item = document.getElementById("structure").content.cloneNode(true);
+    item.querySelector("bdi").textContent = name;
+    item.querySelector("i").style.borderColor = `rgb(${colour})`;
+    item.querySelector("input")?.addEventListener("change", ({ target }) => {
+      view.hiddenStructures[target.checked ? "delete" : "add"](number);
+      redraw();
+    });
+    list.append(item);
+  });
+}
+
+listStructures();
+new ResizeObserver(redraw).observe(stage);
+moveTo(view.cursor);
+if (controls) {
+  planes.forEach(wire);
+  activate(planes[0]);
+  applyControls();
+  document.addEventListener("keydown", onKey);
+  document.getElementById("controls").addEventListener("change", applyControls);
+  controls.closer.addEventListener("click", KEYS["+"]);
+  controls.farther.addEventListener("click", KEYS["-"]);
+}

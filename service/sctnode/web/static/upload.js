@@ -1,0 +1,67 @@
+// The upload page: files and folders that are dropped or chosen, sent as one form.
+
+const form = document.getElementById("upload");
+const [progress, problem] = ["progress", "#upload-problem"].map((selector) => form.querySelector(selector));
+const chosen = { cbct: [], planning: [] };
+
+const bytesOf = (files) => files.reduce((sum, file) => sum + file.size, 0);
+const megabytes = (files) => `${Math.ceil(bytesOf(files) / 1e6)} MB`;
+
+async function filesBelow(entry) {
+  if (entry.name.startsWith(".")) return [];
+  if (entry.isFile) return [await new Promise((resolve, reject) => entry.file(resolve, reject))];
+  const reader = entry.createReader();
+  const files = [];
+  // A folder is listed a hundred entries at a time.
+  for (let batch; (batch = await new Promise((resolve, reject) => reader.readEntries(resolve, reject))).length; ) {
+    files.push(...(await Promise.all(batch.map(filesBelow))).flat());
+  }
+  return files;
+}
+
+function say(message) {
+  problem.hidden = !message;
+  problem.querySelector("p").textContent = message;
+  progress.hidden = true;
+  form.elements.send.disabled = !(chosen.cbct.length && chosen.planning.length);
+}
+
+for (const zone of form.querySelectorAll(".drop")) {
+  const choose = (files) => {
+    chosen[zone.dataset.field] = files;
+    zone.querySelector("output").textContent = files.length ? `${files.length} ${files.length > 1 ? "files" : "file"}, ${megabytes(files)}` : "Nothing yet";
+    say("");
+  };
+  zone.addEventListener("change", ({ target }) => choose([...target.files]));
+  zone.addEventListener("dragover", () => zone.classList.add("over"));
+  zone.addEventListener("dragleave", () => zone.classList.remove("over"));
+  zone.addEventListener("drop", ({ dataTransfer }) => {
+    zone.classList.remove("over");
+    const items = [...dataTransfer.items].filter((item) => item.kind === "file");
+    const found = items.map((item) => (item.webkitGetAsEntry() ? filesBelow(item.webkitGetAsEntry()) : item.getAsFile()));
+    Promise.all(found).then((files) => choose(files.flat()), () => (choose([]), say("Some of those files cannot be read.")));
+  });
+}
+// Or a drop that misses its box would leave the page for the file.
+for (const name of ["dragover", "drop"]) addEventListener(name, (event) => event.preventDefault());
+
+form.addEventListener("submit", (event) => {
+  event.preventDefault();
+  const files = Object.values(chosen).flat();
+  if (bytesOf(files) > form.dataset.maxMb * 1e6) return say(`These files have ${megabytes(files)}, and the limit is ${form.dataset.maxMb} MB.`);
+  const body = new FormData();
+  for (const field in chosen) for (const file of chosen[field]) body.append(field, file, file.name);
+  const request = new XMLHttpRequest(); // fetch cannot tell how much has been sent
+  request.open("POST", "/api/uploads");
+  request.responseType = "json";
+  request.setRequestHeader("X-CSRF-Token", form.elements.csrf_token.value);
+  request.upload.onprogress = ({ loaded, total }) => (progress.value = loaded / total);
+  request.onloadend = () => {
+    if (request.status === 202) location.assign(`/uploads/${request.response.id}`);
+    else say(request.response?.detail ?? "The upload broke off. Try again.");
+  };
+  say("");
+  progress.hidden = false;
+  form.elements.send.disabled = true;
+  request.send(body);
+});

@@ -1,0 +1,26 @@
+"""Review images that need no conversion."""
+
+import numpy as np
+
+from sctnode.imaging.contours import Slab, Structure
+from sctnode.imaging.review import Review
+from sctnode.imaging.volume import Grid
+
+SHAPE, SPACING_MM = (20, 40, 60), (3.0, 2.0, 1.0)
+
+
+def box_structure(name, low_mm, high_mm, kind="PTV"):
+    """Corners as (x, y, z). Its planes lie 3 mm apart."""
+    (left, front, bottom), (right, back, top) = low_mm, high_mm
+    corners = [(left, front), (right, front), (right, back), (left, back)]
+    slabs = [Slab((np.array([(x, y, z) for x, y in corners]),), 1.5, 1.5) for z in np.arange(bottom + 1.5, top, 3)]
+    return Structure(1, name, kind, (255, 0, 0), np.array([0.0, 0, 1]), tuple(slabs))
+
+
+def numbered_review(structure_name="PTV"):
+    """The synthetic CT's value tells the voxel: 1000 z + 10 y + x // 10."""
+    z, y, x = np.indices(SHAPE)
+    synthetic = (1000 * z + 10 * y + x // 10).astype(np.int16)
+    target = box_structure(structure_name, (0, -20, -6), (10, 0, 9))
+    layers = synthetic + 1, synthetic, synthetic - 50, np.full(SHAPE, 7, np.int16), x >= 5
+    return Review(Grid.axial(SHAPE, SPACING_MM), *layers, -1000.0, 0.0, (target,))
