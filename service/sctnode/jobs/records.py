@@ -56,5 +56,5 @@ class Result:
 
     @property
     def series_uids(self) -> set[str]:
-        written = (each for output in self.outputs.values() for each in (output, *output.companions))
-        return {self.series_uid, *(each.series_uid for each in written)}
+        companions = {each.series_uid for output in self.outputs.values() for each in output.companions}
+        return {self.series_uid, *(output.series_uid for output in self.outputs.values()), *companions}
