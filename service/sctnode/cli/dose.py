@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from sctnode.cli.options import DEFAULT_CONFIG, ConfigFile, node_session
+
 if TYPE_CHECKING:
     from sctnode.reporting import Table
 
@@ -17,7 +19,7 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print JSON in place of tab
 
 def dose_commands() -> typer.Typer:
     app = typer.Typer(help="Compare two doses, or recalculate a plan on a synthetic CT.", no_args_is_help=True)
-    for command in (compare, recalculate):
+    for command in (compare, recalculate, retry):
         app.command()(command)
     return app
 
@@ -85,6 +87,19 @@ def recalculate(
         print(json.dumps(as_json(change), indent=2))
     else:
         _print([agreement_table(change.agreement, "the planned maximum"), change_table(change)], change.notes)
+
+
+def retry(
+    job: Annotated[int, typer.Argument(min=1, max=2**31 - 1, help="A delivered job's number.")],
+    config: ConfigFile = DEFAULT_CONFIG,
+) -> None:
+    """Have the node compute a job's dose of the day again, as after a change of its [dose] settings."""
+    from sctnode.jobs import daily_doses
+    from sctnode.jobs.clock import utc_now
+
+    with node_session(config, writing=True) as (session, _):
+        daily_doses.retry(session, job, utc_now())
+    print(f"The dose of the day of job {job} is queued.")
 
 
 def _hash_of(model: Path) -> str:

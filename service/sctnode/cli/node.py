@@ -14,6 +14,7 @@ from sctnode.errors import SctnodeError
 from sctnode.jobs.broker import Queue, celery_app, check_broker, wake_worker
 from sctnode.jobs.clock import utc_now
 from sctnode.jobs.database import Database, open_database
+from sctnode.jobs.dose_task import recalculating
 from sctnode.jobs.intake import Intake
 from sctnode.jobs.retrieving import retrieving
 from sctnode.jobs.scheduler import run_scheduler
@@ -64,6 +65,8 @@ def running_node(config: Config, roles: Collection[Role]) -> Iterator[Node]:
                 log.warning("Every sender will be rejected: the configuration has no [[sources]]")
         if Role.SCHEDULER in roles:
             stack.enter_context(retrieving(database, config))
+        if Role.DOSE in roles and config.dose.enabled:
+            stack.enter_context(recalculating(database, config))
         if Role.WEB in roles:
             stack.enter_context(serving(create_app(database, config, node.not_ready), config.web))
             log.info("The status page is at %s", config.web.url)

@@ -9,3 +9,4 @@ class Role(StrEnum):
     WEB = "web"
     CONVERT = "convert"
     SEND = "send"
+    DOSE = "dose"

@@ -70,6 +70,7 @@ class DoseSettings(Section):
     target_d95_drop_percent: Percent = 3
     organ_mean_rise_percent: Percent = 3
     organ_max_rise_percent: Percent = 3
+    hot_spot_rise_percent: Percent = 5
     calculation_s: PositiveSeconds = 3600
 
     def quality(self, energy_mv: float, fff: bool) -> BeamQuality | None:

@@ -10,6 +10,7 @@ from clinic.bench import Bench, config_for
 from clinic.peers import free_port, wait_for
 from clinic.scans import SLICES, elekta_cbct
 from clinic.services import redis_server
+from sctnode.jobs import daily_doses  # noqa: F401 (its table)
 from sctnode.jobs.database import open_database
 from sctnode.jobs.tables import Base, Series
 
