@@ -18,7 +18,7 @@ from sctnode.jobs.overview import count_jobs
 from sctnode.jobs.sorting import ADD_A_RULE
 from sctnode.network.archive import querying
 from sctnode.network.sender import echo, send_files
-from sctnode.web.accounts import user_names
+from sctnode.web.accounts import list_accounts
 
 MIN_FREE_GB = 2
 SERIES_LOOKED_AT = 1000
@@ -58,7 +58,7 @@ def _disk(config: Config) -> str:
 
 def _database(config: Config) -> str:
     with open_database(config) as database, database.reading() as session:
-        jobs, accounts = sum(count_jobs(session).values()), len(user_names(session))
+        jobs, accounts = sum(count_jobs(session).values()), len(list_accounts(session))
         unknown = {each.header.model_name for each in unrecognised_series(session, SERIES_LOOKED_AT)}
     note = f"; no rule names the scanner model {', '.join(map(repr, sorted(unknown)))}. {ADD_A_RULE}" if unknown else ""
     return f"{'Postgres' if config.database_url else 'embedded'}; jobs: {jobs}, accounts: {accounts}{note}"

@@ -14,7 +14,7 @@ from sctmodels.inference import Model, load_model
 from sctnode.cli.options import operator
 from sctnode.config import Config, load_config
 from sctnode.errors import SctnodeError
-from sctnode.jobs import commissioning, models
+from sctnode.jobs import audit, commissioning, models
 from sctnode.jobs.bundles import keep_copy, load_stored, tried_bundle
 from sctnode.jobs.clock import utc_now
 from sctnode.jobs.database import Database, open_database
@@ -60,11 +60,12 @@ class ModelDesk:
         number = self._keep(bundle, model).id
         with self.database.writing() as session:
             stored, now = session.get_one(StoredModel, number), utc_now()
-            commissioning.commission(self.config.data_dir, stored, report, physicist.strip(), now, operator())
+            commissioning.commission(session, self.config.data_dir, stored, report, physicist.strip(), now, operator())
             if scope:
                 models.activate(session, stored, scope, now, operator())
             held = commissioning.held_as_nonclinical(session, stored)
             for job in held if redo else ():
+                audit.record(session, operator(), "recomputed", now, job, detail=label(stored))
                 recompute(session, job, stored.id, self.config, now, operator())
         print(f"Model {stored.id}, {label(stored)}, is {_standing(stored.commissioning)}.")
         for warning in report.warnings:
@@ -79,7 +80,7 @@ class ModelDesk:
         number = self._known(given).id
         with self.database.writing() as session:
             stored = session.get_one(StoredModel, number)
-            models.withdraw_commissioning(stored, utc_now(), operator())
+            models.withdraw_commissioning(session, stored, utc_now(), operator())
         print(f"{label(stored)} is no longer commissioned. Its new series are marked NONCLINICAL.")
 
     def activate(self, given: str, scope: Scope) -> None:

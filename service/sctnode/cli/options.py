@@ -21,9 +21,9 @@ ConfigFile = Annotated[
 
 
 def operator() -> str:
-    """Who runs this command."""
+    """Who runs this command, in words that cannot be taken for an account of the status page."""
     try:
-        return getpass.getuser()
+        return f"{getpass.getuser()} (command line)"
     except (KeyError, OSError):  # a container's user often has no name
         return "the command line"
 

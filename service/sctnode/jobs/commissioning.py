@@ -12,7 +12,9 @@ from sqlalchemy.orm import Session
 
 from sctnode.dicom.folders import publish
 from sctnode.errors import SctnodeError
+from sctnode.jobs.audit import record
 from sctnode.jobs.files import REPORTS
+from sctnode.jobs.models import label
 from sctnode.jobs.states import State
 from sctnode.jobs.tables import Commissioning, Job, StoredModel
 
@@ -60,7 +62,9 @@ def read_report(path: Path, model_name: str, model_hash: str) -> Report:
     return Report(files, contents.data.simulated, tuple(contents.warnings))
 
 
-def commission(data_dir: Path, model: StoredModel, report: Report, physicist: str, now: datetime, actor: str) -> None:
+def commission(
+    session: Session, data_dir: Path, model: StoredModel, report: Report, physicist: str, now: datetime, actor: str
+) -> None:
     folder = f"{REPORTS}/{model.sha256[:12]}-{now:%Y%m%d}-{uuid.uuid4().hex[:8]}"
     publish(data_dir / folder, report.files.items())
     model.commissionings.append(
@@ -73,6 +77,7 @@ def commission(data_dir: Path, model: StoredModel, report: Report, physicist: st
             simulated=report.simulated,
         )
     )
+    record(session, actor, "commissioned a model", now, detail=f"{label(model)}, by {physicist}, on {folder}")
 
 
 def held_as_nonclinical(session: Session, model: StoredModel) -> list[Job]:

@@ -9,6 +9,7 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from sctnode.errors import SctnodeError
+from sctnode.jobs.audit import record
 from sctnode.jobs.files import MODELS
 from sctnode.jobs.tables import Activation, Job, Series, StoredModel
 
@@ -60,18 +61,21 @@ def find_model(session: Session, given: str) -> StoredModel:
 
 def register(session: Session, name: str, sha256: str, now: datetime, actor: str) -> StoredModel:
     """Record a bundle whose copy is on disk, unless it is known."""
-    model = model_with_hash(session, sha256)
-    model = model or StoredModel(name=name, sha256=sha256, added_at=now, added_by=actor, commissionings=[])
+    if known := model_with_hash(session, sha256):
+        return known
+    model = StoredModel(name=name, sha256=sha256, added_at=now, added_by=actor, commissionings=[])
     session.add(model)
+    record(session, actor, "added a model", now, detail=label(model))
     session.flush()
     return model
 
 
-def withdraw_commissioning(model: StoredModel, now: datetime, actor: str) -> None:
+def withdraw_commissioning(session: Session, model: StoredModel, now: datetime, actor: str) -> None:
     if not model.commissioning:
         raise SctnodeError(f"{label(model)} is not commissioned.")
     while commissioning := model.commissioning:
         commissioning.withdrawn_at, commissioning.withdrawn_by = now, actor
+    record(session, actor, "withdrew a commissioning", now, detail=label(model))
 
 
 def activations_in_force(session: Session) -> list[Activation]:
@@ -92,6 +96,7 @@ def activate(session: Session, model: StoredModel, scope: Scope, now: datetime, 
     # Said twice, it would take two rollbacks to undo.
     if current is None or current.model is not model:
         session.add(Activation(model=model, source=scope.source, site=scope.site, at=now, actor=actor))
+        record(session, actor, "activated a model", now, detail=f"{label(model)} for {scope}")
 
 
 def model_before(session: Session, scope: Scope) -> StoredModel | None:
@@ -108,6 +113,7 @@ def roll_back(session: Session, scope: Scope, now: datetime, actor: str) -> None
         others = f" There are activations for: {'; '.join(map(str, in_force))}." if in_force else ""
         raise SctnodeError(f"No model was activated for {scope}, so there is nothing to roll back.{others}")
     in_force[scope].rolled_back_at, in_force[scope].rolled_back_by = now, actor
+    record(session, actor, "rolled a model back", now, detail=f"{label(in_force[scope].model)} for {scope}")
 
 
 def model_for(session: Session, job: Job) -> StoredModel | None:

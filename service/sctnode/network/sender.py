@@ -20,11 +20,10 @@ def send_files(
     ae_title: str,
     timeout_s: float,
     *,
-    sop_classes: Sequence[str] = (),
     on_connected: Callable[[], None] = lambda: None,
 ) -> list[int]:
     """Store every file or raise SendError. Return the warning statuses that the peer gave."""
-    sop_classes = sop_classes or sorted({_sop_class(path) for path in files})
+    sop_classes = sorted({_sop_class(path) for path in files})
     with associated(to, ae_title, timeout_s, sop_classes) as association:
         if unwanted := [uid.UID(each).name for each in sop_classes if not accepts(association, each)]:
             raise SendError(f"it does not accept this kind of object: {', '.join(unwanted)}", retry=False)

@@ -12,6 +12,7 @@ from clinic.inline import catch_up, convert, converter, listener
 from clinic.peers import broken_connections, scripted_peer
 from sctmodels.bundle import STARTER, read_bundle, write_bundle
 from sctnode.cli.model import commissioned_at
+from sctnode.jobs.audit import AuditFilter, read_trail
 from sctnode.jobs.models import find_model, model_for
 from sctnode.jobs.review import recompute
 from sctnode.jobs.sending import send_job
@@ -50,7 +51,7 @@ def serving(sctnode):
     return [name for name, each in listing(sctnode).items() if each["active_for"]]
 
 
-def test_one_command_adds_commissions_and_activates_and_the_node_keeps_its_own_copies(sctnode, bundle, tmp_path):
+def test_one_command_adds_commissions_and_activates_and_the_node_keeps_its_own_copies(sctnode, bundle, bench, tmp_path):
     sha256 = bundle("ours")
     assert commission(sctnode, "ours", "--activate")[0] == 0
     shutil.rmtree(tmp_path / "ours")
@@ -62,6 +63,9 @@ def test_one_command_adds_commissions_and_activates_and_the_node_keeps_its_own_c
     assert sctnode("model", "withdraw", sha256[:8])[0] == 0
     assert not commissioned_at(tmp_path / "sctnode.toml", sha256)
     assert "commissioning withdrawn" in sctnode("model", "show", "ours")[1]
+    with bench.database.reading() as session:
+        deeds = [each.action for each in read_trail(session, AuditFilter(), None) if "ours" in each.detail]
+    assert deeds == ["withdrew a commissioning", "activated a model", "commissioned a model", "added a model"]
 
 
 @pytest.mark.parametrize(
