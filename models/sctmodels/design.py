@@ -78,6 +78,11 @@ class Design:
         """The pixels in a cell of the coarsest level."""
         return 2 ** (len(self.dense_layers if self.network == "fc-densenet" else self.widths) - 1)
 
+    @property
+    def bulk(self) -> int:
+        """About how many times the starter's memory a pixel takes."""
+        return max((4 * self.growth if self.network == "fc-densenet" else self.widths[0]) // 16, 1)
+
     def network_of(self, plane: str) -> str:
         """The name of the network that serves a plane."""
         return plane if self.sharing == "none" or (self.sharing, plane) == ("lengthwise", "axial") else self.sharing

@@ -57,7 +57,7 @@ class Model:
         reach, cell = design.neighbours, design.size_multiple
         padded = pad(slices[None], (0, cell, 0, cell, reach, reach), "replicate")[0]
         stacks = padded.unfold(0, 2 * reach + 1, 1).permute(0, 3, 1, 2)
-        step = max(_BATCH_PIXELS[self.device.type] // (height * width), 1)
+        step = max(_BATCH_PIXELS[self.device.type] // (height * width * design.bulk), 1)
         for start in range(0, count, step):
             if not (batch := wanted[start : start + step]).any():
                 continue

@@ -20,11 +20,14 @@ from sctmodels.training.team import Team
 from sctmodels.training.trainer import Trainer
 from sctmodels.training.validation import validate
 
-_POOLS, _STEPS_FOR_EACH_POOL = 30, 200  # at most, and at least
 _POINTS_OF_A_CURVE = 200
 _SEEDS_APART = 2**30
 
 Progress = Callable[[int, Curves], None]
+
+
+class _Diverged(ModelError):
+    pass
 
 
 class _Run:
@@ -36,7 +39,7 @@ class _Run:
         self._trainer = Trainer(plan, self._pool, team)
         if not team.leads:
             torch.manual_seed(plan.recipe.seed + team.rank * _SEEDS_APART)
-        self.step, self.curves = 0, Curves()
+        self.step, self.curves, self.diverged = 0, Curves(), False
         self._best: dict[str, Tensor] = {}
         self._loss_sum = torch.zeros((), device=team.device)
         self._before_refill: list[Tensor] = []
@@ -53,10 +56,10 @@ class _Run:
         self._pool.refill()
 
     def advance(self) -> None:
-        interval = max(self._recipe.steps // _POOLS, _STEPS_FOR_EACH_POOL)
-        if not self.step or (not self._pool.holds_all and self.step % interval == 0):
+        if not self.step or self._pool.is_spent(self.step):
             self._refill()
-        with torch.backends.cudnn.flags(enabled=True, benchmark=True):
+        # What is left in float32, such as the variances in SSIM, needs all of its digits.
+        with torch.backends.cudnn.flags(enabled=True, benchmark=True, allow_tf32=False):
             self._loss_sum += self._trainer.step(self.step)
         self.step += 1
         if self._is_due(_POINTS_OF_A_CURVE):
@@ -69,14 +72,15 @@ class _Run:
 
     def _require_finite(self, value: float) -> None:
         if not abs(value) < 1e6:
-            raise ModelError(f"Training diverged by step {self.step}. Lower the recipe's learning_rate.")
+            raise _Diverged(f"Training diverged by step {self.step}. Lower the recipe's learning_rate.")
 
     def validate(self) -> None:
         networks, team = self._trainer.networks, self._team
         team.average([statistics for statistics in networks.buffers() if statistics.is_floating_point()])
         model = ready_to_run(self._plan.card, copy.deepcopy(networks), team.device)
-        self.curves.scores[self.step] = scores = validate(model, self._plan.validation, team)
+        scores = validate(model, self._plan.validation, team)
         self._require_finite(scores["mae_hu"])
+        self.curves.scores[self.step] = scores
         if self._recipe.keep == "best" and self.curves.best_step == self.step:
             self._best = {name: value.to("cpu", copy=True) for name, value in networks.state_dict().items()}
 
@@ -101,7 +105,7 @@ class _Run:
         found = {"validation": scores[kept], "pairs": len(self._plan.validation.paths)}
         card = replace(
             card,
-            training={**card.training, "stopped_at_step": self.step, "kept_step": kept},
+            training={**card.training, "stopped_at_step": self.step, "kept_step": kept, "diverged": self.diverged},
             scores=found | ({"before_fine_tuning": scores[0]} if 0 in scores else {}),
         )
         self.curves.write(out / CURVES)
@@ -123,7 +127,13 @@ def _train(plan: Plan, out: Path, team: Team, progress: Progress) -> Card | None
         run.validate()
         progress(0, run.curves)
     while not run.finished:
-        run.advance()
+        try:
+            run.advance()
+        except _Diverged:
+            if plan.recipe.keep != "best" or not run.curves.scores:
+                raise
+            run.diverged = True  # the best weights so far are still good
+            break
         if not run.finished and (run.step in run.curves.scores or run.step % plan.recipe.checkpoint_steps == 0):
             state = run.state()
             if team.leads:

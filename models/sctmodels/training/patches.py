@@ -17,7 +17,8 @@ from sctmodels.training.team import Team
 _UNSCORED = -32768
 _CENTRES, _CENTRES_IN_A_PAIR = 2**21, 2000
 _CELL = 4
-_CPU_POOL_VOXELS = 800_000_000  # 3.2 GB, shared among the processes
+_VOXEL_BYTES = 4
+_POOLS, _STEPS_FOR_EACH_POOL = 30, 200  # at least
 _MIRRORED_AXES = {"all": (0, 1, 2), "left-right": (2,), "none": ()}
 
 
@@ -50,14 +51,19 @@ class Pool:
         self._pairs = pairs.share(team.rank, team.size) if len(pairs.paths) >= 10 * team.size else pairs
         self._recipe, self._device = recipe, device
         self._sizes = [math.prod(shape) for shape in self._pairs.shapes]
-        # A voxel takes 4 bytes, so on a GPU the pool gets a quarter of the memory.
         on_gpu = device.type == "cuda"
-        room = torch.cuda.get_device_properties(device).total_memory // 16 if on_gpu else _CPU_POOL_VOXELS // team.size
-        self.holds_all = sum(self._sizes) <= room
-        voxels = max(min(sum(self._sizes), room), *self._sizes)
+        room = torch.cuda.get_device_properties(device).total_memory / 4 if on_gpu else recipe.pool_gb * 1e9 / team.size
+        voxels = max(min(sum(self._sizes), int(room / _VOXEL_BYTES)), *self._sizes)
         self._hu, self._target_hu = torch.empty(2, voxels, dtype=torch.int16, device=device)
         self._centres = torch.empty(_CENTRES, 7, dtype=torch.int64, device=device)  # offset, shape, voxel
         self._conditions = torch.empty(_CENTRES, CONDITIONS, device=device)
+
+    def is_spent(self, step: int) -> bool:
+        """Whether other pairs should have their turn: the patches have covered these, or the run is short."""
+        recipe = self._recipe
+        covered = len(self._hu) // (recipe.batch * recipe.patch_pixels**2 * len(recipe.design.planes))
+        interval = max(min(covered, recipe.steps // _POOLS), _STEPS_FOR_EACH_POOL)
+        return len(self._hu) < sum(self._sizes) and step % interval == 0
 
     def refill(self) -> None:
         """Load as many pairs as fit, chosen at random."""

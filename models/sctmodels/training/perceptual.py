@@ -12,7 +12,6 @@ from sctmodels.errors import ModelError
 
 HUB_MODEL = "timm/vgg16.tv_in1k"
 _IMAGENET_MEAN, _IMAGENET_SD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
-_BALANCE = 0.1  # brings the loss to the size of L1 and SSIM at the papers' scaling
 
 
 def _downloaded() -> Path:
@@ -66,4 +65,4 @@ class PerceptualLoss(nn.Module):
     def forward(self, image: Tensor, truth: Tensor, mask: Tensor) -> Tensor:
         """The images range from 0 to 1, and are equal outside the mask."""
         mean = (self._features(image) - self._features(truth)).square().mean()
-        return _BALANCE * mean * mask.numel() / mask.sum().clamp(min=1)
+        return mean * mask.numel() / mask.sum().clamp(min=1)

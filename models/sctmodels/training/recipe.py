@@ -27,6 +27,7 @@ class Recipe:
     covers: tuple[str, ...] = ()
 
     data_fraction: float = 1.0
+    pool_gb: float = 3.2  # the memory for pairs when training on a CPU, shared among the processes
     batch: int = 8  # patches for each plane, step and process
     patch_pixels: int = 96
     patch_slices: int = 48  # the height of a coronal or sagittal patch
@@ -61,6 +62,7 @@ class Recipe:
         require_within(self, 1, 2048, "batch", "patch_pixels", "patch_slices", "discriminator_width")
         require_within(self, 0, 1, "hard_patches", "weight_decay")
         require_within(self, 1e-9, 1, "data_fraction", "learning_rate")
+        require_within(self, 0, 1000, "pool_gb")
         require_within(self, 0, 180, "rotation_degrees")
         require_within(self, 0, 10, "blur_pixels")
         require_within(self, 0, 1e6, *_FITTING_LOSSES, "adversarial_loss")

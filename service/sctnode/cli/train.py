@@ -57,6 +57,8 @@ def train(
 
             card = loop.train(plan, out, team, report)
     if card:
+        if card.training["diverged"]:
+            typer.echo(f"Training diverged by step {card.training['stopped_at_step']}. Try a lower learning_rate.")
         typer.echo(f"{_verdict(card)}\nWrote the model {card.name} ({card.sha256[:12]}) to {out}.")
 
 

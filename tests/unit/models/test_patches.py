@@ -44,9 +44,10 @@ def test_patches_are_mirrored_as_the_recipe_allows(mirror, expected, tmp_path):
 
 
 def test_a_set_larger_than_the_pool_passes_through_it(tmp_path, monkeypatch):
-    monkeypatch.setattr(patches, "_CPU_POOL_VOXELS", 2 * 4 * 8 * 8)
     monkeypatch.setattr(patches, "_CENTRES", 1000)
-    pool, seen = pool_of(tmp_path, [torch.full((4, 8, 8), hu) for hu in (600.0, 700.0, 800.0, 900.0)]), []
+    volumes = [torch.full((4, 8, 8), hu) for hu in (600.0, 700.0, 800.0, 900.0)]
+    pool, seen = pool_of(tmp_path, volumes, pool_gb=2.5 * 4 * volumes[0].numel() / 1e9), []
+    assert [step for step in range(1, 500) if pool.is_spent(step)] == [200, 400]
     for _ in range(8):
         seen.append(set(pool.draw("axial", 50, (1, 8, 8)).slices_hu.unique().tolist()))
         pool.refill()

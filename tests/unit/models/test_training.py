@@ -89,10 +89,10 @@ def interrupt(step, _):
 
 
 def test_interrupted_training_ends_as_if_it_had_not_been(pairs, tmp_path, monkeypatch):
-    monkeypatch.setattr(patches, "_CPU_POOL_VOXELS", 1)
-    monkeypatch.setattr(loop, "_STEPS_FOR_EACH_POOL", 3)
+    monkeypatch.setattr(patches, "_STEPS_FOR_EACH_POOL", 3)
     design, steps = replace(NARROW, network="fc-densenet"), []
-    recipe = replace(QUICK, steps=8, design=design, checkpoint_steps=4, adversarial_loss=0.1, discriminator_width=2)
+    recipe = replace(QUICK, steps=8, design=design, checkpoint_steps=4, pool_gb=0)
+    recipe = replace(recipe, adversarial_loss=0.1, discriminator_width=2)
     with pytest.raises(KeyboardInterrupt):
         train(pairs, recipe, tmp_path / "broken", interrupt)
     with pytest.raises(ModelError, match="another recipe"):
@@ -122,6 +122,13 @@ def test_a_run_that_diverges_writes_no_model(pairs, tmp_path):
     with pytest.raises(ModelError, match="diverged"):
         train(pairs, replace(QUICK, optimiser="adam", learning_rate=1, schedule="constant"), tmp_path)
     assert not list(tmp_path.iterdir())
+
+
+def test_a_run_that_diverges_late_keeps_its_best_weights(pairs, tmp_path, monkeypatch):
+    errors = iter([90, 80, float("nan")])
+    monkeypatch.setattr(loop, "validate", lambda *_: {"mae_hu": next(errors)})
+    card = train(pairs, replace(QUICK, validations=30, keep="best"), tmp_path)
+    assert (card.training["diverged"], card.training["kept_step"]) == (True, 2)
 
 
 FINE_TUNE = replace(load_recipe("fine-tune"), steps=10, validations=1, batch=1, patch_pixels=32, patch_slices=16)
