@@ -51,4 +51,4 @@ def _age(moment: datetime) -> str:
 
 
 def _seconds(seconds: float) -> str:
-    return f"{seconds:.1f} s" if seconds < 100 else in_words(seconds)
+    return (f"{seconds:.1f} s" if seconds < 100 else in_words(seconds)).replace(" ", "\N{NO-BREAK SPACE}")

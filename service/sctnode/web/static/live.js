@@ -1,21 +1,25 @@
 // Keeps the parts of a page that are marked data-live up to date, and guards forms that deserve a second look.
 
 const POLL_MS = 2000;
-const FOCUSABLE = "a, button, input, select, textarea";
 
-const regions = () => [...document.querySelectorAll("[data-live]")];
-// As the server last sent them: a part that has not changed there keeps what has been typed into it.
-const served = new Map(regions().map((region) => [region.id, region.innerHTML]));
+const regions = [...document.querySelectorAll("[data-live]")];
+
+/** Replaces only what differs, so that focus, a selection and typed text survive. A link that leads elsewhere is new. */
+function patch(shown, fresh) {
+  const [old, now] = [[...shown.childNodes], [...fresh.childNodes]];
+  now.forEach((node, at) => {
+    if (!old[at]) shown.append(node);
+    else if (old[at].cloneNode().isEqualNode(node.cloneNode())) patch(old[at], node);
+    else old[at].replaceWith(node);
+  });
+  for (const node of old.slice(now.length)) node.remove();
+}
 
 function update(region, fresh) {
-  const selection = getSelection();
-  const beingRead = !selection.isCollapsed && region.contains(selection.anchorNode) && region.dataset.live !== "always";
-  if (beingRead || served.get(region.id) === fresh.innerHTML) return;
-  served.set(region.id, fresh.innerHTML);
-  const focused = region.contains(document.activeElement) && document.activeElement;
-  region.replaceChildren(...fresh.childNodes);
-  // By what it is, never by its place: the row or button that is there now may be another.
-  if (focused) [...region.querySelectorAll(FOCUSABLE)].find((each) => each.isEqualNode(focused))?.focus({ preventScroll: true });
+  const focused = region.contains(document.activeElement) && document.activeElement.getAttribute("href");
+  patch(region, fresh);
+  // Its row has moved.
+  if (focused && !region.contains(document.activeElement)) region.querySelector(`[href="${CSS.escape(focused)}"]`)?.focus({ preventScroll: true });
 }
 
 async function refresh() {
@@ -25,7 +29,7 @@ async function refresh() {
   const page = new DOMParser().parseFromString(await answer.text(), "text/html");
   if (page.body.dataset.layout !== document.body.dataset.layout) return location.reload();
   document.title = page.title;
-  for (const region of regions()) update(region, page.getElementById(region.id));
+  for (const region of regions) update(region, page.getElementById(region.id));
 }
 
 async function poll() {
@@ -39,7 +43,7 @@ async function poll() {
   setTimeout(poll, document.hidden ? 5 * POLL_MS : POLL_MS);
 }
 
-if (served.size) setTimeout(poll, POLL_MS);
+if (regions.length) setTimeout(poll, POLL_MS);
 
 document.addEventListener("submit", (event) => {
   const { needs, confirm: question } = event.submitter?.dataset ?? {};
