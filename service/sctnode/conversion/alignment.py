@@ -11,7 +11,7 @@ from sctnode.dicom.headers import Kind
 from sctnode.dicom.reg import Match, is_about, read_match
 from sctnode.errors import Refused
 from sctnode.imaging.findings import Finding
-from sctnode.imaging.registration import judge_alignment, register_rigid
+from sctnode.imaging.registration import MATCH_LIMIT, OFFSET_LIMIT_MM, judge_alignment, register_rigid
 from sctnode.imaging.volume import Matrix, Volume
 
 SAME_MATCH_MM = 0.1
@@ -23,7 +23,7 @@ AlignmentSource = Literal["reg", "shared frame", "own registration"]
 class Alignment:
     source: AlignmentSource
     cbct_to_planning: Matrix
-    finding: Finding
+    findings: tuple[Finding, ...]
 
 
 def align(export: Export, cbct: Volume, planning: Volume) -> Alignment:
@@ -41,14 +41,29 @@ def align(export: Export, cbct: Volume, planning: Volume) -> Alignment:
     )
     problem = unused if regs else None
     if export.cbct.first.frame_uid == export.planning.first.frame_uid:
-        misfit = judge_alignment(cbct, planning, np.eye(4)).problem
-        return Alignment("shared frame", np.eye(4), _finding(problem, misfit))
+        return given("shared frame", np.eye(4), cbct, planning, problem)
+    return registered(cbct, planning, problem)
+
+
+def given(
+    source: AlignmentSource, cbct_to_planning: Matrix, cbct: Volume, planning: Volume, problem: str | None = None
+) -> Alignment:
+    """An alignment from elsewhere, tested against the images. `problem` is what the files left in doubt."""
+    match = judge_alignment(cbct, planning, cbct_to_planning)
+    # Where the anatomy does not match, its offset means nothing.
+    offset = Finding("offset of the bones", match.misplacement, match.offset_mm, OFFSET_LIMIT_MM, "mm")
+    findings = Finding("alignment", problem), _likeness(match.likeness, match.mismatch)
+    return Alignment(source, cbct_to_planning, findings if match.mismatch else (*findings, offset))
+
+
+def registered(cbct: Volume, planning: Volume, problem: str | None = None) -> Alignment:
     fit = register_rigid(cbct, planning)
-    return Alignment("own registration", fit.cbct_to_planning, _finding(problem, fit.problem))
+    doubts = Finding("alignment", " ".join(filter(None, (problem, fit.doubt))) or None)
+    return Alignment("own registration", fit.cbct_to_planning, (doubts, _likeness(fit.score, fit.mismatch)))
 
 
-def _finding(*problems: str | None) -> Finding:
-    return Finding("alignment", " ".join(filter(None, problems)) or None)
+def _likeness(score: float, problem: str | None) -> Finding:
+    return Finding("match of the anatomy", problem, score, MATCH_LIMIT, at_least=True)
 
 
 def _by_reg(newest_first: list[Match], cbct: Volume, planning: Volume) -> Alignment:
@@ -63,8 +78,7 @@ def _by_reg(newest_first: list[Match], cbct: Volume, planning: Volume) -> Alignm
             f"{len(matches)} REGs place this CBCT up to {apart_mm:.1f} mm apart, and the newest was used. "
             "Check that it is the match that was treated with."
         )
-    misfit = judge_alignment(cbct, planning, chosen.cbct_to_planning).problem
-    return Alignment("reg", chosen.cbct_to_planning, _finding(problem, misfit))
+    return given("reg", chosen.cbct_to_planning, cbct, planning, problem)
 
 
 def _distance_mm(a: Matrix, b: Matrix, cbct: Volume) -> float:

@@ -1,6 +1,5 @@
 """How the patient has changed since planning. It is reported and never held, since it is what the user wants to see."""
 
-import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -10,7 +9,7 @@ from scipy.ndimage import map_coordinates
 from sctmodels.metrics import electron_density
 from sctnode.conversion.scene import Coarse, Scene
 from sctnode.imaging.contours import Structure
-from sctnode.imaging.findings import Finding
+from sctnode.imaging.findings import BODY_VOLUME, BODY_VOLUME_CHANGE, LARGEST_PATH_CHANGE, Finding
 
 _DIRECTIONS = 36
 _POINTS_IN_A_TARGET = 24
@@ -18,14 +17,13 @@ _STEP_MM = 1.5
 
 
 def report_changes(scene: Scene, targets: Sequence[Structure]) -> tuple[Finding, ...]:
-    coarse = scene.coarse
-    voxel_cc = math.prod(coarse.grid.spacing_mm) / 1000
+    coarse, voxel_cc = scene.coarse, scene.coarse.voxel_cc
     planned_cc, today_cc = (
         float((body * coarse.in_view).sum()) * voxel_cc for body in (coarse.planned_body, coarse.body)
     )
     findings = [
-        Finding("body volume in the field of view", value=today_cc, unit="cc"),
-        Finding("change in body volume", value=100 * (today_cc - planned_cc) / max(planned_cc, voxel_cc), unit="%"),
+        Finding(BODY_VOLUME, value=today_cc, unit="cc"),
+        Finding(BODY_VOLUME_CHANGE, value=100 * (today_cc - planned_cc) / max(planned_cc, voxel_cc), unit="%"),
     ]
     # The two scans differ only inside the box, so no ray need be followed beyond it.
     denser = (electron_density(coarse.synthetic) - electron_density(coarse.planning)).numpy()
@@ -60,4 +58,4 @@ def _path_changes(
     rays = points.T[:, :, None, None] + ways[:, None, :, None] * along_mm
     changes_mm = map_coordinates(denser, rays, order=1).sum(2).mean(0) * _STEP_MM
     yield Finding(f"{name}: mean change in path length", value=float(changes_mm.mean()), unit="mm")
-    yield Finding(f"{name}: largest change in path length", value=float(max(changes_mm, key=abs)), unit="mm")
+    yield Finding(f"{name}: {LARGEST_PATH_CHANGE}", value=float(max(changes_mm, key=abs)), unit="mm")

@@ -87,7 +87,7 @@ def convert(
         model = model or load_model()
         synthesis = synthesise(cbct_volume, planning_volume, alignment.cbct_to_planning, model)
         changes = report_changes(synthesis.scene, planned.targets if planned else ())
-        findings += [readable, alignment.finding, *synthesis.findings, *changes]
+        findings += [readable, *alignment.findings, *synthesis.findings, *changes]
     with step("write"):
         provenance = Provenance(export.cbct.first, alignment.source, version, model.sha256, model.commissioned)
         makers = companion_makers(export.cbct, alignment, synthesis.scene, planned, findings)

@@ -1,5 +1,6 @@
 """All that one conversion has seen and made, upright and in the planning CT's frame."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -24,9 +25,19 @@ class Coarse:
     grid: Grid
     planning: Tensor
     synthetic: Tensor
+    cbct: Tensor  # calibrated, whatever the model was given
     in_view: Tensor  # the share of each voxel
+    illegible: Tensor  # the share that was measured, but too dark to use
     planned_body: Tensor
     body: Tensor
+
+    @property
+    def voxel_cc(self) -> float:
+        return math.prod(self.grid.spacing_mm) / 1000
+
+    @property
+    def inside(self) -> Tensor:
+        return self.in_view > 0.98
 
 
 @dataclass(frozen=True)
@@ -39,11 +50,13 @@ class Scene:
 
     @cached_property
     def coarse(self) -> Coarse:
-        grid, box = coarsened(self.prepared.grid, COARSE_MM), self.prepared.box
-        planning, synthetic = (resize(torch.from_numpy(v.hu[box]), grid.shape) for v in (self.planning, self.synthetic))
-        in_view = resize(self.prepared.in_view, grid.shape).cpu()
+        prepared, grid = self.prepared, coarsened(self.prepared.grid, COARSE_MM)
+        scans = (torch.from_numpy(scan.hu[prepared.box]) for scan in (self.planning, self.synthetic))
+        volumes = *scans, prepared.raw, prepared.in_view, prepared.illegible.float()
+        planning, synthetic, raw, in_view, illegible = (resize(volume, grid.shape) for volume in volumes)
         bodies = (find_body(hu, grid.spacing_mm) for hu in (planning, synthetic))
-        return Coarse(grid, planning, synthetic, in_view, *bodies)
+        cbct = prepared.calibration.hu(raw).cpu()
+        return Coarse(grid, planning, synthetic, cbct, in_view.cpu(), illegible.cpu(), *bodies)
 
     def in_box(self, values: Tensor) -> Tensor:
         """From the grid that the network worked on to the planning CT's voxels within `prepared.box`."""

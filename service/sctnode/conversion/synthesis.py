@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from sctmodels.inference import Model
-from sctnode.conversion.image_checks import check_images
+from sctnode.conversion.checks import check_images
 from sctnode.conversion.preparation import prepare
 from sctnode.conversion.scene import Scene
 from sctnode.errors import Refused
@@ -34,4 +34,4 @@ def synthesise(cbct: Volume, planning: Volume, cbct_to_planning: Matrix, model: 
         today = replace(today, hu=prepared.reference.trimmed(today.hu))
     hu = stitch(upright.hu, prepared.box, today.hu, prepared.in_view * prepared.patient)
     scene = Scene(cbct, upright, Volume(hu, upright.grid), prepared, today)
-    return Synthesis(Volume(turn.undone(hu), planning.grid), check_images(cbct, planning.grid, prepared, today), scene)
+    return Synthesis(Volume(turn.undone(hu), planning.grid), check_images(scene, model.card.covers), scene)

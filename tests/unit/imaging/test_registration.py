@@ -129,7 +129,7 @@ def test_another_person_does_not_match(fraction):
     stranger = phantom_fraction(1, SPACING_MM).planning
     fit = register_rigid(fraction.cbct, stranger)
     assert "same patient" in fit.problem
-    assert judge_alignment(fraction.cbct, stranger, fit.cbct_to_planning).score < MATCH_LIMIT
+    assert judge_alignment(fraction.cbct, stranger, fit.cbct_to_planning).mismatch
 
 
 def test_another_object_does_not_match(fraction):
@@ -141,13 +141,13 @@ def test_a_blank_scan_is_a_problem_and_no_crash(tiny_fraction, shape):
     blank = Volume(np.full(shape, AIR_HU, np.float32), Grid.axial(shape, SPACING_MM))
     for cbct, planning in ((blank, tiny_fraction.planning), (tiny_fraction.cbct, blank)):
         assert "no detail" in register_rigid(cbct, planning).problem
-        assert judge_alignment(cbct, planning, np.eye(4)).score == 0
+        assert judge_alignment(cbct, planning, np.eye(4)).likeness == 0
 
 
 @pytest.mark.parametrize("shift_mm", [(0, 0, 0), (2, -2, 2)])
 def test_a_fair_alignment_of_a_changed_patient_passes(fraction, shift_mm):
     match = judge_alignment(fraction.cbct, fraction.planning, motion(shift_mm) @ fraction.cbct_to_planning)
-    assert match.score > MATCH_LIMIT
+    assert match.likeness > MATCH_LIMIT
     assert match.problem is None
 
 
@@ -155,7 +155,7 @@ def test_a_fair_alignment_of_a_changed_patient_passes(fraction, shift_mm):
     "error", [motion((10, 0, 0)), motion((0, 0, -30)), motion((0, 900, 0)), motion(turn_deg=(0, 0, 15))]
 )
 def test_a_misplaced_alignment_fails(fraction, error):
-    assert judge_alignment(fraction.cbct, fraction.today, error @ fraction.cbct_to_planning).score < MATCH_LIMIT
+    assert judge_alignment(fraction.cbct, fraction.today, error @ fraction.cbct_to_planning).problem
 
 
 def test_the_reason_says_how_far_off_the_bones_are(fraction):

@@ -6,7 +6,7 @@ from sctnode.imaging.registration.comparison import Comparison
 from sctnode.imaging.registration.pyramid import within_reach
 from sctnode.imaging.volume import Matrix, Volume
 
-MATCH_LIMIT = 0.21
+MATCH_LIMIT = 0.45
 OFFSET_LIMIT_MM = 8.0
 
 
@@ -18,24 +18,27 @@ class Match:
     offset_mm: float
 
     @property
-    def score(self) -> float:
-        """The likeness, capped by a ramp that passes `MATCH_LIMIT` where the offset passes its own limit."""
-        return max(0.0, min(self.likeness, 1 - (1 - MATCH_LIMIT) * self.offset_mm / OFFSET_LIMIT_MM))
+    def mismatch(self) -> str | None:
+        if self.likeness >= MATCH_LIMIT:
+            return None
+        return (
+            f"The CBCT does not match the planning CT at or near the given position (score {self.likeness:.2f}, "
+            f"limit {MATCH_LIMIT}). Check that both show the same patient and body part, and check the match."
+        )
+
+    @property
+    def misplacement(self) -> str | None:
+        if self.mismatch or self.offset_mm <= OFFSET_LIMIT_MM:
+            return None
+        return (
+            f"The anatomy is the planning CT's, but its bones lie {self.offset_mm:.0f} mm from where the alignment "
+            f"puts them (limit {OFFSET_LIMIT_MM:.0f} mm). Check that this is the match that was treated with: "
+            "one on soft tissue or markers can differ so much."
+        )
 
     @property
     def problem(self) -> str | None:
-        if self.likeness < MATCH_LIMIT:
-            return (
-                f"The CBCT does not match the planning CT at or near the given position (score {self.likeness:.2f}, "
-                f"limit {MATCH_LIMIT}). Check that both show the same patient and body part, and check the match."
-            )
-        if self.score < MATCH_LIMIT:
-            return (
-                f"The anatomy is the planning CT's, but its bones lie {self.offset_mm:.0f} mm from where the alignment "
-                f"puts them (limit {OFFSET_LIMIT_MM:.0f} mm). Check that this is the match that was treated with: "
-                "one on soft tissue or markers can differ so much."
-            )
-        return None
+        return self.mismatch or self.misplacement
 
 
 def judge_alignment(cbct: Volume, planning: Volume, cbct_to_planning: Matrix) -> Match:
@@ -46,6 +49,6 @@ def judge_alignment(cbct: Volume, planning: Volume, cbct_to_planning: Matrix) ->
     comparison = Comparison.of(cbct, near_cbct)
     if not len(comparison.broad):
         return Match(0.0, 0.0)
-    fits = [comparison.settled(start) for start in (cbct_to_planning, comparison.approached(cbct_to_planning))]
-    near, far = (Match(comparison.likeness(fit), comparison.broad.apart_mm(fit, cbct_to_planning)) for fit in fits)
-    return far if far.likeness > 1.02 * near.likeness else near
+    near, far = (comparison.settled(start) for start in (cbct_to_planning, comparison.approached(cbct_to_planning)))
+    fit = far if comparison.likeness(far) > 1.02 * comparison.likeness(near) else near
+    return Match(comparison.likeness_when_bent(fit), comparison.broad.apart_mm(fit, cbct_to_planning))

@@ -23,11 +23,16 @@ SEND_REG = "or send the registration (REG) made at the linac."
 
 @dataclass(frozen=True, eq=False)
 class RigidFit:
-    """The best alignment found. `problem` is None if it can be trusted, and otherwise the reason to hold the job."""
+    """The best alignment found. It can be trusted if it has no `problem`."""
 
     cbct_to_planning: Matrix
     score: float
-    problem: str | None
+    mismatch: str | None  # the score is too low
+    doubt: str | None = None  # it is not, but the alignment may be wrong all the same
+
+    @property
+    def problem(self) -> str | None:
+        return self.mismatch or self.doubt
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,8 +49,10 @@ def register_rigid(cbct: Volume, planning: Volume) -> RigidFit:
         return RigidFit(np.eye(4), 0.0, f"One of the scans shows no detail to align. Check both, {SEND_REG}")
     best = _best(candidates)
     matrix = _polished(cbct, planning, best.cbct_to_planning)
-    score = comparison.likeness(matrix)
-    return RigidFit(matrix, score, _mismatch(score) or _ambiguity(comparison, best, candidates) or _twist(matrix))
+    score = comparison.likeness_when_bent(matrix)
+    if mismatch := _mismatch(score):
+        return RigidFit(matrix, score, mismatch)
+    return RigidFit(matrix, score, None, _ambiguity(comparison, best, candidates) or _twist(matrix))
 
 
 def _candidates(comparison: Comparison) -> list[_Candidate]:

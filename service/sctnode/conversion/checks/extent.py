@@ -1,0 +1,54 @@
+"""Whether the scan shows a part of the patient that the planning CT has and the model knows."""
+
+import math
+from collections.abc import Collection
+
+import numpy as np
+from scipy.ndimage import binary_erosion
+
+from sctnode.conversion.checks.measures import GAS_HU, percent
+from sctnode.conversion.scene import Coarse, Scene
+from sctnode.imaging.findings import Finding, at_most
+from sctnode.imaging.regions import region_shares
+
+_SAMPLE_MM = 4
+
+
+def covered_by_the_model(scene: Scene, covers: Collection[str]) -> Finding:
+    """A card that names no regions makes no claim. Most scans reach into a neighbouring region, and pass."""
+    check = "anatomy that the model covers"
+    if not covers:
+        return Finding(check)
+    shares = region_shares(scene.planning, scene.prepared.box[0])
+    unknown = {region: share for region, share in shares.items() if region not in covers}
+    problem = (
+        f"{{:.0f}}% of the scan looks like {' or '.join(unknown)}, and the model's card covers only: "
+        f"{', '.join(covers)}. Choose a model that was trained on this region, or look through the result."
+    )
+    return at_most(check, 100 * sum(unknown.values()), 60, "%", problem)
+
+
+def beyond_the_grid(scene: Scene) -> Finding:
+    cbct, planning = scene.cbct, scene.planning.grid
+    strides = [max(round(_SAMPLE_MM / step), 1) for step in cbct.grid.spacing_mm]
+    solid = cbct.hu[:: strides[0], :: strides[1], :: strides[2]] > scene.prepared.calibration.skin_value
+    solid = binary_erosion(solid, np.ones((1, 3, 3)), iterations=2)  # leaves neither couch nor mask
+    matrix = np.linalg.inv(planning.index_to_patient) @ cbct.grid.index_to_patient
+    at = (np.argwhere(solid) * strides)[:, ::-1] @ matrix[:3, :3].T + matrix[:3, 3]
+    beyond = int(((at < -1) | (at > planning.shape[::-1])).any(1).sum())
+    problem = (
+        "Today's scan reaches past the planning CT: about {:.0f} cc of the patient are not in the synthetic CT. "
+        "Approve it if no beam passes there; otherwise a longer planning CT is needed."
+    )
+    volume_cc = beyond * math.prod(strides) * math.prod(cbct.grid.spacing_mm) / 1000
+    return at_most("beyond the planning CT", volume_cc, 10, "cc", problem)
+
+
+def overlap(coarse: Coarse) -> Finding:
+    """Weight loss takes up to a fifth of a neck. A wrong alignment, or a cut that was taken for air, takes more."""
+    planned = coarse.inside & coarse.planned_body & (coarse.planning > -300)
+    problem = (
+        "After alignment, {:.0f}% of the planning CT's tissue in the field of view is air today. "
+        "Check the REG, the planning CT, and that the CBCT is whole."
+    )
+    return at_most("overlap", percent(coarse.synthetic < GAS_HU, planned), 25, "%", problem)

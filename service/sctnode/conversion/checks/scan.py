@@ -1,0 +1,32 @@
+"""Whether the CBCT can be read. These checks look at the scan, not at what the model made of it."""
+
+import numpy as np
+
+from sctnode.conversion.checks.measures import deep_soft_tissue, percent
+from sctnode.conversion.scene import Coarse
+from sctnode.imaging.findings import Finding, at_most
+
+
+def legible(coarse: Coarse) -> Finding:
+    measured = coarse.planned_body & (coarse.in_view + coarse.illegible > 0.5)
+    problem = (
+        "{:.0f}% of the patient in the field of view is too dark in the CBCT to be read, and shows the planning CT. "
+        "Check where that is, or scan again with the patient centred."
+    )
+    return at_most("field of view", percent(coarse.illegible > 0.5, measured), 10, "%", problem)
+
+
+def streaks(coarse: Coarse) -> Finding:
+    """What a quarter of a slice's soft tissue is off by, in the worst fifth of the scan.
+
+    So neither a pocket of gas counts, nor the streaks of fillings in a few slices.
+    """
+    off, soft = (coarse.cbct - coarse.planning).abs().numpy(), deep_soft_tissue(coarse).numpy()
+    slices = [image[where] for image, where in zip(off, soft, strict=True) if where.any()]
+    quartiles, sizes = [np.percentile(values, 75) for values in slices], list(map(len, slices))
+    value = float(np.percentile(quartiles, 80, weights=sizes, method="inverted_cdf")) if slices else 0.0
+    problem = (
+        "The CBCT is heavily streaked or noisy: after calibration, its soft tissue is still off by {:.0f} HU. "
+        "Look for metal, motion or a fault of the imager, and scan again if the beams pass there."
+    )
+    return at_most("streaks and noise", value, 150, "HU", problem)
