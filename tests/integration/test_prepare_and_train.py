@@ -1,7 +1,6 @@
 """From CT files to a bundle that converts, through the command line."""
 
 import json
-import shutil
 
 import numpy as np
 import pytest
@@ -10,7 +9,8 @@ from typer.testing import CliRunner
 
 from sctnode.cli import build_app
 from sctnode.errors import Refused
-from sctnode.site.ct_files import read_cts, split
+from sctnode.site.sources.catalogue import all_files
+from sctnode.site.sources.ct_files import read_cts, split
 
 RECIPE = (
     "steps = 100\nbatch = 1\npatch_pixels = 32\npatch_slices = 16\nvalidations = 1\n[design]\nwidths = [4, 4, 4, 4]\n"
@@ -38,6 +38,7 @@ def test_a_model_is_prepared_trained_and_used(cts, varian_example, tmp_path):
     pairs, bundle, recipe = tmp_path / "set", tmp_path / "bundle", tmp_path / "narrow.toml"
     recipe.write_text(RECIPE)
     prepare = ("prepare", cts, "--out", pairs, "--pairs", 1, "--validation-pairs", 1, "--credit", "Generated")
+    prepare += ("--processes", 1)
     assert "1 training and 1 validation" in sctnode(*prepare)
     written = {path: path.stat().st_mtime_ns for path in pairs.rglob("*.safetensors")}
     sctnode(*prepare)
@@ -59,9 +60,14 @@ def test_a_model_is_prepared_trained_and_used(cts, varian_example, tmp_path):
     )
     assert json.loads(card)["sha256"][:12] in said
 
+    assert "say nothing about a real linac" in sctnode(
+        "evaluate", pairs, "--model", bundle, "--out", tmp_path / "report"
+    )
+    assert json.loads((tmp_path / "report/report.json").read_text())["data"]["simulated"]
+
 
 def test_cts_are_read_along_the_patients_axes_and_kept_apart(cts):
-    first, second = read_cts(cts)
+    first, second = read_cts(all_files(cts))
     assert np.array_equal(first.hu, second.hu)
     assert first.spacing_mm == (3, 4, 4)
     assert [[ct.name for ct in part] for part in split([first, second], ["Roe"])] == [["Doe"], ["Roe"]]
@@ -72,10 +78,9 @@ def test_cts_are_read_along_the_patients_axes_and_kept_apart(cts):
 def test_what_is_not_a_ct_is_refused(cts, tmp_path):
     sitk.WriteImage(sitk.Image(20, 20, 20, sitk.sitkUInt8), cts / "mask.mha")
     with pytest.raises(Refused, match=r"mask\.mha is not a CT"):
-        read_cts(cts)
+        read_cts(all_files(cts))
     (cts / "mask.mha").write_text("nothing")
     with pytest.raises(Refused, match="cannot be read"):
-        read_cts(cts)
-    shutil.rmtree(cts)
+        read_cts(all_files(cts))
     with pytest.raises(Refused, match="at least two"):
-        read_cts(cts)
+        split([], [])

@@ -19,7 +19,7 @@ from sctmodels.errors import ModelError
 from sctmodels.records import from_mapping
 
 DESCRIPTION = "set.json"
-RECORDS = "records"  # one JSON file for each pair, with its `split` and its body `region`
+RECORDS = "records"  # one JSON file for each pair, with its `split`, its body `region`, and any `reason` not to use it
 
 
 def write_whole(path: Path, content: bytes) -> None:
@@ -91,14 +91,15 @@ class TrainingSet:
     def regions(self) -> tuple[str, ...]:
         """The parts of the body that the training pairs show, as far as they are known."""
         records = [json.loads(path.read_bytes()) for path in (self.folder / RECORDS).glob("*.json")]
-        return tuple(sorted({record["region"] for record in records if record["split"] == "train"} - {""}))
+        used = (record for record in records if record["split"] == "train" and not record["reason"])
+        return tuple(sorted({record["region"] for record in used} - {""}))
 
     def create(self) -> None:
         """Make the folder, or take up a set that was begun in the same way."""
         text = json.dumps({"preprocessing": asdict(self.preprocessing), "origin": self.origin}, indent=2)
         description = self.folder / DESCRIPTION
         if any(self.folder.glob("*")) and not (description.exists() and description.read_text() == text):
-            raise ModelError(f"{self.folder} already holds something else. Give a new or empty folder.")
+            raise ModelError(f"{self.folder} holds something else, or was begun with other options. Give a new folder.")
         for split in ("train", "validation"):
             (self.folder / split).mkdir(parents=True, exist_ok=True)
         description.write_text(text)

@@ -8,6 +8,7 @@ from sctmodels.errors import ModelError
 from sctnode.cli.convert import convert
 from sctnode.cli.demo import demo
 from sctnode.cli.doctor import doctor
+from sctnode.cli.evaluate import evaluate
 from sctnode.cli.init import init
 from sctnode.cli.jobs import jobs_commands
 from sctnode.cli.model import model_commands
@@ -27,7 +28,7 @@ def build_app() -> typer.Typer:
         # A traceback's local variables can hold patient data.
         pretty_exceptions_enable=False,
     )
-    for command in (demo, init, doctor, serve, worker, convert, prepare, train):
+    for command in (demo, init, doctor, serve, worker, convert, prepare, train, evaluate):
         app.command()(command)
     app.add_typer(jobs_commands(), name="jobs")
     app.add_typer(model_commands(), name="model")

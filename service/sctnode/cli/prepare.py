@@ -1,40 +1,128 @@
 """`sctnode prepare`: a training set."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from sctnode.errors import Refused, SctnodeError
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
+
+    from sctnode.dicom.scanners import Rule
+
+_REAL, _SIMULATED = "Real pairs", "CTs alone"
+
+KeyFile = Annotated[
+    Path | None,
+    typer.Option(metavar="FILE", help="The set's key to the patients. Default: SET-key.csv, beside the set."),
+]
+
+
+@contextmanager
+def long_run() -> Iterator["Progress"]:
+    """Progress bars, and a message in place of a traceback when a disk is full or closed."""
+    from rich.progress import Progress
+
+    from sctnode.site.workers import keep_warnings_private
+
+    keep_warnings_private()
+    try:
+        with Progress() as progress:
+            yield progress
+    except OSError as error:
+        place = f" ({error.filename})" if error.filename else ""
+        raise SctnodeError(f"{error.strerror}{place}. Put that right, and run the command again.") from None
+
+
+def _source_and_rules(source: Path, cbct_models: list[str], ct_models: list[str]) -> tuple[Path, list["Rule"]]:
+    from sctnode.dicom.scanners import Rule
+
+    rules = [Rule(cbct, model=model) for cbct, models in ((True, cbct_models), (False, ct_models)) for model in models]
+    if source.suffix != ".toml":
+        return source, rules
+    from sctnode.config import load_config
+    from sctnode.jobs.files import RECEIVED
+    from sctnode.jobs.sorting import site_rules
+
+    config = load_config(source)
+    return config.data_dir / RECEIVED, [*rules, *site_rules(config)]
+
 
 def prepare(
-    source: Annotated[Path, typer.Argument(help="A folder of CTs in MetaImage or NIfTI format, one for each patient.")],
+    source: Annotated[
+        Path,
+        typer.Argument(
+            help="A DICOM export, a SynthRAD folder, a folder of CTs alone, or a node's configuration file for the "
+            "scans that it has received."
+        ),
+    ],
     out: Annotated[Path, typer.Option(metavar="SET", help="A new folder, or one to resume.")],
-    pairs: Annotated[int, typer.Option(min=1, help="How many pairs to simulate for training.")] = 200,
-    validation_pairs: Annotated[int, typer.Option(min=1, help="And how many for validation.")] = 24,
+    split: Annotated[
+        tuple[int, int, int],
+        typer.Option(metavar="TRAIN VALIDATION TEST", help="Shares of the patients.", rich_help_panel=_REAL),
+    ] = (70, 10, 20),
+    exclude: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="A pair to drop from the set.", rich_help_panel=_REAL)
+    ] = None,
+    cbct_model: Annotated[
+        list[str] | None,
+        typer.Option(metavar="TEXT", help="How a linac's ManufacturerModelName starts.", rich_help_panel=_REAL),
+    ] = None,
+    planning_ct_model: Annotated[
+        list[str] | None, typer.Option(metavar="TEXT", help="And that of a CT scanner.", rich_help_panel=_REAL)
+    ] = None,
+    pairs: Annotated[
+        int, typer.Option(min=1, help="How many pairs to simulate for training.", rich_help_panel=_SIMULATED)
+    ] = 200,
+    validation_pairs: Annotated[
+        int, typer.Option(min=1, help="And how many for validation.", rich_help_panel=_SIMULATED)
+    ] = 24,
     validate_on: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="A CT to keep out of training. Default: every sixth.")
+        list[str] | None,
+        typer.Option(
+            metavar="NAME", help="A CT to keep out of training. Default: every sixth.", rich_help_panel=_SIMULATED
+        ),
+    ] = None,
+    key: KeyFile = None,
+    spacing_mm: Annotated[
+        tuple[float, float, float] | None,
+        typer.Option(metavar="Z Y X", help="Resample to these voxels. Default: about the planning CT's."),
     ] = None,
     credit: Annotated[str, typer.Option(help="Whose data it is, for the model's card.")] = "",
     device: Annotated[str, typer.Option(help="auto, cpu or cuda.")] = "auto",
     processes: Annotated[int, typer.Option(min=1, help="Each needs about 3 GB.")] = min(os.cpu_count() or 1, 4),
 ) -> None:
-    """Make a training set by simulating CBCTs of CTs."""
-    from rich.progress import Progress
+    """Make a training set from CBCTs and their planning CTs, or from CTs alone by simulation."""
+    if min(split[:2]) < 1 or split[2] < 0:
+        raise Refused("--split needs a share above zero for training and for validation, and none below zero.")
+    if spacing_mm and not all(0.4 <= step <= 8 for step in spacing_mm):
+        raise Refused("--spacing-mm takes three sizes from 0.4 to 8 mm.")
 
     from sctmodels.design import Preprocessing
     from sctmodels.devices import choose_device
-    from sctmodels.training.pairs import TrainingSet
-    from sctnode.site.ct_files import read_cts, split
-    from sctnode.site.simulated_set import describe, simulate_pairs
+    from sctnode.site.key import default_key
+    from sctnode.site.preparing import Preparation
 
-    where = choose_device(device)
-    training, validation = split(read_cts(source), validate_on or ())
-    made = TrainingSet(out, Preprocessing(), describe(training, validation, credit))
-    made.create()
-    with Progress() as progress:
-        for name, cts, count in (("validation", validation, validation_pairs), ("train", training, pairs)):
-            bar = progress.add_task(name, total=count)
-            for ready in simulate_pairs(made, name, cts, count, where, processes):
-                progress.advance(bar, ready)
-    typer.echo(f"{out} holds {len(made.paths('train'))} training and {len(made.paths('validation'))} validation pairs.")
+    folder, rules = _source_and_rules(source, cbct_model or [], planning_ct_model or [])
+    with long_run() as progress:
+        Preparation(
+            out=out,
+            preprocessing=Preprocessing(True, spacing_mm, spacing_mm) if spacing_mm else Preprocessing(),
+            credit=credit,
+            device=choose_device(device),
+            processes=processes,
+            progress=progress,
+            say=lambda text: progress.console.print(text, markup=False, highlight=False, soft_wrap=True),
+            rules=rules,
+            key=key or default_key(out),
+            shares=split,
+            exclude=exclude or (),
+            pairs=pairs,
+            validation_pairs=validation_pairs,
+            validate_on=validate_on or (),
+        ).run(folder)

@@ -1,10 +1,8 @@
 """A training set from CTs alone: each pair is a new patient, changed since planning, on a new scanner."""
 
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ProcessPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
-from multiprocessing import get_context
 
 import torch
 
@@ -13,10 +11,16 @@ from sctmodels.simulation.changes import two_days
 from sctmodels.simulation.dice import Dice
 from sctmodels.simulation.scanner import random_scan
 from sctmodels.training.pairs import TrainingSet
+from sctnode.conversion.preparation import prepare
 from sctnode.errors import Refused
 from sctnode.imaging.phantom import Fraction
 from sctnode.imaging.volume import Volume
-from sctnode.site.pairs import make_pair
+from sctnode.site.cases import Case
+from sctnode.site.contact_sheet import write_picture
+from sctnode.site.pairs import Target
+from sctnode.site.records import VALIDATION, Record, case_path
+from sctnode.site.sources.candidates import Scans
+from sctnode.site.workers import in_parallel
 
 _TRIES = 10
 _SEEDS_APART = 1_000_000
@@ -60,19 +64,27 @@ class _Task:
             day = simulate_fraction(self.sources, dice)
             cbct = Volume(day.cbct.hu, day.cbct.grid.moved(day.cbct_to_planning))
             with suppress(Refused):  # the field of view can miss a small patient
-                pair = make_pair(cbct, day.planning, day.today, self.out.preprocessing, self.device)
-                return pair.write(self.out.path(self.split, f"{seed:07}"))
+                prepared = prepare(cbct, day.planning, self.out.preprocessing, self.device)
+                target = Target.true(prepared, torch.from_numpy(day.today.hu))
+                return self._keep(f"{seed:07}", Scans(cbct, day.planning), target)
         raise Refused("No CBCT can be simulated from these CTs. Check that they are in HU and show a patient.")
+
+    def _keep(self, name: str, scans: Scans, target: Target) -> None:
+        """The pair comes last, since it is the sign that all is there."""
+        write_picture(target, self.out.folder, name)
+        if self.split == VALIDATION:
+            Case.of(scans, target).write(case_path(self.out.folder, name))
+        Record(name, self.split, region=scans.region(target.prepared.box)).write(self.out.folder)
+        target.write_pair(self.out.path(self.split, name))
 
 
 def simulate_pairs(
     out: TrainingSet, split: str, sources: Sequence[SourceCt], pairs: int, device: torch.device, processes: int
 ) -> Iterator[int]:
     """Write the pairs that `split` still lacks, and yield how many have become ready each time."""
-    first = _SEEDS_APART if split == "validation" else 0
+    first = _SEEDS_APART if split == VALIDATION else 0
     missing = [seed for seed in range(first, first + pairs) if not out.path(split, f"{seed:07}").exists()]
     yield pairs - len(missing)
     step = min(_PAIRS_FOR_EACH_TASK, len(missing) // processes + 1)
     tasks = [_Task(out, split, sources, missing[at : at + step], device) for at in range(0, len(missing), step)]
-    with ProcessPoolExecutor(processes, get_context("spawn"), torch.set_num_threads, (1,)) as workers:
-        yield from workers.map(_Task.run, tasks)
+    yield from in_parallel(_Task.run, tasks, processes)

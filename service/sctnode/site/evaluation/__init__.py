@@ -1,0 +1,1 @@
+"""Scoring models on a set's held-out patients, and the commissioning report."""

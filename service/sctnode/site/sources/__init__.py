@@ -1,0 +1,1 @@
+"""What a set can be made from: a DICOM export, a SynthRAD folder, or CTs alone."""
