@@ -5,9 +5,11 @@ import sys
 import typer
 
 from sctmodels.errors import ModelError
+from sctnode.cli.audit import audit
 from sctnode.cli.convert import convert
 from sctnode.cli.demo import demo
 from sctnode.cli.doctor import doctor
+from sctnode.cli.dose import dose_commands
 from sctnode.cli.evaluate import evaluate
 from sctnode.cli.init import init
 from sctnode.cli.jobs import jobs_commands
@@ -28,10 +30,11 @@ def build_app() -> typer.Typer:
         # A traceback's local variables can hold patient data.
         pretty_exceptions_enable=False,
     )
-    for command in (demo, init, doctor, serve, worker, convert, prepare, train, evaluate):
+    for command in (demo, init, doctor, serve, worker, convert, prepare, train, evaluate, audit):
         app.command()(command)
     app.add_typer(jobs_commands(), name="jobs")
     app.add_typer(model_commands(), name="model")
+    app.add_typer(dose_commands(), name="dose")
     app.add_typer(user_commands(), name="user")
     return app
 
