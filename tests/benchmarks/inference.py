@@ -1,0 +1,71 @@
+"""Time three-plane inference beside eager float32 torch, with the same weights and crop.
+
+    python tests/benchmarks/inference.py [--device cuda] [--large]
+
+`--large` adds the paper's ResUNet of 21 M parameters, untrained, which takes minutes on a CPU.
+"""
+
+import argparse
+import copy
+import statistics
+import time
+
+from sctnode.tuning import tune_torch
+
+
+def eager(card, networks, device):
+    import torch
+
+    from sctmodels.inference import Model
+
+    networks = copy.deepcopy(networks).eval().to(device)
+    for network in networks.values():
+        network.register_forward_pre_hook(lambda _, inputs: (inputs[0].contiguous(),))
+    return Model(card, networks, device, torch.float32)
+
+
+def compare(card, networks, prepared, rounds=3):
+    """The two take turns, so that a busy machine slows both."""
+    from sctmodels.inference import ready_to_run
+
+    device = prepared.hu.device
+    models = eager(card, networks, device), ready_to_run(card, networks, device)
+    seconds, answers = ([], []), [None, None]
+    for _ in range(rounds + 1):
+        for index, model in enumerate(models):
+            started = time.perf_counter()
+            answers[index] = model.predict(prepared.hu, prepared.region, prepared.conditions).hu.cpu()
+            seconds[index].append(time.perf_counter() - started)
+    theirs, ours = (statistics.median(times[1:]) for times in seconds)
+    apart_hu = float((answers[0] - answers[1])[prepared.region.cpu()].abs().mean())
+    print(
+        f"{card.name} on {device}: eager float32 {theirs:.3f} s, ours in {models[1].precision} {ours:.3f} s "
+        f"(first {seconds[1][0]:.2f} s): {theirs / ours:.1f} times as fast, {apart_hu:.2f} HU apart on average"
+    )
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--device", default="auto")
+    parser.add_argument("--large", action="store_true")
+    options = parser.parse_args()
+    tune_torch()
+    from sctmodels.bundle import STARTER, Card, read_bundle
+    from sctmodels.devices import choose_device
+    from sctmodels.training.recipe import load_recipe
+    from sctnode.conversion.preparation import prepare
+    from sctnode.imaging.phantom import phantom_fraction
+    from sctnode.imaging.volume import Volume
+
+    card, networks = read_bundle(STARTER)
+    day = phantom_fraction(seed=1)
+    cbct = Volume(day.cbct.hu, day.cbct.grid.moved(day.cbct_to_planning))
+    prepared = prepare(cbct, day.planning, card.preprocessing, choose_device(options.device))
+    compare(card, networks, prepared)
+    if options.large:
+        design = load_recipe("resunet").design
+        compare(Card("resunet", design, card.preprocessing), design.networks(), prepared)
+
+
+if __name__ == "__main__":
+    main()
