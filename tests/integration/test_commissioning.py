@@ -11,13 +11,13 @@ import pytest
 import SimpleITK as sitk
 import torch
 from pydicom import dcmread
-from sctnode.dose.records import CRITERIA, Agreement, Comparison, PassRate
 from typer.testing import CliRunner
 
 from sctmodels.errors import ModelError
 from sctmodels.training.pairs import Pair, TrainingSet
 from sctnode.cli import build_app
 from sctnode.dicom.examples import Patient, planning_ct_slices, save, write_example
+from sctnode.dose.records import CRITERIA, Agreement, Comparison, PassRate
 from sctnode.errors import Refused
 from sctnode.imaging.resampling import resample
 from sctnode.imaging.volume import Volume

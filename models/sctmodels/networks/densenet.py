@@ -1,6 +1,7 @@
 """The fully convolutional DenseNet (Jégou et al. 2017), with the ELUs of Yoo et al. (2022)."""
 
 from collections.abc import Sequence
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -55,5 +56,5 @@ class DenseNet(nn.Module):
         features = self.centre(features)
         for up, block in zip(self.up, self.decoder, strict=True):
             # Only the last block's new features go up, or their number would grow with every level.
-            features = block(torch.cat([up(features[:, -up.in_channels :]), skipped.pop()], 1))
+            features = block(torch.cat([up(features[:, -cast(int, up.in_channels) :]), skipped.pop()], 1))
         return self.head(features)

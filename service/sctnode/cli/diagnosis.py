@@ -97,7 +97,8 @@ def _peers(config: Config) -> str:
         note = f"; no destination takes CBCTs from {', '.join(unrouted)}, so any would be held"
     else:
         note = ""
-    senders = ", ".join(dict.fromkeys(each.ae_title for each in (*config.sources, *config.archives)))
+    titles = [source.ae_title for source in config.sources] + [archive.ae_title for archive in config.archives]
+    senders = ", ".join(dict.fromkeys(titles))
     return f"{senders} may send to {config.dicom.ae_title} at {config.dicom.host}:{config.dicom.port}{note}"
 
 

@@ -49,7 +49,7 @@ def compare(
     criteria = [Criterion.parse(written, local) for written in criterion or ("1/1", "2/2")]
     if report:
         require_vacant(report)
-    compared = compare_files(reference, evaluated, structures, criteria, threshold, model and _hash_of(model))
+    compared = compare_files(reference, evaluated, structures, criteria, threshold, _hash_of(model) if model else None)
     figures, notes = compared.figures, list(compared.figures.notes)
     if report:
         from sctnode.dose.report import write_report

@@ -81,6 +81,6 @@ def _sample(cbct: Path, sct: Path, tolerance_hu: float) -> "Sample":
     except RuntimeError as error:
         raise Refused(f"{cbct} and {sct} must be 3D images in NIfTI or MetaImage format.") from error
     given, expected = (torch.from_numpy(sitk.GetArrayFromImage(image)) for image in images)
-    if given.shape != expected.shape or not np.allclose(*(image.GetSpacing() for image in images), rtol=0.01):
+    if given.shape != expected.shape or not np.allclose(images[0].GetSpacing(), images[1].GetSpacing(), rtol=0.01):
         raise Refused("The sample's two images must lie on one grid.")
     return Sample(given, expected, images[0].GetSpacing()[::-1], tolerance_hu)

@@ -1,5 +1,6 @@
 """The `[web]` and `[replanning]` tables."""
 
+from ipaddress import ip_network
 from pathlib import Path
 from typing import Annotated, Self
 
@@ -16,7 +17,7 @@ class Web(Section):
     tls_certificate: Path | None = None
     tls_key: Path | None = None
     # Whose X-Forwarded-For and X-Forwarded-Proto are believed.
-    trusted_proxies: tuple[IPvAnyNetwork, ...] = Field(("127.0.0.1", "::1"), validate_default=True)  # type: ignore[assignment]
+    trusted_proxies: tuple[IPvAnyNetwork, ...] = (ip_network("127.0.0.1"), ip_network("::1"))
     max_upload_mb: Count = 2000
 
     @model_validator(mode="after")

@@ -23,6 +23,7 @@ from sctnode.dose.distribution import Dose
 from sctnode.dose.fluence import ARC_STEP_DEGREES, fluences
 from sctnode.dose.plans import Beam
 from sctnode.errors import Refused
+from sctnode.imaging.contours import Points
 from sctnode.imaging.resampling import box_around, values_on
 from sctnode.imaging.volume import Floats, Grid, Mask, Volume
 
@@ -75,7 +76,7 @@ def _quality(beam: Beam, settings: DoseSettings) -> BeamQuality:
     return quality
 
 
-def _points(mask: Mask, grid: Grid) -> Floats:
+def _points(mask: Mask, grid: Grid) -> Points:
     return np.argwhere(mask)[:, ::-1] @ grid.index_to_patient[:3, :3].T + grid.index_to_patient[:3, 3]
 
 
@@ -95,7 +96,7 @@ class _Field:
     """One direction's fluence, on a grid that lies along it: [z, y, x] of the beam's frame, so rows are depths."""
 
     def __init__(
-        self, direction: Direction, fluence: Floats, quality: BeamQuality, step_mm: float, low: Floats, high: Floats
+        self, direction: Direction, fluence: Floats, quality: BeamQuality, step_mm: float, low: Points, high: Points
     ) -> None:
         self.direction, self.step_mm = direction, step_mm
         # Two planes more in front, since the first stands for all that lies before it. The engine needs the axis.
@@ -129,7 +130,7 @@ class _Field:
 
     @classmethod
     def across(
-        cls, outline: Floats, direction: Direction, fluence: Floats, quality: BeamQuality, step_mm: float
+        cls, outline: Points, direction: Direction, fluence: Floats, quality: BeamQuality, step_mm: float
     ) -> "_Field | None":
         """Just large enough for the part of a region that the field reaches. None if that is nothing."""
         if not fluence.any():
@@ -180,7 +181,7 @@ class _Field:
         return int((self.corner_mm[1] - nearest_mm) / self.step_mm)
 
 
-def _in_beam_frame(points: Floats, direction: Direction) -> Floats:
+def _in_beam_frame(points: Points, direction: Direction) -> Points:
     matrix = direction.beam_to_patient
     return (points - matrix[:3, 3]) @ matrix[:3, :3]
 

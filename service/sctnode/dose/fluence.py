@@ -74,7 +74,7 @@ def _fluence(moments: list[_Moment]) -> Floats:
     edges = np.arange(-half, half + 1, dtype=np.float32)
     by_collimator: dict[float, Floats] = defaultdict(lambda: np.zeros((2 * half, 2 * half), np.float32))
     for moment in moments:
-        passing = np.full((1, 1), moment.monitor_units, np.float32)
+        passing: Floats = np.full((1, 1), moment.monitor_units, np.float32)
         for shutter in moment.beam.shutters:
             passing = passing * _opening(shutter, moment.of(shutter.positions_mm), edges)
         by_collimator[round(float(moment.of(moment.beam.collimator_degrees)), 1)] += passing
@@ -82,9 +82,9 @@ def _fluence(moments: list[_Moment]) -> Floats:
     total = np.zeros((size, size), np.float32)
     for degrees, image in by_collimator.items():
         # OpenCV's angles run the other way, since its rows run downwards.
-        matrix = cv2.getRotationMatrix2D((half - 0.5, half - 0.5), -degrees, 1)
+        matrix = np.asarray(cv2.getRotationMatrix2D((half - 0.5, half - 0.5), -degrees, 1), float)
         matrix[:, 2] += size / 2 - half
-        total += cv2.warpAffine(image, matrix, (size, size))
+        total += np.asarray(cv2.warpAffine(image, matrix, (size, size)), np.float32)
     return total
 
 
@@ -99,7 +99,7 @@ def _reach_mm(shutter: Shutter, along_x: bool) -> float:
 
 def _opening(shutter: Shutter, positions_mm: Values, edges_mm: Floats) -> Floats:
     """The share of the beam that passes at each pixel, as [Y, X] of the collimator."""
-    along = _overlaps(*positions_mm, edges_mm)
+    along = _overlaps(positions_mm[0], positions_mm[1], edges_mm)
     if shutter.has_leaves:
         across = _overlaps(shutter.boundaries_mm[:-1], shutter.boundaries_mm[1:], edges_mm)
         along = across.T @ (LEAF_TRANSMISSION + (1 - LEAF_TRANSMISSION) * along)

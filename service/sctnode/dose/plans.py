@@ -185,7 +185,8 @@ def _setting(point: Dataset, kind: str) -> Dataset:
 
 def _track(points: Sequence[Dataset], keyword: str, default: float | None = None) -> Values:
     """An attribute at each control point. One that leaves it out keeps the value before."""
-    rows, last = [], () if default is None else (default,)
+    rows = []
+    last: tuple[float, ...] = () if default is None else (default,)
     for point in points:
         if not (last := numbers(point, keyword) or last):
             raise Refused(f"A beam of the plan has no {keyword}. Export the plan again.")

@@ -145,7 +145,7 @@ def _moved(points: Points, matrix: Matrix) -> Points:
 
 
 def _to_indices(points: Points, grid: Grid) -> Points:
-    return _moved(points, np.linalg.inv(grid.index_to_patient))
+    return _moved(points, np.linalg.inv(grid.index_to_patient).astype(float))
 
 
 def _indices(slab: Slab, grid: Grid) -> list[Points]:
@@ -162,7 +162,7 @@ def _crossings(polygons: list[Points], rows: int, lines_a_row: int) -> tuple[NDA
     line = np.arange(len(edge)) - (counts.cumsum() - stop)[edge]
     x = starts[edge, 0] + (line - from_y[edge]) / (to_y - from_y)[edge] * (ends - starts)[edge, 0]
     order = np.lexsort((x, line))  # every line has an even number of crossings, so the signs alternate throughout
-    return line[order] // lines_a_row, x[order], 1.0 - 2 * (np.arange(len(x)) % 2)
+    return line[order] // lines_a_row, x[order], np.where(np.arange(len(x)) % 2, -1.0, 1.0)
 
 
 def _summed_along_rows(row: NDArray[np.intp], column: Points, steps: Points, shape: tuple[int, ...]) -> Floats:

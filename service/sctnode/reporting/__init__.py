@@ -26,7 +26,7 @@ class Table:
 def data_uri(figure: "Figure", kind: str = "png") -> str:
     """The figure as the source of an `img`. `jpeg` keeps a page of CT slices small."""
     file = BytesIO()
-    figure.savefig(file, format=kind, **({"pil_kwargs": {"quality": 92}} if kind == "jpeg" else {}))
+    figure.savefig(file, format=kind, pil_kwargs={"quality": 92})
     return f"data:image/{kind};base64,{base64.b64encode(file.getvalue()).decode()}"
 
 

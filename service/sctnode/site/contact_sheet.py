@@ -25,10 +25,8 @@ def _tile(image: NDArray[np.uint8], spacing_mm: tuple[float, float]) -> NDArray[
     """True to scale, in a black square."""
     extent_mm = np.multiply(image.shape[:2], spacing_mm)
     height, width = np.maximum(extent_mm * _TILE_PIXELS / extent_mm.max(), 1).astype(int)
-    tile, top, left = (
-        np.zeros((_TILE_PIXELS, _TILE_PIXELS, 3), np.uint8),
-        *(_TILE_PIXELS - np.array([height, width])) // 2,
-    )
+    tile = np.zeros((_TILE_PIXELS, _TILE_PIXELS, 3), np.uint8)
+    top, left = (_TILE_PIXELS - height) // 2, (_TILE_PIXELS - width) // 2
     tile[top : top + height, left : left + width] = cv2.resize(image, (width, height))
     return tile
 

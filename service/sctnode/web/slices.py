@@ -79,10 +79,8 @@ class _Drawn:
         if self._bits is None or not self._box[plane].start <= index < self._box[plane].stop:
             return []
         at = index - self._box[plane].start
-        if plane == 2:
-            image = self._bits[:, :, at // 8] & (0x80 >> at % 8)
-        else:
-            image = np.unpackbits(self._bits.take(at, plane), axis=1)
+        bits = self._bits
+        image = bits[:, :, at // 8] & (0x80 >> at % 8) if plane == 2 else np.unpackbits(bits.take(at, plane), axis=1)
         top, left = (side.start + 0.5 for axis, side in enumerate(self._box) if axis != plane)
         return [np.add(line, (left, top)).ravel().tolist() for line in borders(image > 0)]
 

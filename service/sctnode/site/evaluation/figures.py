@@ -112,15 +112,15 @@ def slices_picture(cuts: Cuts, names: Sequence[str]) -> str:
 def profiles_picture(cuts: Cuts, names: Sequence[str]) -> str:
     """Along both lines: the whole range above, and the soft tissues below."""
     figure, cut = Figure(figsize=(11, 4.6), dpi=100, layout="constrained"), cuts.axial
-    lines = (np.s_[cuts.row, :], 1, "Right to left (mm)"), (np.s_[:, cuts.column], 0, "Anterior to posterior (mm)")
-    for (whole, soft), (line, axis, title) in zip(figure.subplots(2, 2, sharex="col").T, lines, strict=True):
+    lines = (cuts.row, 1, "Right to left (mm)"), (cuts.column, 0, "Anterior to posterior (mm)")
+    for (whole, soft), (at, axis, title) in zip(figure.subplots(2, 2, sharex="col").T, lines, strict=True):
         mm = np.arange(cut.reference.shape[axis]) * cut.spacing_mm[axis]
         for axes in (whole, soft):
-            axes.plot(mm, cut.reference[line], "k", linewidth=1.8, label="Reference")
+            axes.plot(mm, cut.reference.take(at, 1 - axis), "k", linewidth=1.8, label="Reference")
             for index, (image, name) in enumerate(zip(cut.images, names, strict=True)):
-                axes.plot(mm, image[line], color=_colour(index), linewidth=1, label=_plain(name))
+                axes.plot(mm, image.take(at, 1 - axis), color=_colour(index), linewidth=1, label=_plain(name))
             shading = {"transform": axes.get_xaxis_transform(), "color": "gold", "alpha": 0.25, "linewidth": 0}
-            axes.fill_between(mm, 0, 1, cut.changed[line] > 0, label="Changed anatomy", **shading)
+            axes.fill_between(mm, 0, 1, cut.changed.take(at, 1 - axis) > 0, label="Changed anatomy", **shading)
             axes.set(ylabel="HU", xlim=(0, mm[-1]))
             axes.grid(alpha=0.3)
         soft.set(ylim=(-250, 250), xlabel=title)

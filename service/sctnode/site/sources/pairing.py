@@ -59,7 +59,7 @@ def _aligned(export: Export) -> Scans:
     cbct, planning = read_cbct(export.cbct), read_planning_ct(export.planning)
     with suppress(Refused):  # a REG that cannot be used
         alignment = align(export, cbct, planning)
-        if not alignment.finding.problem:
+        if not any(finding.problem for finding in alignment.findings):
             source = "REG" if alignment.source == "reg" else alignment.source
             return Scans.placed(cbct, planning, alignment.cbct_to_planning, source)
     return Scans.registered(cbct, planning)
