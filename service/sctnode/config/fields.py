@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 from typing import Annotated
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo
 
 
 def _not_a_truth_value(value: object) -> object:
@@ -29,8 +29,13 @@ def _host(value: str) -> str:
 def _not_blank(value: object) -> object:
     # Path("") is the current folder, which nobody means.
     if isinstance(value, str) and not value.strip():
-        raise ValueError("must name a folder")
+        raise ValueError("must name a folder or file")
     return value
+
+
+def _beside_the_configuration(path: Path, info: ValidationInfo) -> Path:
+    """The context of validation is the folder of the file that is being loaded."""
+    return info.context / path.expanduser() if info.context else path
 
 
 Port = Annotated[int, Field(ge=1, le=65535), BeforeValidator(_not_a_truth_value)]
@@ -40,7 +45,7 @@ PositiveSeconds = Annotated[Seconds, Field(gt=0)]
 AETitle = Annotated[str, AfterValidator(_ae_title)]
 Host = Annotated[str, AfterValidator(_host)]
 Name = Annotated[str, Field(min_length=1, max_length=64)]
-Folder = Annotated[Path, BeforeValidator(_not_blank)]
+Location = Annotated[Path, BeforeValidator(_not_blank), AfterValidator(_beside_the_configuration)]
 
 
 class Section(BaseModel):

@@ -25,16 +25,13 @@ class _Environment(BaseSettings, Config):
 def load_config(path: Path) -> Config:
     """Read the file, let the environment override it, and take relative folders from the file's own."""
     try:
-        config = Config.model_validate(_merged(_read_toml(path), EnvSettingsSource(_Environment)()))
+        keys = _merged(_read_toml(path), EnvSettingsSource(_Environment)())
+        return Config.model_validate(keys, context=path.absolute().parent)
     except ValidationError as error:
         problems = "".join(f"\n  {_describe(problem)}" for problem in error.errors())
         raise ConfigError(f"{path} (or an SCTNODE_ variable) needs correcting:{problems}") from None
     except SettingsError as error:
         raise ConfigError(f"An SCTNODE_ variable that sets a whole table must hold JSON: {error}") from None
-    folder = path.absolute().parent
-    model = config.model and folder / config.model.expanduser()
-    data_dir = folder / config.data_dir.expanduser()
-    return config.model_copy(update={"data_dir": data_dir, "model": model, "web": config.web.relative_to(folder)})
 
 
 def _read_toml(path: Path) -> dict[str, Any]:

@@ -4,12 +4,22 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, SecretStr, model_validator
+from pydantic import Field, SecretStr, ValidationInfo, field_validator, model_validator
 
 from sctnode.config.dose import DoseSettings
-from sctnode.config.fields import AETitle, Count, Folder, Host, Name, Port, PositiveSeconds, Seconds, Section
+from sctnode.config.fields import AETitle, Count, Host, Location, Name, Port, PositiveSeconds, Seconds, Section
 from sctnode.config.web import Replanning, Web
 from sctnode.dicom.profiles import DEFAULT_DESCRIPTION, Companion, Equipment, Profile
+
+NEEDS_TLS = "tls = true needs a [dicom.tls] table, with certificate, key and trust"
+
+
+class Tls(Section):
+    """PEM files: who the node is, and whose certificates it believes."""
+
+    certificate: Location
+    key: Location
+    trust: Location
 
 
 class Dicom(Section):
@@ -18,6 +28,8 @@ class Dicom(Section):
     ae_title: AETitle = "SCTNODE"
     timeout_s: PositiveSeconds = 60
     max_associations: Count = 32
+    tls: Tls | None = None
+    tls_port: Port = 2762
 
 
 class Source(Section):
@@ -28,6 +40,15 @@ class Source(Section):
     quiet_s: Seconds = 3
     reg_wait_s: Seconds | None = None
     commitment_port: Port | None = None
+    tls: bool = False
+    certificate_name: Host | None = None
+
+    @model_validator(mode="after")
+    def _certificate_is_named(self) -> Self:
+        if self.tls and not (self.certificate_name or self.host):
+            raise ValueError("with tls, give certificate_name or host; else any trusted machine could use this title")
+        _require_tls(self)
+        return self
 
 
 class Peer(Section):
@@ -37,6 +58,13 @@ class Peer(Section):
     ae_title: AETitle
     host: Host
     port: Port
+    tls: Tls | None = None  # the file says true, which stands for [dicom.tls]
+    certificate_name: Host | None = None
+
+    @model_validator(mode="after")
+    def _certificate_is_checked(self) -> Self:
+        _require_tls(self)
+        return self
 
 
 class Archive(Peer):
@@ -45,6 +73,12 @@ class Archive(Peer):
     poll_s: Seconds = 0
     poll_days: Count = 2
     relational: bool = False
+
+    @property
+    def as_source(self) -> Source:
+        return Source(
+            ae_title=self.ae_title, host=self.host, tls=bool(self.tls), certificate_name=self.certificate_name
+        )
 
 
 class Scanner(Section):
@@ -103,11 +137,11 @@ class Limits(Section):
 
 
 class Config(Section):
-    data_dir: Folder = Path("data")
+    data_dir: Location = Field(Path("data"), validate_default=True)
     database_url: SecretStr | None = None
     broker_url: SecretStr | None = None
     api_token: SecretStr | None = None
-    model: Folder | None = None
+    model: Location | None = None
     device: Literal["auto", "cpu", "cuda"] = "auto"
     dicom: Dicom = Dicom()
     web: Web = Web()
@@ -118,6 +152,30 @@ class Config(Section):
     destinations: tuple[Destination, ...] = ()
     archives: tuple[Archive, ...] = ()
     scanners: tuple[Scanner, ...] = ()
+
+    @field_validator("destinations", "archives", mode="before")
+    @classmethod
+    def _lend_tls(cls, peers: object, info: ValidationInfo) -> object:
+        """So that a Peer holds all that it takes to call it."""
+
+        def lent(peer: object) -> object:
+            if not (isinstance(peer, dict) and isinstance(peer.get("tls"), bool)):
+                return peer
+            if not (peer["tls"] and "dicom" in info.data):  # a faulty [dicom] has its own message
+                return peer | {"tls": None}
+            if info.data["dicom"].tls is None:
+                raise ValueError(NEEDS_TLS)
+            return peer | {"tls": info.data["dicom"].tls}
+
+        return [lent(peer) for peer in peers] if isinstance(peers, list) else peers
+
+    @model_validator(mode="after")
+    def _tls_is_set_up(self) -> Self:
+        if self.dicom.tls is None and any(peer.tls for peer in (*self.sources, *self.archives)):
+            raise ValueError(NEEDS_TLS)
+        if self.dicom.tls and self.dicom.tls_port == self.dicom.port:
+            raise ValueError("dicom.tls_port must differ from dicom.port")
+        return self
 
     @model_validator(mode="after")
     def _peers_are_distinct(self) -> Self:
@@ -141,7 +199,7 @@ class Config(Section):
 
     def source(self, ae_title: str) -> Source | None:
         """An archive is a source too, since it stores what the node retrieves."""
-        archives = (Source(ae_title=archive.ae_title, host=archive.host) for archive in self.archives)
+        archives = (archive.as_source for archive in self.archives)
         return next((source for source in (*self.sources, *archives) if source.ae_title == ae_title), None)
 
     def destinations_for(self, source: str) -> list[Destination]:
@@ -149,6 +207,11 @@ class Config(Section):
 
     def destination(self, name: str) -> Destination | None:
         return next((destination for destination in self.destinations if destination.name == name), None)
+
+
+def _require_tls(party: Source | Peer) -> None:
+    if party.certificate_name and not party.tls:
+        raise ValueError("certificate_name needs tls = true")
 
 
 def _require_distinct(table: str, key: str, values: Sequence[str]) -> None:

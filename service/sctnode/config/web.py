@@ -1,12 +1,11 @@
 """The `[web]` and `[replanning]` tables."""
 
 from ipaddress import ip_network
-from pathlib import Path
 from typing import Annotated, Self
 
 from pydantic import Field, IPvAnyNetwork, model_validator
 
-from sctnode.config.fields import Count, Host, Port, Section
+from sctnode.config.fields import Count, Host, Location, Port, Section
 
 Threshold = Annotated[float, Field(gt=0, strict=True, allow_inf_nan=False)]
 
@@ -14,8 +13,8 @@ Threshold = Annotated[float, Field(gt=0, strict=True, allow_inf_nan=False)]
 class Web(Section):
     host: Host = "127.0.0.1"
     port: Port = 8080
-    tls_certificate: Path | None = None
-    tls_key: Path | None = None
+    tls_certificate: Location | None = None
+    tls_key: Location | None = None
     # Whose X-Forwarded-For and X-Forwarded-Proto are believed.
     trusted_proxies: tuple[IPvAnyNetwork, ...] = (ip_network("127.0.0.1"), ip_network("::1"))
     max_upload_mb: Count = 2000
@@ -30,10 +29,6 @@ class Web(Section):
     def url(self) -> str:
         host = f"[{self.host}]" if ":" in self.host else self.host
         return f"{'https' if self.tls_certificate else 'http'}://{host}:{self.port}/"
-
-    def relative_to(self, folder: Path) -> Self:
-        paths = {"tls_certificate": self.tls_certificate, "tls_key": self.tls_key}
-        return self.model_copy(update={key: path and folder / path.expanduser() for key, path in paths.items()})
 
 
 class Replanning(Section):

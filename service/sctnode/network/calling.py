@@ -10,6 +10,7 @@ from pynetdicom.association import Association
 
 from sctnode.config import Peer
 from sctnode.errors import SctnodeError
+from sctnode.network.tls import client_context
 from sctnode.network.transport import application_entity, tune_socket
 
 
@@ -33,12 +34,17 @@ def associated(
     contexts = [build_context(sop_class, uid.ImplicitVRLittleEndian) for sop_class in sop_classes]
     entity = application_entity(ae_title, timeout_s)
     try:
+        secured = client_context(to.tls) if to.tls else None
+    except SctnodeError as error:
+        raise SendError(str(error).rstrip("."), retry=True) from None
+    try:
         association = entity.associate(
             to.host,
             to.port,
             contexts,
             to.ae_title,
             ext_neg=list(options),
+            tls_args=(secured, to.certificate_name or to.host) if secured else None,
             evt_handlers=[(evt.EVT_CONN_OPEN, tune_socket)],
         )
     except OSError:
@@ -47,6 +53,8 @@ def associated(
         raise SendError(f"it rejected the association; check that it is {to.ae_title} and knows {ae_title}", retry=True)
     if association.rejected_contexts and not association.accepted_contexts:
         raise SendError("it does not accept this kind of object in implicit VR little endian", retry=False)
+    if not association.is_established and secured:
+        raise SendError(f"no DICOM service answers over TLS at {to.host}:{to.port}{secured.failure}", retry=True)
     if not association.is_established:
         raise SendError(f"no DICOM service answers at {to.host}:{to.port}", retry=True)
     reserve_responses(association)

@@ -41,7 +41,14 @@ def commit(event: evt.Event, config: Config, source: Source, keeps: Keeps) -> tu
         _report_after_the_response(event, report)
     else:
         host = source.host or event.assoc.requestor.address
-        peer = Peer(name=source.ae_title, ae_title=source.ae_title, host=host, port=source.commitment_port)
+        peer = Peer(
+            name=source.ae_title,
+            ae_title=source.ae_title,
+            host=host,
+            port=source.commitment_port,
+            tls=config.dicom.tls if source.tls else None,
+            certificate_name=source.certificate_name,
+        )
         threading.Thread(target=_call_back, args=(peer, report, config), name="commitment", daemon=True).start()
     return SUCCESS, None
 

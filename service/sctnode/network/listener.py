@@ -15,6 +15,7 @@ from sctnode.config import Config, Source
 from sctnode.errors import Refused, SctnodeError
 from sctnode.network.commitment import commit
 from sctnode.network.negotiation import contexts_for
+from sctnode.network.tls import is_certified, start_tls_server
 from sctnode.network.transport import application_entity, tune_socket
 
 log = logging.getLogger(__name__)
@@ -42,16 +43,25 @@ def listening(config: Config, receiver_for: Callable[[Source], Receiver]) -> Ite
     entity.add_supported_context(Verification)
     handlers: list = [(evt.EVT_CONN_OPEN, tune_socket), (evt.EVT_REQUESTED, _admit, [config, receiver_for])]
     try:
-        entity.start_server((config.dicom.host, config.dicom.port), block=False, evt_handlers=handlers)
-    except OSError as error:
-        raise SctnodeError(
-            f"Cannot listen for DICOM on {config.dicom.host}:{config.dicom.port}: {error.strerror}. "
-            "Stop what uses that port, or change [dicom] in the configuration."
-        ) from None
-    try:
+        with _binding(config.dicom.host, config.dicom.port) as address:
+            entity.start_server(address, block=False, evt_handlers=handlers)
+        if config.dicom.tls:
+            with _binding(config.dicom.host, config.dicom.tls_port) as address:
+                start_tls_server(entity, address, config.dicom.tls, handlers)
         yield
     finally:
         entity.shutdown()
+
+
+@contextmanager
+def _binding(host: str, port: int) -> Iterator[tuple[str, int]]:
+    try:
+        yield host, port
+    except OSError as error:
+        raise SctnodeError(
+            f"Cannot listen for DICOM on {host}:{port}: {error.strerror}. "
+            "Stop what uses that port, or change [dicom] in the configuration."
+        ) from None
 
 
 def _admit(event: evt.Event, config: Config, receiver_for: Callable[[Source], Receiver]) -> None:
@@ -62,6 +72,9 @@ def _admit(event: evt.Event, config: Config, receiver_for: Callable[[Source], Re
     source = config.source(request.calling_ae_title.strip())
     if source is None or not _connects_from(source, address):
         log.warning("Rejected %r from %s: no [[sources]] entry allows it", request.calling_ae_title, address)
+        _reject(association, diagnostic=0x03)
+    elif source.tls and not is_certified(association, source):
+        log.warning("Rejected %r from %s: it must use TLS, with a certificate in its name", source.ae_title, address)
         _reject(association, diagnostic=0x03)
     elif request.called_ae_title.strip() != config.dicom.ae_title:
         log.warning("Rejected %r: it called %r, which is not this node", source.ae_title, request.called_ae_title)

@@ -53,7 +53,7 @@ def test_a_file_saved_on_windows_reads_the_same(load):
 
 
 def test_the_limits_in_the_template_are_the_defaults(load):
-    assert load(re.sub(r"(?m)^# (\[limits\]|\[\[|\w+ = )", r"\1", TEMPLATE)).limits == Limits()
+    assert load(re.sub(r"(?m)^# (\[|\w+ = )", r"\1", TEMPLATE)).limits == Limits()
 
 
 @pytest.mark.parametrize(

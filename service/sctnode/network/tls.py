@@ -1,0 +1,142 @@
+"""DICOM over TLS 1.2 or later, where both ends show a certificate.
+
+The files are read for each connection, so a renewed certificate needs no restart.
+"""
+
+import ipaddress
+import logging
+import socket
+import ssl
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any, TypeVar
+
+from pynetdicom import AE
+from pynetdicom.association import Association
+from pynetdicom.transport import ThreadedAssociationServer
+
+from sctnode.config import Source, Tls
+from sctnode.errors import SctnodeError
+
+log = logging.getLogger(__name__)
+
+HANDSHAKE_S = 10
+# What BCP 195 recommends for TLS 1.2. All of TLS 1.3's suites are sound.
+CIPHERS = "ECDHE+AESGCM:ECDHE+CHACHA20:DHE+AESGCM:!aNULL:!aDSS"
+
+Context = TypeVar("Context", bound=ssl.SSLContext)
+
+
+class _ClientSocket(ssl.SSLSocket):
+    """pynetdicom swallows the error that says why a connection failed."""
+
+    def do_handshake(self, block: bool = False) -> None:
+        with self._noting():
+            super().do_handshake(block)
+
+    def recv(self, buflen: int = 1024, flags: int = 0) -> bytes:
+        # In TLS 1.3, the peer's refusal of our certificate comes only after the handshake.
+        with self._noting():
+            return super().recv(buflen, flags)
+
+    def shutdown(self, how: int) -> None:
+        with suppress(OSError):  # else pynetdicom would not go on to close it
+            super().shutdown(how)
+
+    @contextmanager
+    def _noting(self) -> Iterator[None]:
+        try:
+            yield
+        except ssl.SSLError as error:
+            assert isinstance(self.context, ClientContext)
+            self.context.failure = f" ({_cause(error)})"
+            raise
+
+
+class ClientContext(ssl.SSLContext):
+    """For one connection."""
+
+    sslsocket_class = _ClientSocket
+    failure = ""
+
+
+def client_context(tls: Tls) -> ClientContext:
+    return _loaded(ClientContext(ssl.PROTOCOL_TLS_CLIENT), tls)
+
+
+def server_context(tls: Tls) -> ssl.SSLContext:
+    context = _loaded(ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), tls)
+    context.num_tickets = 0  # no later connection has this context to resume with
+    return context
+
+
+def start_tls_server(entity: AE, address: tuple[str, int], tls: Tls, handlers: list) -> None:
+    """Like `entity.start_server`, whose own TLS lets one silent client keep every other waiting."""
+
+    class Server(ThreadedAssociationServer):
+        daemon_threads = True
+
+        def finish_request(self, request: Any, client_address: Any) -> None:  # noqa: ANN401
+            if secured := _shake_hands(request, client_address[0], tls):
+                super().finish_request(secured, client_address)
+
+    server_context(tls)  # so that unusable files stop the start
+    server = entity.make_server(address, evt_handlers=handlers, server_class=Server)
+    assert isinstance(server, Server)
+    entity._servers.append(server)  # which `entity.shutdown` stops
+    threading.Thread(target=server.serve_forever, name="DICOM over TLS", daemon=True).start()
+
+
+def is_certified(association: Association, source: Source) -> bool:
+    """Whether the caller has shown a certificate in the source's name. Wildcards do not count."""
+    connection = association.dul.socket.socket  # type: ignore[union-attr]
+    certificate: Any = connection.getpeercert() if isinstance(connection, ssl.SSLSocket) else None
+    if not certificate:
+        return False
+    names = [name for kind, name in certificate.get("subjectAltName", ()) if kind in ("DNS", "IP Address")]
+    common_names = [name for part in certificate["subject"] for kind, name in part if kind == "commonName"]
+    return _canonical(source.certificate_name or source.host or "") in map(_canonical, names or common_names)
+
+
+def _canonical(name: str) -> str:
+    try:
+        return str(ipaddress.ip_address(name.strip()))
+    except ValueError:
+        return name.lower()
+
+
+def _shake_hands(connection: socket.socket, address: str, tls: Tls) -> ssl.SSLSocket | None:
+    with connection:  # wrapping takes its descriptor over
+        connection.settimeout(HANDSHAKE_S)
+        try:
+            return server_context(tls).wrap_socket(connection, server_side=True)
+        except (OSError, SctnodeError) as error:
+            log.warning("No TLS connection with %s: %s", address, _cause(error))
+            return None
+
+
+def _loaded(context: Context, tls: Tls) -> Context:
+    context.minimum_version, context.verify_mode = ssl.TLSVersion.TLSv1_2, ssl.CERT_REQUIRED
+    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN  # so that `trust` may hold a peer's own certificate
+    context.set_ciphers(CIPHERS)
+    try:
+        context.load_verify_locations(tls.trust)
+    except OSError as error:
+        raise SctnodeError(f"{tls.trust} must hold the trusted certificates as PEM ({_cause(error)}).") from None
+    try:
+        context.load_cert_chain(tls.certificate, tls.key, password="")  # with none, OpenSSL would prompt
+    except OSError as error:
+        raise SctnodeError(
+            f"{tls.certificate} and {tls.key} must be a PEM certificate and its key, "
+            f"without a passphrase ({_cause(error)})."
+        ) from None
+    return context
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, ssl.SSLCertVerificationError):
+        return f"its certificate is refused: {error.verify_message.rstrip('.')}"
+    if isinstance(error, ssl.SSLError):
+        return (error.reason or "not PEM").lower().replace("_", " ")
+    return getattr(error, "strerror", None) or str(error)
