@@ -1,6 +1,7 @@
 """Separable filters on the last three axes of a tensor, as matrix products: quick on CPU and GPU at any width."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 import torch
@@ -8,12 +9,32 @@ from scipy.special import ive
 from torch import Tensor
 from torch.nn.functional import interpolate
 
+_BAND_ROWS = 32
+_FEW_VOXELS = 200_000
+
+
+def _bands(matrix: Tensor) -> Iterator[tuple[slice, slice]]:
+    """A few rows at a time, with the columns where they are not zero."""
+    used = matrix.numpy() != 0
+    for start in range(0, len(matrix), _BAND_ROWS):
+        columns = np.flatnonzero(used[start : start + _BAND_ROWS].any(0))
+        yield slice(start, start + _BAND_ROWS), slice(columns[0], columns[-1] + 1)
+
 
 def along(volume: Tensor, matrix: Tensor, axis: int) -> Tensor:
-    """Multiply every line along `axis` (0, 1, 2 for z, y, x) by `matrix`."""
-    if axis == 0:
-        return (matrix @ volume.flatten(-2)).unflatten(-1, volume.shape[-2:])
-    return matrix @ volume if axis == 1 else volume @ matrix.T
+    """Multiply every line along `axis` (0, 1, 2 for z, y, x) by `matrix`, which has no row of zeros."""
+    dim = volume.ndim - 3 + axis
+    lines = volume.reshape(math.prod(volume.shape[:dim]), volume.shape[dim], -1)
+    result = volume.new_empty(len(lines), len(matrix), lines.shape[2])
+    # On a CPU, skipping the zeros keeps the time in proportion to the voxels.
+    whole = volume.is_cuda or max(lines.numel(), result.numel()) < _FEW_VOXELS
+    for rows, columns in [(slice(None), slice(None))] if whole else _bands(matrix):
+        band = matrix[rows, columns]
+        if axis == 2:
+            torch.mm(lines[:, columns, 0], band.T, out=result[:, rows, 0])
+        else:
+            torch.bmm(band.expand(len(lines), -1, -1), lines[:, columns], out=result[:, rows])
+    return result.view(*volume.shape[:dim], len(matrix), *volume.shape[dim + 1 :])
 
 
 def gaussian(volume: Tensor, sigma_voxels: Sequence[float]) -> Tensor:
@@ -42,27 +63,38 @@ def _resizing(old: int, new: int, device: torch.device) -> Tensor:
 
 def resize(volume: Tensor, shape: Sequence[int]) -> Tensor:
     """Another number of voxels over the same extent: by averaging where fewer, by cubic interpolation where more."""
-    for axis, new in enumerate(shape):
-        if new != (old := volume.shape[axis - 3]):
-            volume = along(volume, _resizing(old, new, volume.device), axis)
+    # Products along x are the slowest, so they get the smallest volume.
+    fewer, more = ([axis for axis in range(3) if sign * (shape[axis] - volume.shape[axis - 3]) > 0] for sign in (-1, 1))
+    for axis in (*fewer, *reversed(more)):
+        volume = along(volume, _resizing(volume.shape[axis - 3], shape[axis], volume.device), axis)
     return volume
 
 
-def _neighbours(volume: Tensor, axis: int) -> tuple[Tensor, Tensor]:
-    dim, size = axis - 3, volume.shape[axis - 3]
-    padded = torch.cat([volume.narrow(dim, 0, 1), volume, volume.narrow(dim, size - 1, 1)], dim)
-    return padded.narrow(dim, 0, size), padded.narrow(dim, 2, size)
+def _with_neighbours(volume: Tensor, combine: Callable[..., Tensor]) -> Tensor:
+    """`combine(after, before)` along z, y and x, stacked in front. An edge is its own neighbour."""
+    result = volume.new_empty(3, *volume.shape)
+    for dim, out in zip((-3, -2, -1), result, strict=True):
+        last = volume.shape[dim] - 1
+        parts = [(0, 1, min(1, last), 0), (last, 1, last, max(last - 1, 0))] + [(1, last - 1, 2, 0)] * (last > 1)
+        for at, count, after, before in parts:
+            neighbours = volume.narrow(dim, after, count), volume.narrow(dim, before, count)
+            combine(*neighbours, out=out.narrow(dim, at, count))
+    return result
 
 
 def gradient(volume: Tensor, spacing: Sequence[float] = (1, 1, 1)) -> Tensor:
     """Central differences along z, y and x, stacked in front."""
-    pairs = (_neighbours(volume, axis) for axis in range(3))
-    return torch.stack([(after - before) / (2 * step) for (before, after), step in zip(pairs, spacing, strict=True)])
+    return _with_neighbours(volume, torch.sub).div_(2 * volume.new_tensor(spacing).view(3, *[1] * volume.ndim))
 
 
 def curvature(volume: Tensor) -> Tensor:
     """Second differences along z, y and x, stacked in front."""
-    return torch.stack([torch.add(*_neighbours(volume, axis)) for axis in range(3)]) - 2 * volume
+    return _with_neighbours(volume, torch.add).sub_(volume, alpha=2)
+
+
+def length_squared(vectors: Tensor) -> Tensor:
+    z, y, x = vectors
+    return (z * z).addcmul_(y, y).addcmul_(x, x)
 
 
 def bounding_box(mask: Tensor, margin: Sequence[int]) -> tuple[slice, ...]:

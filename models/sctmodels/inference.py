@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import reduce
 from pathlib import Path
 
 import torch
@@ -44,11 +45,11 @@ class Model:
     def predict(self, hu: Tensor, region: Tensor, conditions: Sequence[float]) -> Prediction:
         """The planes' fused answer within the mask `region`, and the input elsewhere."""
         numbers = torch.tensor([conditions], device=self.device)
-        planes = torch.stack([self._one_plane(plane, hu, region, numbers) for plane in self.card.design.planes])
-        highest, lowest = planes.amax(0), planes.amin(0)
+        planes = [self._one_plane(plane, hu, region, numbers) for plane in self.card.design.planes]
+        highest, lowest, total = (reduce(join, planes) for join in (torch.maximum, torch.minimum, torch.add))
         median = self.card.design.fusion == "median" and len(planes) == 3
-        fused = planes.sum(0) - highest - lowest if median else planes.mean(0)
-        return Prediction(torch.where(region, fused, hu), (highest - lowest) * region)
+        fused = total - highest - lowest if median else total / len(planes)
+        return Prediction(torch.where(region, fused, hu), (highest - lowest).mul_(region))
 
     def _one_plane(self, plane: str, hu: Tensor, region: Tensor, conditions: Tensor) -> Tensor:
         design, result = self.card.design, hu.clone()

@@ -10,6 +10,8 @@ from torch.nn.functional import grid_sample
 
 from sctmodels.filters import curvature
 
+_SLICES_AT_A_TIME = 8
+
 
 def positions(shape: Sequence[int], device: torch.device, matrix: NDArray[np.float64] | None = None) -> Tensor:
     """The (z, y, x) index of every voxel, stacked in front, after a 4x4 `matrix` that acts on (x, y, z, 1)."""
@@ -21,12 +23,30 @@ def positions(shape: Sequence[int], device: torch.device, matrix: NDArray[np.flo
 
 def sample(volume: Tensor, at: Tensor, outside: float | None = None) -> Tensor:
     """Trilinear values at the indices `at`. Beyond the outer voxels' faces: `outside`, or else the edge's value."""
-    channels = volume.reshape(1, -1, *volume.shape[-3:])
     sizes = volume.shape[-3:]
     grid = torch.stack([(at[axis] + 0.5) * (2 / sizes[axis]) - 1 for axis in (2, 1, 0)], -1)
+    return _sampled(volume, grid, outside)
+
+
+def sample_affine(volume: Tensor, shape: Sequence[int], matrix: NDArray[np.float64], outside: float) -> Tensor:
+    """`sample` at the `positions` of that shape and matrix, in much less time and memory."""
+    sizes = np.array(volume.shape[::-1])
+    to_unit = np.r_[np.c_[np.diag(2 / sizes), 1 / sizes - 1], [[0, 0, 0, 1]]] @ matrix
+    first = positions((1, *shape[1:]), volume.device, to_unit).flip(0).movedim(0, -1).flatten()
+    step = volume.new_tensor(to_unit[:3, 2]).repeat(shape[1] * shape[2])
+    result, slices = volume.new_empty(*shape), torch.arange(shape[0], device=volume.device)[:, None]
+    count = shape[0] if volume.is_cuda else _SLICES_AT_A_TIME
+    for z, out in zip(slices.split(count), result.split(count), strict=True):
+        out.copy_(_sampled(volume, torch.addcmul(first, z.float(), step).view(*out.shape, 3), outside))
+    return result
+
+
+def _sampled(volume: Tensor, grid: Tensor, outside: float | None) -> Tensor:
+    """`grid` holds (x, y, z) last, from -1 to 1 across the volume. It is overwritten."""
+    channels = volume.reshape(1, -1, *volume.shape[-3:])
     # torch shares this work among threads by batch only, so each slice is one entry.
     values = grid_sample(channels.expand(len(grid), -1, -1, -1, -1), grid[:, None], "bilinear", "border", False)
-    values = values[:, :, 0].transpose(0, 1).reshape(*volume.shape[:-3], *at.shape[1:])
+    values = values[:, :, 0].transpose(0, 1).reshape(*volume.shape[:-3], *grid.shape[:-1])
     if outside is None:
         return values
     x, y, z = grid.abs_().unbind(-1)

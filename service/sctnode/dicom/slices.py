@@ -4,10 +4,14 @@ from collections.abc import Iterable, Iterator
 from io import BytesIO
 
 import numpy as np
-from pydicom import Dataset, FileMetaDataset, dcmread
+from pydicom import DataElement, Dataset, FileMetaDataset, dcmread
+from pydicom.dataelem import RawDataElement
+from pydicom.filebase import DicomBytesIO
+from pydicom.filewriter import write_data_element, write_file_meta_info
 from pydicom.uid import CTImageStorage, ImplicitVRLittleEndian, generate_uid
 from pydicom.valuerep import format_number_as_ds
 
+from sctnode.dicom.attributes import item
 from sctnode.dicom.pixels import Rescale
 from sctnode.imaging.volume import Floats, Grid, Volume
 
@@ -35,16 +39,25 @@ def encode(dataset: Dataset) -> bytes:
 
 def encode_slices(volume: Volume, series: Dataset, rescale: Rescale) -> Iterator[tuple[str, bytes]]:
     """The SOPInstanceUID and file of each slice. `series` holds the attributes that all of them share."""
-    # Read back, the shared elements stay encoded, which is several times faster than encoding them for each slice.
     dataset = dcmread(BytesIO(encode(_image(series, volume.grid, rescale))))
+    shared = {element.tag: _encoded(element) for element in dataset.elements()}
     for index, hu in enumerate(volume.hu):
-        position = (volume.grid.index_to_patient @ [0, 0, index, 1])[:3]
-        dataset.SOPInstanceUID = new_uid()
-        dataset.InstanceNumber = index + 1
-        dataset.ImagePositionPatient = decimal_strings(position)
-        dataset.SliceLocation = decimal_strings(position[2:])[0]
-        dataset.PixelData = _pixel_data(hu, rescale)
-        yield dataset.SOPInstanceUID, encode(dataset)
+        position, uid = decimal_strings((volume.grid.index_to_patient @ [0, 0, index, 1])[:3]), new_uid()
+        own = item(SOPInstanceUID=uid, InstanceNumber=index + 1, ImagePositionPatient=position)
+        own.SliceLocation = position[2]
+        own.add_new("PixelData", "OW", _pixel_data(hu, rescale))
+        elements = shared | {element.tag: _encoded(element) for element in own}
+        dataset.file_meta.MediaStorageSOPInstanceUID, meta = uid, DicomBytesIO()
+        write_file_meta_info(meta, dataset.file_meta)
+        yield uid, b"".join([bytes(128), b"DICM", meta.getvalue(), *(elements[tag] for tag in sorted(elements))])
+
+
+def _encoded(element: DataElement | RawDataElement) -> bytes:
+    """What was read back stays as it was encoded, in the series' character set."""
+    buffer = DicomBytesIO()
+    buffer.is_implicit_VR = buffer.is_little_endian = True
+    write_data_element(buffer, element)
+    return buffer.getvalue()
 
 
 def _pixel_data(hu: Floats, rescale: Rescale) -> bytes:
@@ -68,5 +81,4 @@ def _image(series: Dataset, grid: Grid, rescale: Rescale) -> Dataset:
     image.RescaleSlope, image.RescaleIntercept = decimal_strings([rescale.slope, rescale.intercept])
     image.RescaleType = "HU"
     image.WindowCenter, image.WindowWidth = "40", "400"
-    image.add_new("PixelData", "OW", b"")
     return image

@@ -11,10 +11,10 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from sctmodels.filters import curvature, gaussian, gaussian_mm, gradient, resize
+from sctmodels.filters import curvature, gaussian, gaussian_mm, gradient, length_squared, resize
 from sctmodels.sampling import positions, sample
 from sctnode.errors import NoOverlap
-from sctnode.imaging.flow import Neighbourhoods, flow_step
+from sctnode.imaging.flow import Neighbourhoods, biweight, flow_step
 from sctnode.imaging.trim import HIGHEST_HU, SOFTENING_VOXELS, Reference
 
 FIT_SPACING_MM = 2.4
@@ -70,11 +70,6 @@ class _Scan:
     local: Neighbourhoods
 
 
-def _length_squared(vectors: Tensor) -> Tensor:
-    z, y, x = vectors
-    return (z * z).addcmul_(y, y).addcmul_(x, x)
-
-
 def _mean_path(density: Tensor, spacing_mm: list[float]) -> Tensor:
     """The path through the body, in units of 100 mm, averaged over all rays in its slice through each point."""
     y, x = (torch.arange(density.shape[axis], device=density.device) * spacing_mm[axis] for axis in (1, 2))
@@ -103,34 +98,36 @@ def _local_mean(values: Tensor, weight: Tensor, start: Tensor, local: Neighbourh
 
 def _with_air(fit: Calibration, scan: _Scan, planning: Tensor) -> Calibration:
     above_hu = (scan.values - fit.air.mean()) / fit.gain.mean()
-    weight = scan.trust * (planning < -950) * (1 - (above_hu / 400).square()).clamp_(min=0).square()
+    weight = biweight(above_hu / 400).mul_(scan.trust).mul_(planning < -950)
     return replace(fit, air=_local_mean(scan.values, weight, fit.air, scan.local))
 
 
 def _with_shading(fit: Calibration, scan: _Scan, planned: Tensor, limit_hu: float) -> Calibration:
     """Fit in flat tissue, leaving out what differs by more than the limit: that is anatomy which has changed."""
     local, gain = scan.local, scan.local.spread(fit.gain)
-    steepness = _length_squared(gradient(planned, local.spacing_mm))
+    steepness = length_squared(gradient(planned, local.spacing_mm))
     flat = scan.trust * ((planned > -900) & (planned < 200)) / (1 + steepness / 35**2).square()
     observed = scan.values - gain * planned
     limit = gain * limit_hu * (1 + 8 * scan.rims[-1])
-    weight = flat * (1 - ((observed - fit.shading) / limit).square()).clamp_(min=0).square()
+    weight = biweight((observed - fit.shading).div_(limit)).mul_(flat)
 
     inner = weight * (1 - 2 * scan.rims[-1]).clamp_(min=0.02)
     shading = local.spread(_local_mean(observed, inner, (inner * observed).sum() / (inner.sum() + 1e-9), local))
 
-    weighted = scan.rims * weight
-    normal = local.blurred(local.pooled(weighted[:, None] * scan.rims), _RIM_ALONG_MM).permute(2, 3, 4, 0, 1)
-    pull = local.blurred(local.pooled(weighted * (observed - shading)), _RIM_ALONG_MM).permute(1, 2, 3, 0)
+    normal, pull = local.least_squares(scan.rims.unbind(), observed - shading, weight)
+    normal = local.blurred(normal, _RIM_ALONG_MM).permute(2, 3, 4, 0, 1)
+    pull = local.blurred(pull, _RIM_ALONG_MM).permute(1, 2, 3, 0)
     heights = torch.linalg.solve(normal + 1e-4 * torch.eye(2, device=pull.device), pull).permute(3, 0, 1, 2)
-    return replace(fit, shading=shading + (local.spread(heights) * scan.rims).sum(0))
+    for height, rim in zip(heights, scan.rims, strict=True):
+        shading = shading.addcmul(local.spread(height), rim)
+    return replace(fit, shading=shading)
 
 
 def _with_gains(fit: Calibration, scan: _Scan, planned: Tensor) -> Calibration:
     """Compare the height of the edges that both scans show. Where there are none, depth predicts the gain."""
     local, bony = scan.local, planned > _BONE_HU
     expected, found = gradient(planned, local.spacing_mm), gradient(scan.values - fit.shading, local.spacing_mm)
-    planned_height, height = (_length_squared(slope).add_(1e-6).sqrt_() for slope in (expected, found))
+    planned_height, height = (length_squared(slope).add_(1e-6).sqrt_() for slope in (expected, found))
     now = torch.where(bony, local.spread(fit.bone_gain), local.spread(fit.gain))
     log_gain = (height / planned_height).log_()
     # The weights favour neither scan, so an edge that has moved errs as often up as down.

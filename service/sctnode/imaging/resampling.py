@@ -7,14 +7,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sctmodels.sampling import positions, sample
+from sctmodels.sampling import sample_affine
 from sctnode.imaging.volume import AIR_HU, Box, Floats, Grid, Volume
 
 
 def values_on(grid: Grid, values: Tensor, source: Grid, outside: float) -> Tensor:
     """Trilinear values of a volume on `source`, at the voxels of `grid`."""
     matrix = np.linalg.inv(source.index_to_patient) @ grid.index_to_patient
-    return sample(values, positions(grid.shape, values.device, matrix), outside)
+    return sample_affine(values, grid.shape, matrix, outside)
 
 
 def resample(volume: Volume, grid: Grid) -> Volume:

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from sctmodels.filters import gaussian, resize
-from sctnode.imaging.flow import Neighbourhoods
+from sctnode.imaging.flow import Neighbourhoods, biweight
 
 HIGHEST_HU = 2200  # metal says nothing about tissue
 SOFTENING_VOXELS = (0.5, 0.65, 0.65)  # makes a comparison blind to noise and to small misalignment
@@ -14,9 +14,18 @@ _WINDOWS_MM = ((22, 0.002), (8, 0.004))  # each with the weight below which the 
 _TOLERANCES = (1.6, 1.0)  # for each pass
 
 
-def _shares(hu: Tensor) -> Tensor:
-    air = (hu / -1000).clamp_(0, 1)
-    return torch.stack([air, 1 - air, (hu - 100).clamp_(0, HIGHEST_HU) / 1000])
+def _air_and_bone(hu: Tensor) -> tuple[Tensor, Tensor]:
+    return (hu / -1000).clamp_(0, 1), (hu - 100).clamp_(0, HIGHEST_HU).div_(1000)
+
+
+def _offset_at(offsets: Tensor, air: Tensor, bone: Tensor) -> Tensor:
+    """Each voxel's offset, from those of the three classes on the lattice."""
+    of_air, of_tissue, of_bone = offsets
+    return (
+        resize(of_tissue, air.shape)
+        .addcmul(resize(of_air - of_tissue, air.shape), air)
+        .addcmul_(resize(of_bone, air.shape), bone)
+    )
 
 
 @dataclass(frozen=True)
@@ -29,13 +38,12 @@ class Reference:
 
     def _offsets(self, hu: Tensor) -> Tensor:
         """By how much each class is too bright, on the lattice. Anatomy that has changed is left out."""
-        local, residual, shares = self.local, hu - self.hu, _shares((hu + self.hu) / 2)
-        misfit = (120 + 200 * shares[0] + 500 * shares[2]).reciprocal_()
+        local, residual, (air, bone) = self.local, hu - self.hu, _air_and_bone((hu + self.hu) / 2)
+        shares, misfit = (air, 1 - air, bone), (120 + 200 * air + 500 * bone).reciprocal_()
         offsets, unit = hu.new_zeros(3, *local.lattice), torch.eye(3, device=hu.device)
         for tolerance in _TOLERANCES:
-            left = (residual - (local.spread(offsets) * shares).sum(0)) * misfit / tolerance
-            weighted = shares * (self.trust * (1 - left.square()).clamp_(min=0).square())
-            normal, pull = local.pooled(weighted[:, None] * shares), local.pooled(weighted * residual)
+            left = (residual - _offset_at(offsets, air, bone)).mul_(misfit).div_(tolerance)
+            normal, pull = local.least_squares(shares, residual, biweight(left).mul_(self.trust))
             offsets = torch.zeros_like(offsets)
             for window_mm, doubt in _WINDOWS_MM:
                 near = local.blurred(normal, window_mm).permute(2, 3, 4, 0, 1) + doubt * unit
@@ -46,4 +54,4 @@ class Reference:
     def trimmed(self, hu: Tensor) -> Tensor:
         """An image over the same extent, on any grid, brought to this one's grey scale."""
         coarse = gaussian(resize(hu, self.hu.shape).clamp(-1000, HIGHEST_HU), SOFTENING_VOXELS)
-        return hu - (resize(self._offsets(coarse), hu.shape) * _shares(hu)).sum(0)
+        return hu - _offset_at(self._offsets(coarse), *_air_and_bone(hu))
