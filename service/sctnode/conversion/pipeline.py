@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -88,11 +89,13 @@ def convert(
         synthesis = synthesise(cbct_volume, planning_volume, alignment.cbct_to_planning, model)
         changes = report_changes(synthesis.scene, planned.targets if planned else ())
         findings += [readable, *alignment.findings, *synthesis.findings, *changes]
-    with step("write"):
+    with step("write"), ThreadPoolExecutor(1) as meanwhile:
+        structures = planned.structures if planned else ()
+        shown = meanwhile.submit(review_of, synthesis.scene, structures) if review else None
         provenance = Provenance(export.cbct.first, alignment.source, version, model.sha256, model.commissioned)
         makers = companion_makers(export.cbct, alignment, synthesis.scene, planned, findings)
         wanted = profiles or {"default": Profile()}
         outputs = write_outputs(synthesis.volume, export.planning, provenance, Path(out), wanted, makers)
-        if review:
-            review_of(synthesis.scene, planned.structures if planned else ()).save(review)
+        if review and shown:
+            shown.result().save(review)
     return Conversion(outputs, alignment.source, tuple(findings), model.sha256, timings_s)

@@ -1,6 +1,7 @@
 """What a physicist looks through before approving a series, kept so that any one slice is quick to read."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -40,8 +41,8 @@ class Review:
         }
         try:
             folder.mkdir(parents=True, exist_ok=True)
-            for layer in LAYERS:
-                np.save(folder / f"{layer}.npy", getattr(self, layer))
+            with ThreadPoolExecutor() as writers:
+                list(writers.map(lambda layer: np.save(folder / f"{layer}.npy", getattr(self, layer)), LAYERS))
             np.save(folder / _POINTS, np.concatenate([np.empty((0, 3)), *polygons]))
             (folder / _INDEX).write_text(json.dumps(index))
         except OSError as error:
