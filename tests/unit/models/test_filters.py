@@ -4,7 +4,7 @@ import torch
 from scipy import ndimage
 
 from sctmodels.filters import bounding_box, curvature, gaussian, gradient, resize
-from sctmodels.sampling import positions, sample, sample_sharp
+from sctmodels.sampling import positions, sample, sample_affine, sample_sharp
 
 CPU = torch.device("cpu")
 
@@ -26,6 +26,25 @@ def test_filters_keep_a_constant_up_to_the_edges():
 def test_shrinking_averages():
     volume = torch.randn(4, 6, 9, generator=torch.Generator().manual_seed(0))
     assert torch.allclose(resize(volume, (2, 3, 3)), volume.view(2, 2, 3, 2, 3, 3).mean((1, 3, 5)), atol=1e-5)
+
+
+def test_a_volume_that_is_filtered_in_bands_gives_what_its_lines_give_alone():
+    volume = torch.randn(70, 90, 100, generator=torch.Generator().manual_seed(0))
+    for axis in range(3):
+        few = tuple(slice(None) if other == axis else slice(2) for other in range(3))
+        assert torch.allclose(*(gaussian(each, np.eye(3)[axis] * 2)[few] for each in (volume, volume[few])), atol=1e-5)
+        for size in (37, 150):
+            shapes = [
+                [size if other == axis else each.shape[other] for other in range(3)] for each in (volume, volume[few])
+            ]
+            assert torch.allclose(resize(volume, shapes[0])[few], resize(volume[few], shapes[1]), atol=1e-5)
+
+
+def test_affine_sampling_is_sampling_at_the_positions():
+    volume = torch.randn(9, 10, 11, generator=torch.Generator().manual_seed(0))
+    matrix = np.array([[0.9, 0.1, 0.02, -1.3], [-0.1, 1.1, 0.05, 0.4], [0.03, 0, 0.45, 0.7], [0, 0, 0, 1]])
+    expected = sample(volume, positions((20, 12, 13), CPU, matrix), 99)
+    assert torch.allclose(sample_affine(volume, (20, 12, 13), matrix, 99), expected, atol=1e-4)
 
 
 def test_derivatives_of_a_parabola():
