@@ -1,14 +1,16 @@
 """Small RTDOSE and RTPLAN objects, and a water tank."""
 
 import numpy as np
-from pydicom import Dataset
-from pydicom.uid import ImplicitVRLittleEndian, RTDoseStorage, RTPlanStorage, generate_uid
+from pydicom.uid import ImplicitVRLittleEndian, RTDoseStorage
 
 from sctnode.dicom.attributes import item
+from sctnode.dicom.example_plans import beam, beside, openings, rtplan
 from sctnode.dicom.examples import Patient, planning_ct_slices
 from sctnode.dicom.slices import decimal_strings
 from sctnode.dose.distribution import Dose
 from sctnode.imaging.volume import Grid, Volume
+
+__all__ = ["beam", "openings", "rtplan"]
 
 
 def write(dataset, path):
@@ -47,16 +49,8 @@ def tank_slices():
     return planning_ct_slices(tank(), Patient())
 
 
-def _beside(image, sop_class_uid, modality):
-    shared = "PatientID", "PatientName", "StudyInstanceUID", "FrameOfReferenceUID"
-    dataset = item(**{keyword: image.get(keyword) for keyword in shared})
-    dataset.SOPClassUID, dataset.SOPInstanceUID, dataset.Modality = sop_class_uid, generate_uid(), modality
-    dataset.SeriesInstanceUID = generate_uid()
-    return dataset
-
-
 def rtdose(dose, image, **attributes):
-    dataset, matrix = _beside(image, RTDoseStorage, "RTDOSE"), dose.grid.index_to_patient
+    dataset, matrix = beside(image, RTDoseStorage, "RTDOSE"), dose.grid.index_to_patient
     row, column = (matrix[:3, :2] / dose.grid.spacing_mm[:0:-1]).T
     dataset.NumberOfFrames, dataset.Rows, dataset.Columns = dose.grid.shape
     dataset.ImagePositionPatient = decimal_strings(matrix[:3, 3])
@@ -71,40 +65,6 @@ def rtdose(dose, image, **attributes):
     dataset.DoseGridScaling, dataset.PixelData = "1e-5", np.rint(dose.values * 1e5).astype("<u4").tobytes()
     dataset.update(item(**attributes))
     return dataset
-
-
-def openings(**positions):
-    return [item(RTBeamLimitingDeviceType=kind, LeafJawPositions=list(at)) for kind, at in positions.items()]
-
-
-def beam(x=(-25, 25), y=(-25, 25), gantry=0, collimator=0, couch=0, isocentre=(0, 0, 0), energy=6):
-    """An open field that stands still."""
-    first = item(CumulativeMetersetWeight=0, NominalBeamEnergy=energy, IsocenterPosition=list(isocentre))
-    first.GantryAngle, first.BeamLimitingDeviceAngle, first.PatientSupportAngle = gantry, collimator, couch
-    first.GantryRotationDirection, first.BeamLimitingDevicePositionSequence = "NONE", openings(ASYMX=x, ASYMY=y)
-    return item(
-        RadiationType="PHOTON",
-        TreatmentDeliveryType="TREATMENT",
-        SourceAxisDistance=1000,
-        BeamLimitingDeviceSequence=[item(RTBeamLimitingDeviceType=kind) for kind in ("ASYMX", "ASYMY")],
-        NumberOfControlPoints=2,
-        ControlPointSequence=[first, item(CumulativeMetersetWeight=1)],
-    )
-
-
-def rtplan(beams, image=None, structures=None, position="HFS"):
-    """100 MU for each beam, in one fraction."""
-    plan = _beside(image or Dataset(), RTPlanStorage, "RTPLAN")
-    plan.RTPlanLabel, plan.RTPlanGeometry, plan.BeamSequence = "Example", "PATIENT", beams
-    for number, each in enumerate(beams, 1):
-        each.BeamNumber = number
-    references = [item(ReferencedBeamNumber=each.BeamNumber, BeamMeterset=100) for each in beams]
-    plan.FractionGroupSequence = [item(NumberOfFractionsPlanned=1, ReferencedBeamSequence=references)]
-    plan.PatientSetupSequence = [item(PatientSetupNumber=1, PatientPosition=position)]
-    if structures:
-        uids = {"ReferencedSOPClassUID": structures.SOPClassUID, "ReferencedSOPInstanceUID": structures.SOPInstanceUID}
-        plan.ReferencedStructureSetSequence = [item(**uids)]
-    return plan
 
 
 def squares(half_mm, heights_mm, at=(0, 0)):

@@ -40,13 +40,12 @@ say = partial(print, flush=True)
 def run_demo(out: Path | None, *, stay: bool, quick: bool) -> None:
     folder = _new_folder(out)
     config, inbox = _write_config(folder), folder / "planning-system"
-    with _planning_system(config.destinations[0], inbox), running_node(config, list(Role)) as node:
+    roles = [role for role in Role if stay or role is not Role.DOSE]  # the dose of the day is for the page
+    with _planning_system(config.destinations[0], inbox), running_node(config, roles) as node:
         login = _make_account(node, config) if stay else ""
-        say(
-            f"{login}\nGenerating a head phantom that loses weight, and simulating a CBCT of each fraction.".lstrip(
-                "\n"
-            )
-        )
+        if stay:
+            say(login)
+        say("Generating a head phantom that loses weight, and simulating a CBCT of each fraction.")
         for visit in write_course(folder, TINY_SPACING_MM if quick else REALISTIC_SPACING_MM):
             _treat(node, config, visit)
         say(

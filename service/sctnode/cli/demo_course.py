@@ -5,8 +5,10 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from pathlib import Path
 
+import numpy as np
 from pydicom import Dataset
 
+from sctnode.dicom.example_plans import beam, rtplan
 from sctnode.dicom.examples import Patient, cbct_slices, online_match, planning_ct_slices, save, structure_set
 from sctnode.dicom.rois import Drawn
 from sctnode.imaging.phantom_course import ShrinkingPhantom
@@ -15,12 +17,13 @@ from sctnode.imaging.volume import Grid
 LOSSES_MM = (0, 1.2, 2.4, 3.6, 5.5)
 DAYS_APART = 3
 MISMATCHED, MISMATCH_MM = 4, 12
+GANTRY_DEGREES = (20, 70, 120)
 
 
 @dataclass(frozen=True)
 class Visit:
     number: int
-    files: tuple[Path, ...]  # the first also brings the planning CT and its structures
+    files: tuple[Path, ...]  # the first also brings the planning CT, its structures and its plan
     mismatched: bool
 
 
@@ -31,8 +34,9 @@ def write_course(folder: Path, spacing_mm: tuple[float, ...]) -> Iterator[Visit]
         files: tuple[Path, ...] = ()
         if not planning:
             planning = planning_ct_slices(fraction.planning, patient)
-            structures = structure_set(planning, _structures(phantom, fraction.planning.grid))
-            files = save([*planning, structures], folder / "planning")
+            drawn = _structures(phantom, fraction.planning.grid)
+            structures = structure_set(planning, list(drawn.values()))
+            files = save([*planning, structures, _plan(drawn["PTV"], planning[0], structures)], folder / "planning")
         cbct = cbct_slices(fraction.cbct, patient)
         day = f"{datetime.now() - timedelta(days=DAYS_APART * (len(LOSSES_MM) - number)):%Y%m%d}"
         for image in cbct:
@@ -43,9 +47,17 @@ def write_course(folder: Path, spacing_mm: tuple[float, ...]) -> Iterator[Visit]
         yield Visit(number, files, number == MISMATCHED)
 
 
-def _structures(phantom: ShrinkingPhantom, grid: Grid) -> list[Drawn]:
-    return [
-        Drawn("Body", "EXTERNAL", Drawn.around(phantom.body, grid), (70, 200, 100)),
-        Drawn("PTV", "PTV", Drawn.around(phantom.target, grid), (255, 70, 70)),
-        Drawn("Cord", "ORGAN", Drawn.around(phantom.cord, grid), (200, 130, 255)),
-    ]
+def _structures(phantom: ShrinkingPhantom, grid: Grid) -> dict[str, Drawn]:
+    shapes = (
+        ("Body", "EXTERNAL", phantom.body, (70, 200, 100)),
+        ("PTV", "PTV", phantom.target, (255, 70, 70)),
+        ("Cord", "ORGAN", phantom.cord, (200, 130, 255)),
+    )
+    return {name: Drawn(name, kind, Drawn.around(mask, grid), colour) for name, kind, mask, colour in shapes}
+
+
+def _plan(target: Drawn, image: Dataset, structures: Dataset) -> Dataset:
+    """Open fields from the target's side."""
+    isocentre = np.concatenate(target.polygons).mean(0).round(1).tolist()
+    fields = [beam((-30, 30), (-35, 35), gantry, isocentre=isocentre) for gantry in GANTRY_DEGREES]
+    return rtplan(fields, image, structures)

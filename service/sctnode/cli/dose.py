@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from sctnode.cli.options import DEFAULT_CONFIG, ConfigFile, node_session
+from sctnode.cli.options import DEFAULT_CONFIG, ConfigFile, node_session, operator
 
 if TYPE_CHECKING:
     from sctnode.reporting import Table
@@ -98,7 +98,7 @@ def retry(
     from sctnode.jobs.clock import utc_now
 
     with node_session(config, writing=True) as (session, _):
-        daily_doses.retry(session, job, utc_now())
+        daily_doses.retry(session, job, utc_now(), operator())
     print(f"The dose of the day of job {job} is queued.")
 
 

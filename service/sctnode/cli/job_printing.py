@@ -7,9 +7,12 @@ from pathlib import Path
 
 from pydantic_core import to_jsonable_python
 
-from sctnode.cli.printing import print_table
-from sctnode.jobs.course import Course
+from sctnode.cli.printing import plain, print_table
+from sctnode.dose.records import NO_SUBSTITUTE, PLANNING_CONTOURS
+from sctnode.dose.tables import change_table
+from sctnode.jobs.course import Course, Fraction
 from sctnode.jobs.details import JobDetail, ScanView
+from sctnode.jobs.dose_views import DoseView, Worst
 from sctnode.jobs.overview import JobView
 from sctnode.jobs.records import Check
 from sctnode.jobs.wording import amount, local_time
@@ -46,6 +49,8 @@ def print_job(detail: JobDetail, folder: Path | None) -> None:
     if folder:
         print(f"\nThe synthetic CT is in {folder}\n")
         print_table(("Check", "Value", "Limit", "Outcome"), map(_check_row, detail.checks))
+    if detail.dose:
+        _print_dose(detail.dose)
     print()
     scans = [
         (ct.id, _scanned(ct), ct.images, "yes" if ct == detail.planning_ct else "", ct.series_uid)
@@ -65,11 +70,35 @@ def print_course(course: Course) -> None:
             *(each.number, each.job_id, local_time(each.scanned), each.state, amount(each.body_volume_cc, "cc")),
             amount(each.body_volume_change_percent, "%", signed=True),
             amount(each.path_change_mm, "mm", signed=True),
-            "Consider replanning" if each.replanning else "In doubt" if each.in_doubt else "",
+            *(map(_worst, (each.dose.target, each.dose.organ)) if each.dose else ("", "")),
+            _advice(each),
         )
         for each in course.fractions
     ]
-    print_table(("No.", "Job", "Scanned", "State", "Body volume", "Change", "Path length", "Advice"), rows)
+    figures = "Body volume", "Change", "Path length", "Target D95", "Organ dose"
+    print_table(("No.", "Job", "Scanned", "State", *figures, "Advice"), rows)
+    if any(each.dose and each.dose.figures for each in course.fractions):
+        print(f"\nDose: {NO_SUBSTITUTE} {PLANNING_CONTOURS}")
+
+
+def _advice(fraction: Fraction) -> str:
+    if fraction.replanning:
+        return "Consider replanning"
+    return "Check the dose" if fraction.dose and fraction.dose.alerts else "In doubt" if fraction.in_doubt else ""
+
+
+def _worst(worst: Worst | None) -> str:
+    return amount(worst.percent, "%", signed=True) if worst else ""
+
+
+def _print_dose(dose: DoseView) -> None:
+    print(f"\nDose of the day: {dose.state}. {plain(dose.reason)}".rstrip())
+    if dose.figures:
+        table = change_table(dose.figures)
+        print(table.title)
+        print_table(table.headings, table.rows)
+        for line in (*dose.alerts, *dose.figures.notes):
+            print(plain(line))
 
 
 def _check_row(check: Check) -> Sequence[object]:

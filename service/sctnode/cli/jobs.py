@@ -50,13 +50,13 @@ def list_jobs(
     wanted = overview.JobFilter(search, source, since.date() if since else None, until.date() if until else None)
     with _looking_at("the queue", config) as (database, session, settings):
         if as_csv:
-            return print_csv(overview.export_jobs(database, state, wanted, operator()))
+            return print_csv(overview.export_jobs(database, state, wanted, settings.replanning, operator()))
         jobs = overview.list_jobs(session, state, limit, 0, wanted, settings.replanning)
     (print_json if as_json else print_queue)(jobs)
 
 
 def show(job: JobNumber, config: ConfigFile = DEFAULT_CONFIG, as_json: AsJson = False) -> None:
-    """Show a job's checks, files and history, and the patient's planning CTs."""
+    """Show a job's checks, dose of the day, files and history, and the patient's planning CTs."""
     from sctnode.cli.job_printing import print_job, print_json
     from sctnode.jobs.actions import find_job
     from sctnode.jobs.details import detail_of
@@ -75,7 +75,7 @@ def course(job: JobNumber, config: ConfigFile = DEFAULT_CONFIG, as_json: AsJson 
     from sctnode.jobs.course import course_of
 
     with _looking_at("the course", config, job) as (_, session, settings):
-        fractions = course_of(session, find_job(session, job), settings.replanning)
+        fractions = course_of(session, find_job(session, job), settings)
     (print_json if as_json else print_course)(fractions)
 
 

@@ -133,17 +133,6 @@ class DoseChange:
     structures: tuple[StructureChange, ...]
     notes: tuple[str, ...]
 
-    @property
-    def coverage_change(self) -> float | None:
-        """Of the target whose D95 fares worst."""
-        return min((each.d95_change for each in self.structures if each.role == "target"), default=None)
-
-    @property
-    def organ_change(self) -> float | None:
-        """The largest rise of an organ's mean or maximum."""
-        organs = (each for each in self.structures if each.role == "organ")
-        return max((max(each.mean_change, each.max_change) for each in organs), default=None)
-
 
 def as_json(figures: Comparison | DoseChange) -> dict[str, Any]:
     """With each pass rate at the top as well, as `gamma_1_1` and so on."""

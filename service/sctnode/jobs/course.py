@@ -7,8 +7,10 @@ from datetime import datetime
 from sqlalchemy import select
 from sqlalchemy.orm import Session, contains_eager
 
+from sctnode.config import Config
 from sctnode.config.web import Replanning
 from sctnode.imaging.findings import BODY_VOLUME, BODY_VOLUME_CHANGE, LARGEST_PATH_CHANGE
+from sctnode.jobs.dose_views import DoseView, dose_views
 from sctnode.jobs.records import Check
 from sctnode.jobs.states import State
 from sctnode.jobs.tables import Job, Series
@@ -31,23 +33,38 @@ class Fraction:
     path_to: str | None
     in_doubt: bool  # a check was not passed and nobody has approved it, so its figures suggest nothing yet
     replanning: tuple[str, ...]
+    dose: DoseView | None
+
+
+@dataclass(frozen=True)
+class DoseThresholds:
+    target_d95_drop_percent: float
+    organ_mean_rise_percent: float
+    organ_max_rise_percent: float
 
 
 @dataclass(frozen=True)
 class Course:
     patient_id: str
     thresholds: Replanning
+    dose_thresholds: DoseThresholds
     fractions: tuple[Fraction, ...]
 
 
-def course_of(session: Session, job: Job, thresholds: Replanning) -> Course:
+def course_of(session: Session, job: Job, config: Config) -> Course:
     """Of the job's patient. An empty PatientID matches no other CBCT, and nor does one of another issuer."""
     patient_id, issuer = job.cbct.patient_id, job.cbct.header.identity.issuer
     same = Series.patient_id == patient_id if patient_id else Series.id == job.cbct_id
     current = select(Job).join(Job.cbct).options(contains_eager(Job.cbct)).where(same, ~Job.superseded)
     jobs = [each for each in session.scalars(current) if not issuer or each.cbct.header.identity.issuer in ("", issuer)]
     jobs.sort(key=lambda each: (_scanned(each.cbct), each.id))
-    return Course(patient_id, thresholds, tuple(_fraction(*each, thresholds) for each in enumerate(jobs, 1)))
+    doses, dose = dose_views(session, [each.id for each in jobs if each.state is not State.CANCELLED]), config.dose
+    return Course(
+        patient_id,
+        config.replanning,
+        DoseThresholds(dose.target_d95_drop_percent, dose.organ_mean_rise_percent, dose.organ_max_rise_percent),
+        tuple(_fraction(number, each, doses.get(each.id), config.replanning) for number, each in enumerate(jobs, 1)),
+    )
 
 
 def replanning_reasons(job: Job, thresholds: Replanning) -> tuple[str, ...]:
@@ -67,7 +84,7 @@ def replanning_reasons(job: Job, thresholds: Replanning) -> tuple[str, ...]:
     )
 
 
-def _fraction(number: int, job: Job, thresholds: Replanning) -> Fraction:
+def _fraction(number: int, job: Job, dose: DoseView | None, thresholds: Replanning) -> Fraction:
     checks = _trusted_checks(job)
     path = _largest_path_change(checks)
     return Fraction(
@@ -84,6 +101,7 @@ def _fraction(number: int, job: Job, thresholds: Replanning) -> Fraction:
         path_to=path.name.rpartition(":")[0] if path else None,
         in_doubt=_is_in_doubt(job),
         replanning=replanning_reasons(job, thresholds),
+        dose=dose,
     )
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from enum import StrEnum
 
-from sqlalchemy import ForeignKey, func, or_, select
+from sqlalchemy import ForeignKey, exists, func, or_, select
 from sqlalchemy.orm import Mapped, Session, mapped_column
 
 from sctnode.config import Config
@@ -15,6 +15,7 @@ from sctnode.dicom.headers import Kind
 from sctnode.dose.alerts import alerts_for
 from sctnode.dose.records import DoseChange
 from sctnode.errors import Refused, SctnodeError
+from sctnode.jobs import audit
 from sctnode.jobs.clock import after
 from sctnode.jobs.columns import Record, word
 from sctnode.jobs.dose_inputs import DoseInputs, inputs_for, plans_and_structures
@@ -78,7 +79,7 @@ def jobs_to_queue(session: Session, after_instance_id: int, now: datetime) -> li
         .where(Instance.id > after_instance_id, Instance.kind.in_((Kind.RTPLAN, Kind.RTSTRUCT)))
         .where(DailyDose.state == DoseState.UNAVAILABLE, Instance.id > DailyDose.seen_instance_id, ~Job.superseded)
     )
-    return list(session.scalars(delivered.where(Job.id.not_in(select(DailyDose.job_id))).union(revived)))
+    return list(session.scalars(delivered.where(~exists().where(DailyDose.job_id == Job.id)).union(revived)))
 
 
 def queue(session: Session, job_ids: Sequence[int], now: datetime) -> None:
@@ -89,10 +90,11 @@ def queue(session: Session, job_ids: Sequence[int], now: datetime) -> None:
             _start_over(session, job_id, now)
 
 
-def retry(session: Session, job_id: int, now: datetime) -> None:
+def retry(session: Session, job_id: int, now: datetime, actor: str) -> None:
     job = session.get(Job, job_id)
     if job is None or job.state is not State.DELIVERED:
         raise SctnodeError(f"There is no delivered job {job_id}. The dose of the day is computed after delivery.")
+    audit.record(session, actor, "asked for the dose of the day again", now, job)
     _start_over(session, job_id, now)
 
 

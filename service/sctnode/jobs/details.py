@@ -10,6 +10,7 @@ from sqlalchemy.orm import Session
 from sctnode.config import Config
 from sctnode.jobs.actions import Action, find_job, possible_actions
 from sctnode.jobs.audit import AuditFilter, read_trail
+from sctnode.jobs.dose_views import DoseView, dose_views
 from sctnode.jobs.holdings import planning_cts_of
 from sctnode.jobs.lifecycle import NODE
 from sctnode.jobs.models import label, list_models
@@ -70,6 +71,7 @@ class JobDetail:
     planning_cts: tuple[ScanView, ...]  # all of the patient's
     model_hash: str | None
     checks: tuple[Check, ...]
+    dose: DoseView | None  # of the day; None until the job is delivered
     has_images: bool  # for the review
     approved_by: str | None
     timeline: tuple[Happening, ...]
@@ -84,7 +86,7 @@ def detail_of(session: Session, job_id: int, config: Config) -> JobDetail:
     planning = session.get(Series, job.planning_id) if job.planning_id else None
     versions = select(Job.id, Job.version, Job.state).where(Job.cbct_id == job.cbct_id).order_by(Job.version)
     return JobDetail(
-        job=view_of(job, config.replanning),
+        job=view_of(session, job, config.replanning),
         birth_date=identity.birth_date,
         patient_position=identity.patient_position,
         cbct=scan_view(job.cbct),
@@ -92,6 +94,7 @@ def detail_of(session: Session, job_id: int, config: Config) -> JobDetail:
         planning_cts=tuple(map(scan_view, planning_cts_of(session, job.cbct))),
         model_hash=result.model_hash if result else None,
         checks=result.checks if result else (),
+        dose=dose_views(session, [job.id]).get(job.id),
         has_images=review_folder(result, config) is not None,
         approved_by=job.approved_by,
         timeline=_timeline(session, job),

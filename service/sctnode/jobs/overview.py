@@ -12,6 +12,7 @@ from sctnode.jobs import audit
 from sctnode.jobs.clock import utc_now
 from sctnode.jobs.course import replanning_reasons
 from sctnode.jobs.database import Database
+from sctnode.jobs.dose_views import dose_alerts
 from sctnode.jobs.spreadsheet import csv_lines
 from sctnode.jobs.states import DeliveryState, State
 from sctnode.jobs.tables import Job, Series
@@ -21,6 +22,7 @@ MAX_SEARCH_WORDS = 8
 CSV_COLUMNS = (
     *("id", "version", "state", "reason", "patient_id", "patient_name", "source", "created_at", "state_since"),
     *("alignment", "model", "commissioned", "conversion_s", "turnaround_s", "cbct_series_uid", "series_uid"),
+    *("replanning", "dose_alerts"),
 )
 
 
@@ -68,6 +70,7 @@ class JobView:
     turnaround_s: float | None  # from the CBCT's last image to the delivery
     deliveries: tuple[DeliveryView, ...]
     replanning: tuple[str, ...]  # the changes since planning that are beyond the thresholds
+    dose_alerts: tuple[str, ...]  # likewise, of the dose of the day
 
 
 def list_jobs(
@@ -93,13 +96,13 @@ def list_urgent_first(
     return _views(session, ids, thresholds)
 
 
-def export_jobs(database: Database, state: State | None, wanted: JobFilter, actor: str) -> Iterator[str]:
+def export_jobs(database: Database, state: State | None, wanted: JobFilter, thresholds: Replanning, actor: str) -> Iterator[str]:
     """The lines of a CSV file. A slow reader holds no connection."""
 
     def views() -> Iterator[JobView]:
         for start in range(0, len(ids), 500):
             with database.reading() as session:
-                batch = _views(session, ids[start : start + 500])
+                batch = _views(session, ids[start : start + 500], thresholds)
             yield from batch
 
     with database.reading() as session:
@@ -114,7 +117,11 @@ def count_jobs(session: Session) -> dict[State, int]:
     return {state: counted.get(state, 0) for state in State}
 
 
-def view_of(job: Job, thresholds: Replanning | None = None) -> JobView:
+def view_of(session: Session, job: Job, thresholds: Replanning) -> JobView:
+    return _view(job, thresholds, dose_alerts(session, [job.id]).get(job.id, ()))
+
+
+def _view(job: Job, thresholds: Replanning | None, alerts: tuple[str, ...]) -> JobView:
     result = job.result
     timed = job.state is State.DELIVERED and not job.superseded
     return JobView(
@@ -141,6 +148,7 @@ def view_of(job: Job, thresholds: Replanning | None = None) -> JobView:
         turnaround_s=(job.state_since - job.cbct.last_image_at).total_seconds() if timed else None,
         deliveries=tuple(DeliveryView(to.destination, to.state, to.attempts, to.note) for to in job.deliveries),
         replanning=replanning_reasons(job, thresholds) if thresholds else (),
+        dose_alerts=() if job.superseded or job.state is State.CANCELLED else alerts,
     )
 
 
@@ -158,10 +166,10 @@ def _progress(job: Job) -> float | None:
     return {State.RECEIVING: 0.05, State.WAITING: 0.15, State.QUEUED: 0.25, State.SENDING: 0.9}.get(job.state)
 
 
-def _views(session: Session, ids: Sequence[int], thresholds: Replanning | None = None) -> list[JobView]:
+def _views(session: Session, ids: Sequence[int], thresholds: Replanning | None) -> list[JobView]:
     query = select(Job).options(joinedload(Job.cbct), selectinload(Job.deliveries)).where(Job.id.in_(ids))
-    jobs = {job.id: job for job in session.scalars(query)}
-    return [view_of(jobs[job_id], thresholds) for job_id in ids if job_id in jobs]
+    jobs, alerts = {job.id: job for job in session.scalars(query)}, dose_alerts(session, ids)
+    return [_view(jobs[job_id], thresholds, alerts.get(job_id, ())) for job_id in ids if job_id in jobs]
 
 
 def _ids(state: State | None, wanted: JobFilter) -> Select[int]:

@@ -23,6 +23,8 @@ def csv_lines(columns: Sequence[str], views: Iterable[object]) -> Iterator[str]:
 def _cell(value: object) -> object:
     if isinstance(value, datetime):
         return value.isoformat(timespec="seconds")
+    if isinstance(value, tuple):
+        return _cell(" ".join(value))
     if isinstance(value, float):
         return round(value, 3)
     return _FORMULA.sub(r"\1'", value) if isinstance(value, str) else value

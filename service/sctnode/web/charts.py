@@ -24,9 +24,8 @@ class Point:
 class Chart:
     title: str
     unit: str
-    threshold: float
-    threshold_ys: tuple[float, float]
-    ticks: list[tuple[float, float]]  # y and value
+    thresholds: list[tuple[float, float]]  # y and value
+    ticks: list[tuple[float, float]]
     labels: list[tuple[float, int]]  # x and the fraction's number
     points: list[Point]
     width: int = WIDTH
@@ -36,20 +35,28 @@ class Chart:
 
 
 def charts_of(course: Course) -> list[Chart]:
-    fractions, thresholds = course.fractions, course.thresholds
+    fractions, replanning, dose = course.fractions, course.thresholds, course.dose_thresholds
     volumes = [each.body_volume_change_percent for each in fractions]
     paths = [each.path_change_mm for each in fractions]
+    targets = [each.dose.target.percent if each.dose and each.dose.target else None for each in fractions]
+    organs = [each.dose.organ.percent if each.dose and each.dose.organ else None for each in fractions]
+    volume, path = replanning.body_volume_percent, replanning.path_length_mm
+    # A rise beyond the higher of the two is past its threshold, whether it is of a mean or a maximum.
+    rise = max(dose.organ_mean_rise_percent, dose.organ_max_rise_percent)
     charts = (
-        _chart("Change in body volume", "%", fractions, volumes, thresholds.body_volume_percent),
-        _chart("Largest change in path length", "mm", fractions, paths, thresholds.path_length_mm),
+        _chart("Change in body volume", "%", fractions, volumes, -volume, volume),
+        _chart("Largest change in path length", "mm", fractions, paths, -path, path),
+        _chart("Change in target D95", "%", fractions, targets, -dose.target_d95_drop_percent, math.inf),
+        _chart("Largest rise in an organ's dose", "%", fractions, organs, -math.inf, rise),
     )
     return [chart for chart in charts if chart.points]
 
 
 def _chart(
-    title: str, unit: str, fractions: Sequence[Fraction], values: Sequence[float | None], threshold: float
+    title: str, unit: str, fractions: Sequence[Fraction], values: Sequence[float | None], least: float, most: float
 ) -> Chart:
-    shown = [-threshold, threshold, *(value for value in values if value is not None)]
+    thresholds = list(filter(math.isfinite, (least, most)))
+    shown = [*thresholds, *(-each / 3 for each in thresholds), *(value for value in values if value is not None)]
     low, high = 1.25 * min(shown), 1.25 * max(shown)
     decade = 10 ** math.floor(math.log10((high - low) / 6))
     step = next(decade * factor for factor in (1, 2, 5, 10) if (high - low) / (decade * factor) <= 7)
@@ -64,12 +71,11 @@ def _chart(
     return Chart(
         title,
         unit,
-        threshold,
-        (y(threshold), y(-threshold)),
+        [(y(threshold), threshold) for threshold in thresholds],
         [(y(tick), tick) for tick in ticks],
         [(x(each), each.number) for each in fractions[:: len(fractions) // MOST_LABELS + 1]],
         [
-            Point(x(fraction), y(value), value, fraction, abs(value) > threshold and not fraction.in_doubt)
+            Point(x(fraction), y(value), value, fraction, not (least <= value <= most or fraction.in_doubt))
             for fraction, value in zip(fractions, values, strict=True)
             if value is not None
         ],

@@ -8,6 +8,7 @@ from fastapi import Request
 from fastapi.responses import HTMLResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from sctnode.dose.records import NO_SUBSTITUTE, PLANNING_CONTOURS
 from sctnode.jobs.clock import in_words, utc_now
 from sctnode.jobs.wording import amount, day, local_time, person_name
 from sctnode.web.accounts import MIN_PASSWORD_LENGTH
@@ -42,7 +43,7 @@ def _templates() -> Environment:
     )
     templates.filters.update(local=local_time, age=_age, seconds=_seconds, person=person_name, amount=amount, day=day)
     templates.filters["sentence"] = lambda text: text[:1].upper() + text[1:]
-    templates.globals["min_password_length"] = MIN_PASSWORD_LENGTH
+    templates.globals.update(min_password_length=MIN_PASSWORD_LENGTH, dose_notes=f"{NO_SUBSTITUTE} {PLANNING_CONTOURS}")
     return templates
 
 

@@ -53,7 +53,8 @@ def list_jobs(
 
 @routes.get("/jobs.csv", response_class=Response)
 def export_jobs(node: Node, visitor: Viewer, wanted: JobQuery, state: StateQuery = None) -> Response:
-    return csv_download("jobs.csv", overview.export_jobs(node.database, state, wanted, visitor.name))
+    lines = overview.export_jobs(node.database, state, wanted, node.config.replanning, visitor.name)
+    return csv_download("jobs.csv", lines)
 
 
 @routes.get("/jobs/{job_id}")
@@ -68,7 +69,7 @@ def read_job(node: Node, visitor: Viewer, job_id: Number) -> JobDetail:
 def read_course(node: Node, visitor: Viewer, job_id: Number) -> Course:
     """The fractions of this job's patient. A job's number keeps the patient's ID out of addresses and their logs."""
     with node.database.reading() as session:
-        course = course_of(session, actions.find_job(session, job_id), node.config.replanning)
+        course = course_of(session, actions.find_job(session, job_id), node.config)
     record_view(node.database, visitor.name, "the course", utc_now(), job_id)
     return course
 
@@ -95,4 +96,4 @@ def act(node: Node, visitor: Physicist, job_id: Number, action: Action, decision
             case Action.CANCEL:
                 job = actions.cancel(*given)
         session.flush()
-        return overview.view_of(job, node.config.replanning)
+        return overview.view_of(session, job, node.config.replanning)
