@@ -96,7 +96,9 @@ def list_urgent_first(
     return _views(session, ids, thresholds)
 
 
-def export_jobs(database: Database, state: State | None, wanted: JobFilter, thresholds: Replanning, actor: str) -> Iterator[str]:
+def export_jobs(
+    database: Database, state: State | None, wanted: JobFilter, thresholds: Replanning, actor: str
+) -> Iterator[str]:
     """The lines of a CSV file. A slow reader holds no connection."""
 
     def views() -> Iterator[JobView]:

@@ -64,12 +64,7 @@ def test_the_dose_is_computed_once_after_delivery_and_leaves_the_job_alone(bench
     bench.send()
     history = len(bench.history())
     dose = task.run()
-    assert (dose.state, dose.figures, dose.figures.coverage_change, dose.figures.organ_change) == (
-        "done",
-        CHANGE,
-        -4.2,
-        2,
-    )
+    assert (dose.state, dose.figures) == ("done", CHANGE)
     assert dose.alerts == ("PTV: D95 is down by 4.2% of the planned target dose; the threshold is 3%.",)
     task.run()
     assert [(each.plan, each.structures) for each in task.asked] == [(plan.SOPInstanceUID, structures.SOPInstanceUID)]
@@ -116,9 +111,9 @@ def test_a_problem_is_shown_and_not_repeated_until_a_person_retries(bench, task,
     assert (dose.state, len(task.asked)) == (state, 1) and str(error) in dose.reason
     task.outcome = CHANGE
     with bench.database.writing() as session:
-        retry(session, 1, bench.now)
+        retry(session, 1, bench.now, "maria")
         with pytest.raises(SctnodeError, match="no delivered job 2"):
-            retry(session, 2, bench.now)
+            retry(session, 2, bench.now, "maria")
     assert task.run().state == "done"
 
 
