@@ -41,6 +41,7 @@ def _beside_the_configuration(path: Path, info: ValidationInfo) -> Path:
 Port = Annotated[int, Field(ge=1, le=65535), BeforeValidator(_not_a_truth_value)]
 Count = Annotated[int, Field(ge=1, le=100_000), BeforeValidator(_not_a_truth_value)]
 Seconds = Annotated[float, Field(ge=0, le=31_536_000), BeforeValidator(_not_a_truth_value)]
+Gigabytes = Annotated[float, Field(ge=0, le=1e9), BeforeValidator(_not_a_truth_value)]
 PositiveSeconds = Annotated[Seconds, Field(gt=0)]
 AETitle = Annotated[str, AfterValidator(_ae_title)]
 Host = Annotated[str, AfterValidator(_host)]

@@ -7,7 +7,18 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, SecretStr, ValidationInfo, field_validator, model_validator
 
 from sctnode.config.dose import DoseSettings
-from sctnode.config.fields import AETitle, Count, Host, Location, Name, Port, PositiveSeconds, Seconds, Section
+from sctnode.config.fields import (
+    AETitle,
+    Count,
+    Gigabytes,
+    Host,
+    Location,
+    Name,
+    Port,
+    PositiveSeconds,
+    Seconds,
+    Section,
+)
 from sctnode.config.web import Replanning, Web
 from sctnode.dicom.profiles import DEFAULT_DESCRIPTION, Companion, Equipment, Profile
 
@@ -27,7 +38,8 @@ class Dicom(Section):
     port: Port = 11112
     ae_title: AETitle = "SCTNODE"
     timeout_s: PositiveSeconds = 60
-    max_associations: Count = 32
+    max_associations: Annotated[Count, Field(le=500)] = 32
+    max_object_mb: Count = 1000
     tls: Tls | None = None
     tls_port: Port = 2762
 
@@ -123,7 +135,7 @@ class Destination(Peer):
 
 
 class Limits(Section):
-    """How long each wait may last."""
+    """How long each wait may last, and how full the disk may get."""
 
     planning_ct_age_days: Count = 90
     missing_slices_s: Seconds = 600
@@ -134,6 +146,7 @@ class Limits(Section):
     conversion_attempts: Count = 3
     sending_s: PositiveSeconds = 4 * 24 * 3600
     lease_s: Annotated[Seconds, Field(ge=1)] = 30
+    min_free_gb: Gigabytes = 2
 
 
 class Config(Section):

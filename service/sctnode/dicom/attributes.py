@@ -3,10 +3,29 @@
 from collections.abc import Iterator, Sequence
 
 from pydicom import Dataset
+from pydicom.datadict import DicomDictionary, keyword_dict
+from pydicom.dataelem import RawDataElement
 from pydicom.multival import MultiValue
+from pydicom.tag import BaseTag
+
+MAX_VALUE_BYTES = 65_536
+PLAIN_VRS = frozenset({"UI", "CS", "DS", "IS", "DA", "TM", "DT", "LO", "SH"})
+ESCAPE = b"\x1b"  # switches to another character set
 
 
 def texts(dataset: Dataset, keyword: str) -> tuple[str, ...]:
+    tag = keyword_dict[keyword]
+    element = dataset.get_item(BaseTag(tag), keep_deferred=True)
+    if element is None:
+        return ()
+    if isinstance(element, RawDataElement):
+        if element.length > MAX_VALUE_BYTES:
+            raise ValueError(f"{keyword} is longer than any valid value")
+        raw, vr = element.value, element.VR or DicomDictionary[tag][0]
+        # pydicom takes ten times as long over these, and they are most of a header.
+        if raw and vr in PLAIN_VRS and raw.isascii() and ESCAPE not in raw:
+            joined = raw.decode().rstrip("\0 ")
+            return tuple(part.rstrip("\0 ").strip() for part in joined.split("\\")) if joined else ()
     value = dataset.get(keyword)
     if value is None or value == "":
         return ()

@@ -12,6 +12,7 @@ from pydicom.filereader import read_partial
 from pydicom.tag import BaseTag
 from pydicom.uid import ExplicitVRBigEndian, ExplicitVRLittleEndian, ImplicitVRLittleEndian
 
+from sctnode.dicom.nesting import check_nesting
 from sctnode.errors import Refused, SctnodeError
 
 MAX_FILES = 20_000
@@ -46,6 +47,7 @@ def open_dataset(path: Path, what: str | None = None, *, contours: bool = False)
             if path.suffix.lower() == ".dcm":
                 raise Refused(f"{what} is empty or is not DICOM. Export it again, or remove it.")
             return None
+        check_nesting(file, 132 if opening[128:] == b"DICM" else 0, what, None if contours else ROI_CONTOUR_SEQUENCE)
         file.seek(0)
         dataset = read_partial(file, stop_when=None if contours else _at_contours, defer_size=4096, force=True)
         if not dataset.file_meta.get("TransferSyntaxUID"):

@@ -2,10 +2,12 @@
 
 import math
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 from pydicom import Dataset, uid
+from pydicom.dataelem import RawDataElement
 from pydicom.pixels import pixel_array
 
 from sctnode.dicom.attributes import numbers, per_frame, text
@@ -23,6 +25,7 @@ LOSSLESS_SYNTAXES = (  # in the order that the listener prefers
     uid.JPEGLSLossless,
     uid.JPEG2000Lossless,
 )
+MAX_MATRIX = 4096
 MAX_RESCALE = 1e6
 OTHER_QUANTITIES = ("ED", "EDW", "Z_EFF", "MGML", "PCT", "OD")  # as a dual-energy scanner writes beside its CT
 
@@ -43,12 +46,18 @@ def pixel_layout(dataset: Dataset, what: str) -> tuple[tuple[int, int], tuple[fl
         )
     if "PixelData" not in dataset or not dataset.get("Rows") or not dataset.get("Columns"):
         raise Refused(f"A slice of the {what} has no pixel data. Export the series again.")
+    check_matrix(dataset, f"The {what}")
     if dataset.get("SamplesPerPixel") != 1 or dataset.get("BitsAllocated") not in (8, 16, 32):
         raise Refused(f"The pixels of the {what} are not CT values. Export the series again.")
     spacings = {numbers(frame, "PixelSpacing") for frame in per_frame(dataset, "PixelMeasuresSequence")}
     if len(spacings) > 1 or len(spacing := spacings.pop()) != 2:
         raise Refused(f"A slice of the {what} has no single pixel spacing. Export the series again.")
     return (dataset.Rows, dataset.Columns), spacing
+
+
+def check_matrix(dataset: Dataset, what: str) -> None:
+    if max(dataset.Rows, dataset.Columns) > MAX_MATRIX:
+        raise Refused(f"{what} is too large: over {MAX_MATRIX} rows or columns.")
 
 
 def rescales(dataset: Dataset, what: str) -> list[Rescale]:
@@ -66,8 +75,17 @@ def check_pixel_length(dataset: Dataset, count: int) -> None:
     """Raise a built-in error unless uncompressed pixel data holds just `count` frames."""
     if not dataset.file_meta.TransferSyntaxUID.is_compressed:
         expected = count * dataset.Rows * dataset.Columns * dataset.SamplesPerPixel * dataset.BitsAllocated // 8
-        if len(dataset.PixelData) != expected + expected % 2:
+        if _pixel_length(dataset) != expected + expected % 2:
             raise ValueError("the pixel data does not match the image size")
+
+
+def _pixel_length(dataset: Dataset) -> int:
+    """Without reading pixels that are still on disk. A file that ends inside them has none."""
+    element = dataset.get_item("PixelData", keep_deferred=True)
+    on_disk = isinstance(element, RawDataElement) and element.value is None
+    if on_disk and not dataset.file_meta.TransferSyntaxUID.is_deflated:
+        return element.length * (element.value_tell + element.length <= Path(dataset.filename).stat().st_size)
+    return len(dataset.PixelData)
 
 
 def stored_frames(dataset: Dataset, count: int) -> NDArray[np.integer]:

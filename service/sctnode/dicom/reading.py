@@ -1,12 +1,15 @@
 """A CT series to a volume, from position and orientation alone."""
 
+from contextlib import closing
+
 import numpy as np
 
 from sctnode.dicom.completeness import Completeness, Values, find_gaps
+from sctnode.dicom.decoding import Decoder
 from sctnode.dicom.exports import Series
 from sctnode.dicom.files import reading
 from sctnode.dicom.geometry import MAX_UNEVENNESS_MM, Stack, grid_of, regular_heights, stack_planes
-from sctnode.dicom.pixels import pixel_layout, rescales, stored_frames, to_hu
+from sctnode.dicom.pixels import pixel_layout, rescales, to_hu
 from sctnode.errors import IncompleteSeries, Refused
 from sctnode.imaging.volume import AIR_HU, Floats, Grid, Volume
 
@@ -53,13 +56,13 @@ def _geometry(series: Series) -> tuple[Stack, Grid]:
 def _read_slices(series: Series, stack: Stack, grid: Grid) -> Floats:
     hu = np.empty((len(stack.order), *grid.shape[1:]), np.float32)
     places = iter(np.argsort(stack.order))
-    for instance in series.slices:
-        dataset, planes = instance.dataset, instance.header.planes
-        with reading(f"The pixel data of the {series.what} at z = {planes[0].position_mm[2]:.1f} mm"):
-            for stored, rescale in zip(
-                stored_frames(dataset, len(planes)), rescales(dataset, series.what), strict=True
-            ):
-                to_hu(stored, rescale, dataset, out=hu[next(places)])
+    with closing(Decoder()) as decoder:
+        for instance in series.slices:
+            dataset, planes = instance.dataset, instance.header.planes
+            with reading(f"The pixel data of the {series.what} at z = {planes[0].position_mm[2]:.1f} mm"):
+                frames = decoder.frames(dataset, len(planes))
+                for stored, rescale in zip(frames, rescales(dataset, series.what), strict=True):
+                    to_hu(stored, rescale, dataset, out=hu[next(places)])
     return hu
 
 

@@ -1,5 +1,6 @@
 """Reading an RTDOSE, and telling whether two can be compared."""
 
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,10 +9,10 @@ from pydicom import Dataset
 from scipy.interpolate import make_interp_spline
 
 from sctnode.dicom.attributes import numbers, text
+from sctnode.dicom.decoding import Decoder
 from sctnode.dicom.files import open_dataset, reading
 from sctnode.dicom.geometry import COSINE_TOLERANCE, Stack, nearest_rotation, regular_heights
 from sctnode.dicom.headers import Header, Kind, header_of
-from sctnode.dicom.pixels import stored_frames
 from sctnode.dose.distribution import Dose
 from sctnode.errors import Refused
 from sctnode.imaging.volume import Grid
@@ -74,7 +75,8 @@ def _dose(dataset: Dataset, what: str) -> Dose:
     scaling = next(iter(numbers(dataset, "DoseGridScaling")), 0)
     if not 0 < scaling < 1e6:
         raise Refused(f"The {what} has no usable DoseGridScaling. Export it again.")
-    values = np.multiply(stored_frames(dataset, len(stack.order))[stack.order], scaling, dtype=np.float32)
+    with closing(Decoder()) as decoder:
+        values = np.multiply(decoder.frames(dataset, len(stack.order))[stack.order], scaling, dtype=np.float32)
     if not stack.even:
         values = make_interp_spline(stack.heights_mm, values, k=1)(heights).astype(np.float32)
     matrix = np.eye(4)
