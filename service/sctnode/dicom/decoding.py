@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydicom import Dataset
 from pydicom.encaps import generate_frames
-from pydicom.pixels.utils import parse_jpeg
+from pydicom.pixels.utils import _get_jpg_parameters
 from pydicom.uid import JPEGTransferSyntaxes
 
 from sctnode.dicom.files import open_dataset
@@ -93,7 +93,7 @@ def _decoded(dataset: Dataset, count: int) -> NDArray[np.integer]:
     if dataset.file_meta.TransferSyntaxUID in JPEGTransferSyntaxes:
         # GDCM gives wrong values, and no error, for a precision that JPEG does not have.
         streams = generate_frames(dataset.PixelData, number_of_frames=count)
-        if not all(2 <= parse_jpeg(stream)["precision"] <= 16 for stream in streams):
+        if not all(2 <= _get_jpg_parameters(stream).get("precision", 0) <= 16 for stream in streams):
             raise DecodingError
     return stored_frames(dataset, count)
 
