@@ -14,8 +14,12 @@ def day(dicom_date: str) -> str:
 
 
 def person_name(name: str) -> str:
-    """DICOM's Family^Given^Middle as "Family, Given Middle", in the first writing system that is filled in."""
-    family, *others = next(filter(None, name.split("=")), "").split("^")
+    """DICOM's Family^Given^Middle as "Family, Given Middle", in every writing system that it has."""
+    return "=".join(map(_name_group, name.split("="))).rstrip("=")
+
+
+def _name_group(group: str) -> str:
+    family, *others = group.split("^")
     return ", ".join(filter(None, [family, " ".join(filter(None, others))]))
 
 
