@@ -1,6 +1,7 @@
 """`sctnode serve` and `sctnode worker`."""
 
 import logging
+import os
 import signal
 import threading
 from collections.abc import Collection
@@ -42,9 +43,11 @@ def stop_signal() -> threading.Event:
 def _run(path: Path, roles: Collection[Role]) -> None:
     from sctnode.cli.node import running_node
     from sctnode.config import load_config
-    from sctnode.logs import log_to_stderr
+    from sctnode.logs import log_to_stderr, use_log_format
 
     config, stop = load_config(path), stop_signal()
+    os.umask(0o077)  # what the node writes is for its own user alone
+    use_log_format(config.log_format)
     log_to_stderr()
     with running_node(config, roles) as node:
         node.watch_until(lambda: stop.is_set() or not node.not_ready())

@@ -2,9 +2,19 @@
 
 import re
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, get_args
+from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    SecretStr,
+    ValidationInfo,
+    model_validator,
+)
 
 
 def _not_a_truth_value(value: object) -> object:
@@ -49,5 +59,43 @@ Name = Annotated[str, Field(min_length=1, max_length=64)]
 Location = Annotated[Path, BeforeValidator(_not_blank), AfterValidator(_beside_the_configuration)]
 
 
+def require_url(key: str, url: str, schemes: tuple[str, ...]) -> None:
+    """A library that misreads a URL would quote a piece of the password as the host or the port."""
+    if not url.startswith(schemes):
+        raise ValueError(f"{key} must start with {schemes[0]}")
+    try:
+        parts = urlsplit(url)
+        _ = parts.port
+    except ValueError:
+        parts = None
+    if parts is None or (not url.startswith("http") and url.count("@") > min(1, parts.netloc.count("@"))):
+        raise ValueError(f"{key} is not a URL. In a password, write @ : / ? # as %40 %3A %2F %3F %23")
+
+
 class Section(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", str_strip_whitespace=True, hide_input_in_errors=True)
+
+    @classmethod
+    def secret_keys(cls) -> list[str]:
+        return [key for key, field in cls.model_fields.items() if SecretStr in get_args(field.annotation)]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _secrets_from_files(cls, given: object, info: ValidationInfo) -> object:
+        """`KEY_file` names a file that holds the secret `KEY`."""
+        if not isinstance(given, dict):
+            return given
+        keys = dict(given)
+        for key in cls.secret_keys():
+            if (name := keys.pop(f"{key}_file", None)) is None:
+                continue
+            if key in keys:
+                raise ValueError(f"give {key} or {key}_file, not both")
+            try:
+                keys[key] = _beside_the_configuration(Path(name), info).read_text(encoding="utf-8-sig").strip()
+            except (OSError, ValueError, TypeError) as error:
+                # Not its name, in case the secret itself was given.
+                raise ValueError(f"{key}_file cannot be read: {getattr(error, 'strerror', 'it is not text')}") from None
+            if not keys[key]:
+                raise ValueError(f"{key}_file is empty")
+        return keys

@@ -1,5 +1,6 @@
 """From a TOML file and `SCTNODE_*` variables to a checked configuration."""
 
+import os
 import tomllib
 from pathlib import Path
 from typing import Any
@@ -25,13 +26,19 @@ class _Environment(BaseSettings, Config):
 def load_config(path: Path) -> Config:
     """Read the file, let the environment override it, and take relative folders from the file's own."""
     try:
-        keys = _merged(_read_toml(path), EnvSettingsSource(_Environment)())
+        keys = _merged(_read_toml(path), EnvSettingsSource(_Environment)() | _secret_files())
         return Config.model_validate(keys, context=path.absolute().parent)
     except ValidationError as error:
         problems = "".join(f"\n  {_describe(problem)}" for problem in error.errors())
         raise ConfigError(f"{path} (or an SCTNODE_ variable) needs correcting:{problems}") from None
     except SettingsError as error:
         raise ConfigError(f"An SCTNODE_ variable that sets a whole table must hold JSON: {error}") from None
+
+
+def _secret_files() -> dict[str, str]:
+    """At the top level, pydantic-settings reads only the variables that are named for a field."""
+    keys = (f"{key}_file" for key in Config.secret_keys())
+    return {key: path for key in keys if (path := os.environ.get(f"SCTNODE_{key.upper()}"))}
 
 
 def _read_toml(path: Path) -> dict[str, Any]:

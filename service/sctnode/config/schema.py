@@ -18,7 +18,9 @@ from sctnode.config.fields import (
     PositiveSeconds,
     Seconds,
     Section,
+    require_url,
 )
+from sctnode.config.operations import Alerts, Retention
 from sctnode.config.web import Replanning, Web
 from sctnode.dicom.profiles import DEFAULT_DESCRIPTION, Companion, Equipment, Profile
 
@@ -156,10 +158,13 @@ class Config(Section):
     api_token: SecretStr | None = None
     model: Location | None = None
     device: Literal["auto", "cpu", "cuda"] = "auto"
+    log_format: Literal["text", "json"] = "text"
     dicom: Dicom = Dicom()
     web: Web = Web()
     replanning: Replanning = Replanning()
     limits: Limits = Limits()
+    retention: Retention = Retention()
+    alerts: Alerts = Alerts()
     dose: DoseSettings = DoseSettings()
     sources: tuple[Source, ...] = ()
     destinations: tuple[Destination, ...] = ()
@@ -234,5 +239,5 @@ def _require_distinct(table: str, key: str, values: Sequence[str]) -> None:
 
 
 def _require_scheme(key: str, url: SecretStr | None, schemes: tuple[str, ...]) -> None:
-    if url is not None and not url.get_secret_value().startswith(schemes):
-        raise ValueError(f"{key} must start with {schemes[0]}; leave it out for the embedded default")
+    if url is not None:
+        require_url(key, url.get_secret_value(), schemes)

@@ -17,6 +17,7 @@ from sctnode.errors import SctnodeError
 from sctnode.jobs.broker import Queue
 from sctnode.jobs.clock import after, utc_now
 from sctnode.jobs.database import Database
+from sctnode.jobs.earlier import restore_doubt
 from sctnode.jobs.files import result_folder
 from sctnode.jobs.leases import renewing
 from sctnode.jobs.lifecycle import last_version_sent, move, start_sending
@@ -113,6 +114,8 @@ def _reasons_to_hold(session: Session, job: Job, result: Result, config: Config)
     reasons = [*result.hold_reasons, *(doubt for doubt in doubts if doubt not in " ".join(result.hold_reasons))]
     if sent := last_version_sent(session, job):
         reasons.append(f"Version {sent} was already sent. Approve this one only if it should replace that.")
+    elif doubt := restore_doubt(session, job):
+        reasons.append(doubt)
     destinations = config.destinations_for(job.cbct.source)
     strict = [to.name for to in destinations if not to.accept_uncommissioned]
     if strict and not result.commissioned:

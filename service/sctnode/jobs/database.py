@@ -1,7 +1,7 @@
 """Sessions on SQLite or Postgres, with the same guarantees on both."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from sqlite3 import Connection as SQLiteConnection
@@ -12,7 +12,7 @@ from sqlalchemy.orm import Session
 
 from sctnode.config import Config
 from sctnode.errors import SctnodeError
-from sctnode.jobs.files import make_data_dir
+from sctnode.jobs.files import DATABASE, make_data_dir
 from sctnode.jobs.migrations import migrate
 
 _WRITER_LOCK = int.from_bytes(b"sctnode")
@@ -51,7 +51,7 @@ def open_database(config: Config) -> Iterator[Database]:
     """Connect, and create the tables or bring them up to date."""
     make_data_dir(config.data_dir)
     url = config.database_url
-    database = Database(_postgres(url.get_secret_value()) if url else _sqlite(config.data_dir / "sctnode.sqlite"))
+    database = Database(_postgres(url.get_secret_value()) if url else _sqlite(config.data_dir / DATABASE))
     try:
         with database.writing() as session:
             migrate(session.connection())
@@ -61,6 +61,9 @@ def open_database(config: Config) -> Iterator[Database]:
 
 
 def _sqlite(path: Path) -> Engine:
+    # data_dir may have existed, open to others. SQLite gives its other files this one's mode, and says what is wrong.
+    with suppress(OSError):
+        path.touch(mode=0o600, exist_ok=False)
     url = URL.create("sqlite", database=str(path))
     engine = create_engine(url, connect_args={"timeout": 60}, hide_parameters=True, max_overflow=-1)
 

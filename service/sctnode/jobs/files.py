@@ -11,13 +11,14 @@ from pathlib import Path
 from sctnode.dicom.folders import sync
 from sctnode.errors import SctnodeError
 
-RECEIVED, RESULTS, SPOOL, MODELS, REPORTS = "received", "results", "spool", "models", "reports"
+RECEIVED, RESULTS, SPOOL, MODELS, REPORTS, UPLOADS = "received", "results", "spool", "models", "reports", "uploads"
+DATABASE = "sctnode.sqlite"
 
 
 def make_data_dir(data_dir: Path) -> None:
     try:
         data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
-        for name in (RECEIVED, RESULTS, SPOOL, MODELS, REPORTS):
+        for name in (RECEIVED, RESULTS, SPOOL, MODELS, REPORTS, UPLOADS):
             (data_dir / name).mkdir(mode=0o700, exist_ok=True)
         sync(data_dir)
     except OSError as error:

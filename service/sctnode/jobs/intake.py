@@ -110,6 +110,7 @@ def file_object(
     """Record an object whose file is on disk. Return False for one that is acknowledged and ignored."""
     session.execute(update(Transfer).where(Transfer.association == association).values(active_at=now))
     if known := _known(session, header):
+        known.received_at = now  # so that retention does not take what was just acknowledged
         if header.kind in FIXED_KINDS or _came_before(session, header, sha256):
             if header.kind is Kind.CT:
                 sort_again(session, session.scalars(select(Series).filter_by(uid=header.series_uid)).one(), config, now)

@@ -8,6 +8,7 @@ from sqlalchemy.orm import Session
 
 from sctnode.config import Config
 from sctnode.errors import SctnodeError
+from sctnode.jobs.earlier import removed
 from sctnode.jobs.states import TRANSITIONS, DeliveryState, State
 from sctnode.jobs.tables import Delivery, Event, Job, Series
 
@@ -21,7 +22,8 @@ class NotAllowed(SctnodeError):
 
 
 def create_job(session: Session, cbct: Series, now: datetime, actor: str = NODE) -> Job:
-    version = 1 + (session.scalar(select(func.max(Job.version)).where(Job.cbct_id == cbct.id)) or 0)
+    gone, here = removed(session, cbct.uid), select(func.max(Job.version)).where(Job.cbct_id == cbct.id)
+    version = 1 + (session.scalar(here) or (gone.last_version if gone else 0))
     job = Job(cbct=cbct, version=version, state=State.RECEIVING, created_at=now, state_since=now, due_at=now)
     job.fetch_at = now
     session.add(job)
@@ -72,7 +74,8 @@ def withdraw_jobs(session: Session, cbct: Series, reason: str, now: datetime, ac
 def last_version_sent(session: Session, job: Job) -> int | None:
     """The newest earlier version of which a planning system may hold slices."""
     earlier = select(Job.version).where(Job.cbct_id == job.cbct_id, Job.version < job.version, Job.sent_at.is_not(None))
-    return session.scalar(earlier.order_by(Job.version.desc()).limit(1))
+    gone = removed(session, job.cbct.uid)
+    return session.scalar(earlier.order_by(Job.version.desc()).limit(1)) or (gone.last_version_sent if gone else None)
 
 
 def _record(job: Job, now: datetime, actor: str) -> None:

@@ -15,10 +15,28 @@ from sctnode.jobs.tables import Worker
 
 REPORT_S = 10
 SILENT_S = 3 * REPORT_S
+REMEMBERED_S = 24 * 3600  # so that its death can be alerted
 
 
 def live_workers(session: Session, now: datetime) -> list[Worker]:
     return list(session.scalars(select(Worker).where(Worker.seen_at > after(now, -SILENT_S)).order_by(Worker.name)))
+
+
+def dead_workers(session: Session, now: datetime) -> list[Worker]:
+    """Those that fell silent without signing off, and in whose place no other has started on that host."""
+    workers = session.scalars(select(Worker).order_by(Worker.seen_at, Worker.name)).all()
+    successors, dead = sorted(workers, key=lambda each: each.started_at), []
+    for worker in (each for each in workers if each.seen_at <= after(now, -SILENT_S)):
+        later = (each for each in successors if _place(each) == _place(worker) and each.started_at > worker.seen_at)
+        if successor := next(later, None):
+            successors.remove(successor)
+        else:
+            dead.append(worker)
+    return dead
+
+
+def _place(worker: Worker) -> tuple[str, str]:
+    return worker.queue, worker.name.partition("@")[2]
 
 
 class Presence:
@@ -45,5 +63,5 @@ class Presence:
     def _report(self) -> None:
         self._row.seen_at = now = utc_now()
         with self._database.writing() as session:
-            session.execute(delete(Worker).where(Worker.seen_at < after(now, -SILENT_S)))
+            session.execute(delete(Worker).where(Worker.seen_at < after(now, -REMEMBERED_S)))
             session.merge(self._row)

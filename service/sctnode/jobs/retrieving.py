@@ -20,6 +20,7 @@ from sctnode.jobs.chores import repeating
 from sctnode.jobs.clock import after, utc_now
 from sctnode.jobs.contacts import ARCHIVE, record_contact
 from sctnode.jobs.database import Database
+from sctnode.jobs.earlier import removed
 from sctnode.jobs.holdings import companions_of, headers, images_of, own_series, planned_structure_sets
 from sctnode.jobs.pairing import listed_series, named_plans, scan_date
 from sctnode.jobs.sorting import site_rules
@@ -104,6 +105,8 @@ class _Retrieval:
         today, rules = date.today(), site_rules(self.config)
         first_day = today - timedelta(days=self.queries.archive.poll_days - 1)
         found = self.queries.series_since(first_day, today - timedelta(days=self.config.limits.planning_ct_age_days))
+        with self.database.reading() as session:
+            found = [each for each in found if not removed(session, each.uid)]
         # Where the archive does not say which scanner made a series, only its files can.
         cts = [each for each in found if each.modality == "CT"]
         self._fetch([each for each in cts if not _has_scanner(each) or is_cbct(each.header, rules)])

@@ -37,7 +37,7 @@ class Instance(Base):
     header: Mapped[Header] = mapped_column(Record(Header))
     path: Mapped[str]
     sha256: Mapped[str]
-    received_at: Mapped[datetime]
+    received_at: Mapped[datetime]  # the last time, if it was sent again
     links: Mapped[list["Link"]] = relationship(cascade="all, delete-orphan")
 
 
@@ -47,7 +47,9 @@ class Link(Base):
     __tablename__ = "links"
 
     uid: Mapped[str] = mapped_column(primary_key=True)
-    instance_id: Mapped[int] = mapped_column(ForeignKey("instances.id", ondelete="CASCADE"), primary_key=True)
+    instance_id: Mapped[int] = mapped_column(
+        ForeignKey("instances.id", ondelete="CASCADE"), primary_key=True, index=True
+    )
 
 
 class Series(Base):
@@ -165,8 +167,8 @@ class Job(Base):
     due_at: Mapped[datetime | None] = mapped_column(index=True)  # when the scheduler looks at it next
     news: Mapped[bool] = mapped_column(default=False)  # objects have come that may concern it
 
-    planning_id: Mapped[int | None] = mapped_column(ForeignKey("series.id"))
-    chosen_planning_id: Mapped[int | None] = mapped_column(ForeignKey("series.id"))  # by a person
+    planning_id: Mapped[int | None] = mapped_column(ForeignKey("series.id"), index=True)
+    chosen_planning_id: Mapped[int | None] = mapped_column(ForeignKey("series.id"), index=True)  # by a person
     chosen_model_id: Mapped[int | None]  # by a person; a StoredModel, which is never deleted
     inputs: Mapped[Inputs | None] = mapped_column(Record(Inputs), deferred=True)
     fingerprint: Mapped[str | None]  # of all that decides the pixels, as of when it was queued

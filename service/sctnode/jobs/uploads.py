@@ -25,13 +25,13 @@ from sctnode.jobs.actions import NotFound
 from sctnode.jobs.chores import repeating
 from sctnode.jobs.clock import after, in_words, utc_now
 from sctnode.jobs.database import Database, DatabaseUnavailable
+from sctnode.jobs.files import UPLOADS
 from sctnode.jobs.leases import renewing
 from sctnode.jobs.lifecycle import NODE, NotAllowed
 from sctnode.jobs.models import Scope, active_model, bundle_folder, list_models
 from sctnode.jobs.records import Result
 from sctnode.jobs.upload_conversion import INPUTS, Task, convert_upload, require_room
 
-UPLOADS = "uploads"
 KEPT = timedelta(days=1)
 MOST_AT_ONCE = 3
 SWEEP_S = 600

@@ -7,10 +7,12 @@ import pytest
 
 from sctnode.config import Config, Destination, Limits, Source, load_config
 from sctnode.config.loading import ConfigError
+from sctnode.config.operations import Alerts, Mail, Retention
 from sctnode.config.schema import Archive, Dicom, Scanner, Web
 
 TEMPLATE = files("sctnode").joinpath("config/template.toml").read_text()
 DESTINATION = '[[destinations]]\nname = "tps"\nae_title = "TPS"\nhost = "tps.example"\nport = 104\n'
+MAIL = "[alerts.mail]\nhost = 'mail.example'\nsender = 'a@example.org'\nto = ['b@example.org']\n"
 
 
 @pytest.fixture
@@ -46,13 +48,27 @@ def test_the_environment_overrides_single_keys(load, monkeypatch):
     assert "secret" not in repr(config)
 
 
+def test_secrets_come_from_files_that_a_key_or_a_variable_names(load, monkeypatch, tmp_path):
+    for name, secret in {"token": "hunter2\n", "database": "postgresql://me:hunter2@db/x", "empty": "\n"}.items():
+        (tmp_path / name).write_text(secret)
+    monkeypatch.setenv("SCTNODE_DATABASE_URL_FILE", str(tmp_path / "database"))
+    monkeypatch.setenv("SCTNODE_ALERTS__MAIL__PASSWORD_FILE", "token")
+    config = load(f"api_token_file = 'token'\n{MAIL}user = 'me'")
+    assert config.api_token.get_secret_value() == config.alerts.mail.password.get_secret_value() == "hunter2"
+    assert config.database_url.get_secret_value() == "postgresql://me:hunter2@db/x"
+    assert "hunter2" not in repr(config) + config.model_dump_json()
+    with pytest.raises(ConfigError, match="api_token_file is empty"):
+        load(f"api_token_file = 'empty'\n{MAIL}user = 'me'")
+
+
 def test_a_file_saved_on_windows_reads_the_same(load):
     assert load(TEMPLATE.replace("\n", "\r\n"), "utf-8-sig") == load(TEMPLATE)
     with pytest.raises(ConfigError, match="UTF-8"):
         load(TEMPLATE, "utf-16")
 
 
-def test_the_limits_in_the_template_are_the_defaults(load):
+def test_the_limits_in_the_template_are_the_defaults(load, tmp_path):
+    (tmp_path / "api_token").write_text("secret")
     assert load(re.sub(r"(?m)^# (\[|\w+ = )", r"\1", TEMPLATE)).limits == Limits()
 
 
@@ -81,6 +97,15 @@ def test_the_limits_in_the_template_are_the_defaults(load):
         ("data_dir = ''", "must name a folder"),
         ("device = 'gpu'", "'auto', 'cpu' or 'cuda'"),
         ("database_url = 'mysql://me:hunter2@db/x'", "database_url must start with postgresql"),
+        ("database_url = 'postgresql://me:p@hunter2@db/x'", "write @ : / ? # as"),
+        ("broker_url = 'redis://:hunter2/x@redis/0'", "broker_url is not a URL"),
+        ("broker_url = 'redis://:1/hunter2@redis/0'", "broker_url is not a URL"),
+        ("api_token_file = 'hunter2'", "api_token_file cannot be read: No such file"),
+        ("api_token = 'hunter2'\napi_token_file = 'x'", "not both"),
+        ("[alerts]\nwebhook_url = 'https://chat.example/hunter2 x'", "without spaces"),
+        ("[alerts]\nwebhook_url = 'https://me:hunter2@chat.example/'", "cannot hold a login"),
+        (MAIL + "user = 'me'\npassword = 'hunter2'\nsecurity = 'none'", "a password needs security"),
+        ("[retention]\nkeep_days = 7", "at least treatment_days"),
         ("[dicom]\nport = ", "not valid TOML"),
     ],
 )
@@ -94,7 +119,7 @@ def test_the_manual_lists_every_key():
     manual = (Path(__file__).parents[3] / "docs/configuration.md").read_text()
     keys = {
         key
-        for section in (Config, Dicom, Web, Source, Destination, Archive, Scanner, Limits)
+        for section in (Config, Dicom, Web, Source, Destination, Archive, Scanner, Limits, Retention, Alerts, Mail)
         for key in section.model_fields
     }
     assert {key for key in keys if not re.search(rf"`\[*{key}\]*`", manual)} == set()

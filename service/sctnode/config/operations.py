@@ -1,0 +1,70 @@
+"""The `[retention]` and `[alerts]` tables."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, Field, SecretStr, model_validator
+
+from sctnode.config.fields import Count, Gigabytes, Host, Port, PositiveSeconds, Section, require_url
+
+Address = Annotated[str, Field(pattern=r"^[A-Za-z0-9._%+'=-]+@[A-Za-z0-9.-]+$")]
+WEB_SCHEMES = ("https://", "http://")
+
+
+class Retention(Section):
+    """Nothing is removed until the clinic says when: the node may hold the only copy."""
+
+    keep_days: Count | None = None
+    free_gb: Gigabytes | None = None
+    treatment_days: Count = 90
+
+    @model_validator(mode="after")
+    def _outlasts_a_treatment(self) -> Self:
+        if self.keep_days and self.keep_days < self.treatment_days:
+            raise ValueError(f"keep_days must be at least treatment_days, which is {self.treatment_days}")
+        return self
+
+
+class Mail(Section):
+    host: Host
+    port: Port = 587
+    security: Literal["starttls", "tls", "none"] = "starttls"
+    sender: Address
+    to: Annotated[tuple[Address, ...], Field(min_length=1)]
+    user: str = ""
+    password: SecretStr | None = None
+
+    @model_validator(mode="after")
+    def _login_is_whole_and_encrypted(self) -> Self:
+        if bool(self.user) != bool(self.password):
+            raise ValueError("give both user and password, or neither")
+        if self.password and self.security == "none":
+            raise ValueError('a password needs security = "starttls" or "tls"')
+        if self.password and not (self.user + self.password.get_secret_value()).isascii():
+            raise ValueError("user and password must be ASCII")
+        return self
+
+
+def _page_url(url: str) -> str:
+    require_url("page_url", url, WEB_SCHEMES)
+    return url.rstrip("/")
+
+
+class Alerts(Section):
+    mail: Mail | None = None
+    webhook_url: SecretStr | None = None
+    webhook_token: SecretStr | None = None
+    page_url: Annotated[str, AfterValidator(_page_url)] | None = None
+    stuck_s: PositiveSeconds = 1800
+    low_disk_gb: Gigabytes = 10
+
+    @model_validator(mode="after")
+    def _webhook_can_be_called(self) -> Self:
+        """Else the HTTP library would refuse them, in words that quote them."""
+        url, token = (each.get_secret_value() if each else "" for each in (self.webhook_url, self.webhook_token))
+        if url:
+            require_url("webhook_url", url, WEB_SCHEMES)
+        if "@" in url.partition("//")[2].partition("/")[0]:
+            raise ValueError("webhook_url cannot hold a login; give webhook_token")
+        if not all("!" <= letter <= "~" for letter in url + token):
+            raise ValueError("webhook_url and webhook_token must be ASCII, without spaces")
+        return self
