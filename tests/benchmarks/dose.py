@@ -36,6 +36,7 @@ from sctnode.imaging.contours import Slab, Structure
 from sctnode.imaging.volume import Volume
 
 ROWS = ("synthetic", "raw", "planning")
+ISOCENTRE = (250.0, -285.0, -175.0)
 SHAPES = (  # name, kind, centre from the isocentre and half axes in mm, and whether it tapers as an ellipsoid
     ("Target", "PTV", (0, 0, 0), (30, 28, 35), True),
     ("Cord", "ORGAN", (-2, 20, 0), (4, 4, 45), False),
@@ -113,7 +114,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("cases", nargs="+", type=Path)
     parser.add_argument("--plan", type=Path, required=True)
-    parser.add_argument("--isocentre", type=float, nargs=3, default=(250.0, -285.0, -175.0))
+    parser.add_argument("--isocentre", type=float, nargs=3, default=ISOCENTRE)
     parser.add_argument("--model", type=Path)
     parser.add_argument("--rows", nargs="+", choices=ROWS, default=ROWS)
     parser.add_argument("--voxel-mm", type=float, default=VOXEL_MM)

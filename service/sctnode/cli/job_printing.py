@@ -103,8 +103,8 @@ def _print_dose(dose: DoseView) -> None:
 
 def _check_row(check: Check) -> Sequence[object]:
     limit = "" if check.limit is None else f"{'>=' if check.at_least else '<='} {amount(check.limit, check.unit)}"
-    reported = check.limit is None and check.value is not None
-    return check.name, amount(check.value, check.unit), limit, check.problem or ("reported" if reported else "passed")
+    outcome = check.problem or ("reported" if check.is_reported else "passed")
+    return check.name, amount(check.value, check.unit), limit, outcome
 
 
 def _scanned(scan: ScanView) -> str:

@@ -22,6 +22,11 @@ class Check:
     unit: str
     at_least: bool = False  # the limit is a floor
 
+    @property
+    def is_reported(self) -> bool:
+        """A figure that has no limit, and so neither passes nor fails."""
+        return self.problem is None and self.limit is None and self.value is not None
+
 
 @dataclass(frozen=True)
 class Companion:

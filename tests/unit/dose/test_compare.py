@@ -2,9 +2,9 @@ import json
 
 import numpy as np
 import pytest
-from pydicom import dcmread
 from typer.testing import CliRunner
 
+from dose_references import BREAST_PRESCRIPTION_GY, stored_and_our_means
 from rt import coordinates, peak, rtdose, shifted, squares, tank_slices, write
 from sctnode.cli.dose import dose_commands
 from sctnode.dicom.examples import structure_set
@@ -146,16 +146,7 @@ def test_a_report_holds_maps_and_curves_and_its_figures_are_read_back_with_their
 
 
 def test_the_histograms_agree_with_those_that_a_planning_system_stored(unpacked):
-    folder, prescription = unpacked("rt/breast-imrt"), 14
-    compared = compare_files(folder / "rtdose.dcm", folder / "rtdose.dcm", folder / "rtstruct.dcm")
-    ours = {pair.structure.number: pair for pair in compared.histograms}
-    stored = {
-        int(each.DVHReferencedROISequence[0].ReferencedROINumber): each
-        for each in dcmread(folder / "rtdose.dcm").DVHSequence
-    }
-    large = [number for number, each in stored.items() if each.DVHData[1] > 5]
-    assert (len(stored), len(large)) == (9, 6)
-    for number in large:
-        widths, volumes = np.reshape(np.array(stored[number].DVHData, float), (-1, 2)).T
-        mean = (volumes @ widths) / volumes[0] - widths[0] / 2
-        assert ours[number].reference.figures.dmean == pytest.approx(mean, abs=prescription / 100)
+    rows = list(stored_and_our_means(unpacked("rt/breast-imrt")))
+    large = [ours - stored for _, volume_cc, stored, ours in rows if volume_cc > 5]
+    assert (len(rows), len(large)) == (9, 6)
+    assert max(map(abs, large)) < BREAST_PRESCRIPTION_GY / 100

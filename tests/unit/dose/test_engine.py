@@ -1,37 +1,17 @@
+from functools import partial
+
 import numpy as np
 import pytest
 
-from rt import beam, coordinates, rtplan, shifted, tank, write
-from sctnode.config.dose import DoseSettings
-from sctnode.dicom.structures import read_structures
-from sctnode.dose.comparison import DosePair
-from sctnode.dose.engine import compute_doses
-from sctnode.dose.plans import read_plan
-from sctnode.dose.records import Criterion
-from sctnode.dose.rtdose import read_dose
+from dose_references import PUBLISHED, against_the_planning_system, at, depth_doses, doses_in
+from rt import beam, coordinates, tank
 from sctnode.errors import Refused
-from sctnode.imaging.volume import Grid, Volume
-
-# The 6 MV example of AAPM TG-71, as tabulated in SolutioCpp: percent of the dose at 100 mm, at an SSD of 1000 mm.
-DEPTHS_MM = 15, 30, 50, 100, 150, 200, 250
-PUBLISHED = {
-    50: (158.6, 148.9, 134.0, 100, 74.0, 55.0, 41.0),
-    100: (150.1, 141.6, 129.3, 100, 75.9, 57.6, 43.5),
-    200: (143.4, 136.0, 125.4, 100, 78.5, 61.1, 47.3),
-}
+from sctnode.imaging.volume import Volume
 
 
 @pytest.fixture
 def doses(tmp_path):
-    def compute(field, *scans, **settings):
-        beams, grid = read_plan(write(rtplan([field]), tmp_path / "plan.dcm")).beams, scans[0].grid
-        return compute_doses(beams, scans, grid, np.ones(grid.shape, bool), DoseSettings(**settings))
-
-    return compute
-
-
-def at(dose, *point):
-    return dose.on(shifted(Grid.axial((1, 1, 1), (1, 1, 1)), point)).item()
+    return partial(doses_in, tmp_path)
 
 
 def with_gap(water, centre, half_mm, hu=-1000):
@@ -40,10 +20,8 @@ def with_gap(water, centre, half_mm, hu=-1000):
 
 
 @pytest.mark.parametrize("width", PUBLISHED)
-def test_depth_doses_in_water_are_the_published_ones(doses, width):
-    water, side = tank(2.5, (width + 60, 290, width + 80), air_mm=10), (-width / 2, width / 2)
-    (dose,) = doses(beam(side, side, isocentre=(0, -135, 0)), water)
-    found = np.array([at(dose, 0, depth - 135, 0) for depth in DEPTHS_MM])
+def test_depth_doses_in_water_are_the_published_ones(tmp_path, width):
+    found = depth_doses(width, tmp_path)
     assert 100 * found / found[3] == pytest.approx(PUBLISHED[width], rel=0.025)
     assert found[0] == pytest.approx(1, abs=0.03)
 
@@ -88,14 +66,5 @@ def test_an_unknown_energy_is_refused_until_the_site_describes_it(doses):
 
 
 def test_a_real_imrt_plan_gives_the_planning_systems_dose_in_a_patient_made_from_its_contours(unpacked):
-    folder = unpacked("rt/breast-imrt")
-    theirs, drawn = read_dose(folder / "rtdose.dcm", "dose").dose, read_structures(folder / "rtstruct.dcm")
-    body, lung = (next(each for each in drawn.structures if each.name == name) for name in ("BODY", "Lt Lung"))
-    hu = 1000 * (body.coverage(theirs.grid) - 1) - 750 * lung.coverage(theirs.grid)
-    inside, beams = body.mask(theirs.grid), read_plan(folder / "rtplan.dcm").beams
-    (ours,) = compute_doses(beams, [Volume(hu, theirs.grid)], theirs.grid, inside, DoseSettings())
-    high = theirs.values > 0.8 * theirs.values.max()
-    scale = theirs.values[high].mean() / ours.values[high].mean()
-    ours.values[:] *= scale
-    (rate,) = DosePair.of(theirs, ours, within=inside).agreement([Criterion(3, 3)]).pass_rates
+    scale, rate = against_the_planning_system(unpacked("rt/breast-imrt"))
     assert 0.97 < scale < 1.03 and rate.percent > 97

@@ -1,0 +1,67 @@
+"""Our doses beside those of others: published depth doses, and a planning system's dose and histograms."""
+
+import numpy as np
+from pydicom import dcmread
+
+from rt import beam, rtplan, shifted, tank, write
+from sctnode.config.dose import DoseSettings
+from sctnode.dicom.structures import read_structures
+from sctnode.dose.comparison import DosePair, compare_files
+from sctnode.dose.engine import compute_doses
+from sctnode.dose.plans import read_plan
+from sctnode.dose.records import Criterion
+from sctnode.dose.rtdose import read_dose
+from sctnode.imaging.volume import Grid, Volume
+
+BREAST_PRESCRIPTION_GY = 14
+# The 6 MV example of AAPM TG-71, as tabulated in SolutioCpp: percent of the dose at 100 mm, at an SSD of 1000 mm.
+DEPTHS_MM = 15, 30, 50, 100, 150, 200, 250
+PUBLISHED = {
+    50: (158.6, 148.9, 134.0, 100, 74.0, 55.0, 41.0),
+    100: (150.1, 141.6, 129.3, 100, 75.9, 57.6, 43.5),
+    200: (143.4, 136.0, 125.4, 100, 78.5, 61.1, 47.3),
+}
+
+
+def doses_in(folder, field, *scans, **settings):
+    beams, grid = read_plan(write(rtplan([field]), folder / "plan.dcm")).beams, scans[0].grid
+    return compute_doses(beams, scans, grid, np.ones(grid.shape, bool), DoseSettings(**settings))
+
+
+def at(dose, *point):
+    return dose.on(shifted(Grid.axial((1, 1, 1), (1, 1, 1)), point)).item()
+
+
+def depth_doses(width, folder):
+    water, side = tank(2.5, (width + 60, 290, width + 80), air_mm=10), (-width / 2, width / 2)
+    (dose,) = doses_in(folder, beam(side, side, isocentre=(0, -135, 0)), water)
+    return np.array([at(dose, 0, depth - 135, 0) for depth in DEPTHS_MM])
+
+
+def against_the_planning_system(folder):
+    """The breast plan in a patient of water and lung: the factor to its dose, and the pass rate after that."""
+    theirs, drawn = read_dose(folder / "rtdose.dcm", "dose").dose, read_structures(folder / "rtstruct.dcm")
+    body, lung = (next(each for each in drawn.structures if each.name == name) for name in ("BODY", "Lt Lung"))
+    hu = 1000 * (body.coverage(theirs.grid) - 1) - 750 * lung.coverage(theirs.grid)
+    inside, beams = body.mask(theirs.grid), read_plan(folder / "rtplan.dcm").beams
+    (ours,) = compute_doses(beams, [Volume(hu, theirs.grid)], theirs.grid, inside, DoseSettings())
+    high = theirs.values > 0.8 * theirs.values.max()
+    scale = theirs.values[high].mean() / ours.values[high].mean()
+    ours.values[:] *= scale
+    (rate,) = DosePair.of(theirs, ours, within=inside).agreement([Criterion(3, 3)]).pass_rates
+    return scale, rate
+
+
+def stored_and_our_means(folder):
+    """The name, volume in cc and two mean doses of each structure whose histogram the RTDOSE holds."""
+    compared = compare_files(folder / "rtdose.dcm", folder / "rtdose.dcm", folder / "rtstruct.dcm")
+    ours = {pair.structure.number: pair for pair in compared.histograms}
+    for stored in dcmread(folder / "rtdose.dcm").DVHSequence:
+        pair = ours[int(stored.DVHReferencedROISequence[0].ReferencedROINumber)]
+        widths, volumes = np.reshape(np.array(stored.DVHData, float), (-1, 2)).T
+        yield (
+            pair.structure.name,
+            volumes[0],
+            volumes @ widths / volumes[0] - widths[0] / 2,
+            pair.reference.figures.dmean,
+        )
