@@ -16,7 +16,7 @@ from sctnode.imaging.volume import Grid
 
 LOSSES_MM = (0, 1.2, 2.4, 3.6, 5.5)
 DAYS_APART = 3
-MISMATCHED, MISMATCH_MM = 4, 12
+MISMATCHED, MISMATCH_MM = 4, 10
 GANTRY_DEGREES = (20, 70, 120)
 
 

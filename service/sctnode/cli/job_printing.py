@@ -43,6 +43,9 @@ def print_job(detail: JobDetail, folder: Path | None) -> None:
         *((f"To {each.destination}", f"{each.state}, attempts: {each.attempts}") for each in job.deliveries),
         *(("Replanning", reason) for reason in job.replanning),
     ]
+    if (ct := detail.planning_ct) and ct.conflicts:
+        theirs = f"{ct.patient_name}, born {ct.birth_date}, {ct.patient_position}"
+        facts.append(("Planning CT", f"Differs in {' and '.join(ct.conflicts)}: {theirs}"))
     if job.alignment and detail.model_hash:
         facts += [("Alignment", job.alignment), ("Model", f"{job.model} ({detail.model_hash[:12]})")]
     print_table((f"Job {job.id}", f"Version {job.version}"), facts)
@@ -53,8 +56,8 @@ def print_job(detail: JobDetail, folder: Path | None) -> None:
         _print_dose(detail.dose)
     print()
     scans = [
-        (ct.id, _scanned(ct), ct.images, "yes" if ct == detail.planning_ct else "", ct.series_uid)
-        for ct in detail.planning_cts
+        (each.id, _scanned(each), each.images, "yes" if each == ct else "", each.series_uid)
+        for each in detail.planning_cts
     ]
     print_table(("Planning CT", "Scanned", "Images", "Used", "Series UID"), scans)
     print()

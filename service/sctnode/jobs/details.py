@@ -8,6 +8,7 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from sctnode.config import Config
+from sctnode.dicom.identity import conflicts
 from sctnode.jobs.actions import Action, find_job, possible_actions
 from sctnode.jobs.audit import AuditFilter, read_trail
 from sctnode.jobs.dose_views import DoseView, dose_views
@@ -27,6 +28,10 @@ class ScanView:
     is_cbct: bool
     patient_id: str
     patient_name: str
+    birth_date: str
+    issuer: str
+    patient_position: str
+    conflicts: tuple[str, ...]  # of those, where a job's planning CT differs from its CBCT
     acquired: datetime | None  # by the scanner's clock
     received_at: datetime
     images: int
@@ -64,8 +69,6 @@ class ModelView:
 @dataclass(frozen=True)
 class JobDetail:
     job: JobView
-    birth_date: str
-    patient_position: str
     cbct: ScanView
     planning_ct: ScanView | None
     planning_cts: tuple[ScanView, ...]  # all of the patient's
@@ -82,16 +85,14 @@ class JobDetail:
 
 def detail_of(session: Session, job_id: int, config: Config) -> JobDetail:
     job = find_job(session, job_id)
-    result, identity = job.result, job.cbct.header.identity
+    result = job.result
     planning = session.get(Series, job.planning_id) if job.planning_id else None
     versions = select(Job.id, Job.version, Job.state).where(Job.cbct_id == job.cbct_id).order_by(Job.version)
     return JobDetail(
         job=view_of(session, job, config.replanning),
-        birth_date=identity.birth_date,
-        patient_position=identity.patient_position,
         cbct=scan_view(job.cbct),
-        planning_ct=scan_view(planning) if planning else None,
-        planning_cts=tuple(map(scan_view, planning_cts_of(session, job.cbct))),
+        planning_ct=scan_view(planning, job.cbct) if planning else None,
+        planning_cts=tuple(scan_view(each, job.cbct) for each in planning_cts_of(session, job.cbct)),
         model_hash=result.model_hash if result else None,
         checks=result.checks if result else (),
         dose=dose_views(session, [job.id]).get(job.id),
@@ -110,14 +111,18 @@ def review_folder(result: Result | None, config: Config) -> Path | None:
     return folder if folder and folder.is_dir() else None
 
 
-def scan_view(series: Series) -> ScanView:
-    header = series.header
+def scan_view(series: Series, cbct: Series | None = None) -> ScanView:
+    header, identity = series.header, series.header.identity
     return ScanView(
         id=series.id,
         series_uid=series.uid,
         is_cbct=series.is_cbct,
         patient_id=series.patient_id,
-        patient_name=header.identity.name,
+        patient_name=identity.name,
+        birth_date=identity.birth_date,
+        issuer=identity.issuer,
+        patient_position=identity.patient_position,
+        conflicts=tuple(conflicts([identity, cbct.header.identity])) if cbct else (),
         acquired=header.acquired,
         received_at=series.last_image_at,
         images=series.images,

@@ -107,11 +107,7 @@ def test_the_verdict_names_what_is_wrong_with_the_node(bench, visit, monkeypatch
     with bench.database.writing() as session:
         record_contact(session, DESTINATION, "tps", "no answer", now)
     page = client.get("/").text
-    assert ("All is well" in page, "tps cannot be reached: no answer." in page, "nearly full" in page) == (
-        False,
-        True,
-        True,
-    )
+    assert "All is well" not in page and "tps cannot be reached: no answer." in page and "nearly full" in page
 
 
 def test_turnaround_is_to_the_first_delivery(bench, visit):
@@ -197,6 +193,16 @@ def test_a_planning_ct_is_chosen_on_the_jobs_page(bench, visit):
     assert ('name="planning_ct"' in page, 'name="planning_ct" value="2"' in client.get("/jobs/1").text) == (False, True)
     client.press("/jobs/1/choose", planning_ct=2)
     assert bench.converts_with(wanted)
+
+
+def test_a_planning_ct_under_another_name_shows_that_name_to_whoever_must_confirm_it(bench, visit):
+    planning, cbct = planning_ct(PatientName="Other^Person"), varian_cbct()
+    bench.push(*planning, *cbct, reg(cbct, planning))
+    bench.convert(hold_reasons=("Confirm the patient.",))
+    bench.push_fraction(PatientID="ALIKE")
+    client = visit("viewer")
+    assert client.get("/api/jobs/1").json()["planning_ct"]["conflicts"] == ["name"]
+    assert ("Other, Person" in client.get("/jobs/1").text, "Differs" in client.get("/jobs/2").text) == (True, False)
 
 
 def test_a_view_counts_again_after_a_while_and_an_erased_patient_leaves_no_name(bench):
