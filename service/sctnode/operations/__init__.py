@@ -1,0 +1,1 @@
+"""Keeping a node over the years: alerts, retention, erasure, backup and restore."""

@@ -1,0 +1,101 @@
+"""Telling one channel of each alert once, across restarts. It only watches the jobs, so it cannot delay them."""
+
+import logging
+from collections.abc import Callable, Sequence
+from datetime import datetime, timedelta
+
+from sqlalchemy import delete, or_, select, update
+from sqlalchemy.orm import Session
+
+from sctnode.config import Config
+from sctnode.jobs.clock import after, utc_now
+from sctnode.jobs.database import Database, DatabaseUnavailable
+from sctnode.jobs.operation_tables import Notice
+from sctnode.jobs.tables import Job
+from sctnode.operations.channels import Send
+from sctnode.operations.conditions import FINDINGS, Alert, Kind, current_alerts
+
+log = logging.getLogger(__name__)
+
+LOOK_BACK = timedelta(days=7)  # for findings, at a start
+OVERLAP = timedelta(minutes=5)  # of two looks: a change is stamped before it is committed, and on another host
+RETRY_S = 180  # longer than an attempt can take, so two schedulers do not both send
+MOST_AT_ONCE = 100
+DATABASE_PATIENCE_S = 120
+
+
+class Alerting:
+    def __init__(
+        self, database: Database, config: Config, channel: str, send: Send, clock: Callable[[], datetime] = utc_now
+    ) -> None:
+        self._database, self._config, self._channel, self._send, self._clock = database, config, channel, send, clock
+        self._mine = Notice.channel == channel
+        self._findings_since = clock() - LOOK_BACK
+        self._outage_due_at: datetime | None = None
+        self._outage_told = False
+
+    def run(self) -> None:
+        now = self._clock()
+        try:
+            self._note(now)
+            due = self._claim(now)
+        except DatabaseUnavailable:
+            self._tell_of_the_outage(now)
+            return
+        self._outage_due_at, self._outage_told = None, False
+        if due:
+            self._send(due)
+            log.info("Told by %s: %s", self._channel, ", ".join(alert.key for alert in due))
+            with self._database.writing() as session:
+                sent = Notice.key.in_([alert.key for alert in due])
+                session.execute(update(Notice).where(self._mine, sent).values(due_at=None))
+
+    def _note(self, now: datetime) -> None:
+        """With nothing new, it keeps no writer waiting."""
+        with self._database.reading() as session:
+            current = {each.key: each for each in current_alerts(session, self._config, self._findings_since, now)}
+            findings = [key for key, alert in current.items() if alert.kind in FINDINGS]
+            relevant = or_(Notice.kind.not_in(FINDINGS), Notice.key.in_(findings))
+            known = set(session.scalars(select(Notice.key).where(self._mine, relevant)))
+        if known != set(current):
+            with self._database.writing() as session:
+                session.execute(delete(Notice).where(self._mine, Notice.key.in_(known - set(current))))
+                self._add(session, [alert for key, alert in current.items() if key not in known], now)
+        self._findings_since = now - OVERLAP
+
+    def _add(self, session: Session, alerts: Sequence[Alert], now: datetime) -> None:
+        """Meanwhile, another scheduler may have noted one, and an erasure may have taken its job."""
+        taken = set(session.scalars(select(Notice.key).where(self._mine, Notice.key.in_(each.key for each in alerts))))
+        job_ids = {None, *session.scalars(select(Job.id).where(Job.id.in_(each.job_id or 0 for each in alerts)))}
+        session.add_all(
+            Notice(
+                channel=self._channel,
+                key=alert.key,
+                kind=alert.kind,
+                job_id=alert.job_id,
+                text=alert.text,
+                raised_at=now,
+                due_at=after(now, alert.patience_s),
+            )
+            for alert in alerts
+            if alert.key not in taken and alert.job_id in job_ids
+        )
+
+    def _claim(self, now: datetime) -> list[Alert]:
+        due = select(Notice).where(self._mine, Notice.due_at <= now).order_by(Notice.raised_at, Notice.key)
+        with self._database.reading() as session:
+            if session.scalar(due.limit(1)) is None:
+                return []
+        with self._database.writing() as session:
+            notices = session.scalars(due.limit(MOST_AT_ONCE)).all()
+            for notice in notices:
+                notice.due_at, notice.attempts = after(now, RETRY_S), notice.attempts + 1
+        return [Alert(Kind(each.kind), each.key.partition(":")[2], each.text, each.job_id) for each in notices]
+
+    def _tell_of_the_outage(self, now: datetime) -> None:
+        """The one alert that the database cannot remember."""
+        self._outage_due_at = self._outage_due_at or after(now, DATABASE_PATIENCE_S)
+        if now >= self._outage_due_at and not self._outage_told:
+            self._outage_due_at = after(now, RETRY_S)
+            self._send([Alert(Kind.NO_DATABASE, "database", "The database cannot be used, so CBCTs are refused.")])
+            self._outage_told = True

@@ -1,0 +1,200 @@
+"""Backups of a running node, and restoring one.
+
+Each backup is a whole folder, laid out like `data_dir`. A file that the one before has too is a hard link to that.
+"""
+
+import hashlib
+import os
+import re
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+
+from sqlalchemy import func, select
+from sqlalchemy.orm import Session
+
+from sctnode.config import Config
+from sctnode.dicom.files import files_below
+from sctnode.dicom.folders import sync
+from sctnode.errors import SctnodeError
+from sctnode.jobs import audit
+from sctnode.jobs.account_tables import Account
+from sctnode.jobs.database import Database
+from sctnode.jobs.files import DATABASE, MODELS, RECEIVED, REPORTS, RESULTS
+from sctnode.jobs.operation_tables import Backup
+from sctnode.jobs.presence import live_workers
+from sctnode.jobs.tables import Instance, Job
+from sctnode.operations.removal import keeping_files, remove_path
+from sctnode.operations.snapshots import load_snapshot, opened, opened_copy, snapshot_of
+
+SUMS = "SHA256SUMS"  # as `sha256sum --check` reads it
+KEPT = (RECEIVED, RESULTS, MODELS, REPORTS)
+NAME_FORMAT, NAME_PATTERN = "%Y-%m-%dT%H%M%SZ", "????-??-??T??????Z"
+_SUM_LINE = re.compile(rf"([0-9a-f]{{64}})  ({re.escape(DATABASE)}|(?:{'|'.join(KEPT)})(?:/[^./][^/]*)+)")
+
+
+@dataclass(frozen=True)
+class Copied:
+    backup: Path
+    files: int
+    faulty: list[str]  # missing or damaged where they were copied from
+
+
+def back_up(database: Database, config: Config, folder: Path, actor: str, now: datetime) -> Copied:
+    if folder.resolve().is_relative_to(config.data_dir.resolve()):
+        raise SctnodeError("A backup inside data_dir would be lost with it. Give a folder on another disk.")
+    staging, backup = folder / ".partial", folder / now.astimezone(UTC).strftime(NAME_FORMAT)
+    with _explained("The backup cannot be made"), keeping_files(config.data_dir):
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if backup.exists():
+            raise SctnodeError(f"{backup} was made within this second. Try again.")
+        remove_path(staging)  # of a backup that was killed
+        staging.mkdir(mode=0o700)
+        try:
+            files, faulty = _fill(staging, database, config.data_dir, max(backups_in(folder), default=None), now)
+            staging.rename(backup)
+        finally:
+            remove_path(staging)
+        sync(folder)
+    with database.writing() as session:
+        session.add(Backup(at=now))
+        audit.record(session, actor, "made a backup", now, detail=str(backup.absolute()))
+    return Copied(backup, files, faulty)
+
+
+def backups_in(folder: Path) -> list[Path]:
+    """Oldest first."""
+    return sorted(sums.parent for sums in folder.glob(f"{NAME_PATTERN}/{SUMS}"))
+
+
+def restore(database: Database, config: Config, folder: Path, actor: str, now: datetime) -> Copied:
+    """From one backup, or from the newest in a folder of them. It can be repeated if it is cut short."""
+    backup = folder if (folder / SUMS).exists() else max(backups_in(folder), default=None)
+    if backup is None:
+        raise SctnodeError(f"{folder} holds no backup. Give the folder that `sctnode backup` wrote to.")
+    with database.reading() as session:
+        _require_unused(session, now)
+    with _explained("The backup cannot be restored"):
+        sums = _read_sums(backup)
+        if _sha256(backup / DATABASE) != sums.pop(DATABASE, ""):
+            raise SctnodeError(f"The database in {backup} is damaged. Restore an earlier backup.")
+        with opened_copy(backup / DATABASE) as snapshot:
+            faulty = [name for name, sha256 in sums.items() if not _put_back(backup, config.data_dir, name, sha256)]
+            _sync_folders(config.data_dir, sums)
+            with database.writing() as session:
+                _require_unused(session, now)
+                load_snapshot(snapshot, session)
+                session.add(Backup(at=session.scalar(select(func.max(Backup.at))), restored_at=now))
+                audit.record(session, actor, "restored a backup", now, detail=str(backup.absolute()))
+    return Copied(backup, len(sums) - len(faulty), faulty)
+
+
+def _fill(
+    staging: Path, database: Database, data_dir: Path, previous: Path | None, now: datetime
+) -> tuple[int, list[str]]:
+    """The database first: a file is on disk before any row names it."""
+    sums, earlier = {}, {}
+    with suppress(SctnodeError):  # then nothing is shared with it
+        earlier = _read_sums(previous) if previous else {}
+    with snapshot_of(database, now) as snapshot:
+        for name in _kept_files(data_dir):
+            if previous and name in earlier and _link(data_dir / name, previous / name, staging / name):
+                sums[name] = earlier[name]
+            elif sha256 := _copy(data_dir / name, staging / name):
+                sums[name] = sha256
+        with opened(snapshot) as copy, copy.reading() as session:
+            faulty = list(_faulty(session, sums))
+        files, sums[DATABASE] = len(sums), _copy(snapshot / DATABASE, staging / DATABASE)
+    (staging / SUMS).write_text("".join(f"{sha256}  {name}\n" for name, sha256 in sums.items()), "utf-8")
+    sync(staging / SUMS)
+    _sync_folders(staging, sums)
+    return files, faulty
+
+
+def _kept_files(data_dir: Path) -> Iterator[str]:
+    for top in (each for name in KEPT for each in sorted((data_dir / name).glob("[!.]*"))):
+        with suppress(FileNotFoundError):  # a worker has dropped its attempt
+            yield from (path.relative_to(data_dir).as_posix() for path in files_below(top))
+
+
+def _faulty(snapshot: Session, sums: Mapping[str, str]) -> Iterator[str]:
+    streaming = {"yield_per": 1000}
+    objects = snapshot.execute(select(Instance.path, Instance.sha256), execution_options=streaming)
+    yield from (path for path, sha256 in objects if sums.get(path) != sha256)
+    for result in filter(None, snapshot.scalars(select(Job.result), execution_options=streaming)):
+        yield from (path for path in result.files if path not in sums)
+
+
+def _link(original: Path, earlier: Path, new: Path) -> bool:
+    """False also where the file system has no hard links."""
+    with suppress(OSError):
+        if len({(each.st_size, int(each.st_mtime)) for each in (original.stat(), earlier.stat())}) == 1:
+            new.parent.mkdir(parents=True, exist_ok=True)
+            new.hardlink_to(earlier)
+            return True
+    return False
+
+
+def _copy(source: Path, target: Path) -> str:
+    """The SHA-256 of the copy, or nothing if the source cannot be opened."""
+    try:
+        reader = source.open("rb")
+    except OSError:
+        return ""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with reader, target.open("wb") as writer:
+        before = os.fstat(reader.fileno())
+        shutil.copyfileobj(reader, writer)
+    os.utime(target, ns=(before.st_atime_ns, before.st_mtime_ns))
+    sync(target)
+    return _sha256(target)
+
+
+def _put_back(backup: Path, data_dir: Path, name: str, sha256: str) -> bool:
+    """A good file that data_dir still has is left alone, and a damaged one is never brought in."""
+    if _sha256(data_dir / name) == sha256:
+        return True
+    return _sha256(backup / name) == sha256 and _copy(backup / name, data_dir / name) == sha256
+
+
+def _sha256(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    except OSError:
+        return "unreadable"
+
+
+def _read_sums(backup: Path) -> dict[str, str]:
+    lines = [_SUM_LINE.fullmatch(line) for line in (backup / SUMS).read_text("utf-8", "replace").splitlines()]
+    if not all(lines):
+        raise SctnodeError(f"{backup / SUMS} is damaged. Restore an earlier backup.")
+    return {line[2]: line[1] for line in lines if line}
+
+
+def _sync_folders(root: Path, names: Mapping[str, str]) -> None:
+    for folder in {above for parent in {os.path.dirname(name) for name in names} for above in (Path(parent) / "_").parents}:  # noqa: PTH120
+        with suppress(FileNotFoundError):
+            sync(root / folder)
+
+
+def _require_unused(session: Session, now: datetime) -> None:
+    if any(session.scalar(select(table.id).limit(1)) for table in (Instance, Job, Account)):
+        raise SctnodeError(
+            "This node's database has objects or accounts, and a restore overwrites nothing. "
+            "Restore into a new data_dir, and with Postgres into a new database."
+        )
+    if live_workers(session, now):
+        raise SctnodeError("This node is running. Stop it, and then restore.")
+
+
+@contextmanager
+def _explained(what: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        where = f" ({error.filename})" if error.filename else ""
+        raise SctnodeError(f"{what}: {error.strerror}{where}. Check the folder's rights and free space.") from None

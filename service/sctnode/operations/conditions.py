@@ -1,0 +1,124 @@
+"""What a person should hear of. No text here quotes a job's reason or a structure's name, which can quote a file."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime
+from enum import StrEnum
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from sctnode.config import Config
+from sctnode.jobs.broker import Queue
+from sctnode.jobs.clock import after, in_words
+from sctnode.jobs.contacts import ARCHIVE, DESTINATION, contacts
+from sctnode.jobs.course import replanning_reasons
+from sctnode.jobs.daily_doses import DailyDose, DoseState
+from sctnode.jobs.disk import free_bytes, is_low
+from sctnode.jobs.overview import NEEDS_A_PERSON
+from sctnode.jobs.presence import dead_workers, live_workers
+from sctnode.jobs.states import State
+from sctnode.jobs.tables import Job, Series
+
+UNDER_WAY = (State.RECEIVING, State.WAITING, State.QUEUED, State.RUNNING, State.SENDING)
+
+
+class Kind(StrEnum):
+    """Each has its entry in the runbook."""
+
+    HELD = "held"
+    FAILED = "failed"
+    STUCK = "stuck"
+    DEAD_WORKER = "dead_worker"
+    NO_WORKER = "no_worker"
+    UNREACHABLE = "unreachable"
+    LOW_DISK = "low_disk"
+    NO_DATABASE = "no_database"
+    REPLANNING = "replanning"
+    DOSE = "dose"
+    DOSE_FAILED = "dose_failed"
+    TEST = "test"
+
+
+# These are told once for a job. Any other is forgotten when it ends, and told anew if it comes back.
+FINDINGS = (Kind.REPLANNING, Kind.DOSE)
+
+
+@dataclass(frozen=True)
+class Alert:
+    kind: Kind
+    about: str  # what tells it from the others of its kind
+    text: str
+    job_id: int | None = None
+    patience_s: float = 0  # it is told only once it has lasted this long, so that a restart alarms nobody
+
+    @property
+    def key(self) -> str:
+        return f"{self.kind}:{self.about}"
+
+
+def current_alerts(session: Session, config: Config, findings_since: datetime, now: datetime) -> list[Alert]:
+    return [
+        *_of_jobs(session, config, now),
+        *_of_workers(session, now),
+        *_of_peers(session, config),
+        *_of_the_disk(config),
+        *_of_replanning(session, config, findings_since),
+        *_of_doses(session, findings_since),
+    ]
+
+
+def _of_jobs(session: Session, config: Config, now: datetime) -> Iterator[Alert]:
+    stuck = Job.state.in_(UNDER_WAY) & (Job.state_since < after(now, -config.alerts.stuck_s))
+    jobs = select(Job.id, Job.state, Job.state_since, Job.series_uid, Series.source).join(Job.cbct).order_by(Job.id)
+    for job_id, state, since, series_uid, source in session.execute(jobs.where(Job.state.in_(NEEDS_A_PERSON) | stuck)):
+        if state is State.HELD:
+            kind, news = Kind.HELD, "is held for review" if series_uid else "is held, and has not been converted"
+        elif state is State.FAILED:
+            kind, news = Kind.FAILED, "has failed"
+        else:
+            kind, news = Kind.STUCK, f"has been {state} for over {in_words(config.alerts.stuck_s)}"
+        yield Alert(kind, f"{job_id}:{since.isoformat()}", f"Job {job_id} from {source} {news}.", job_id)
+
+
+def _of_workers(session: Session, now: datetime) -> Iterator[Alert]:
+    for worker in dead_workers(session, now):
+        text = f"The worker {worker.name} has stopped reporting, and none has started in its place."
+        yield Alert(Kind.DEAD_WORKER, worker.name, text, patience_s=60)
+    for queue in sorted(set(Queue) - {worker.queue for worker in live_workers(session, now)}):
+        yield Alert(Kind.NO_WORKER, queue, f"No worker is running to {queue}.", patience_s=180)
+
+
+def _of_peers(session: Session, config: Config) -> Iterator[Alert]:
+    """Only of those that are tried regularly: another's last failure may be long over."""
+    watched = {
+        DESTINATION: [to.name for to in config.destinations if to.echo_s],
+        ARCHIVE: [archive.name for archive in config.archives if archive.poll_s],
+    }
+    for role, names in watched.items():
+        for name, contact in contacts(session, role).items():
+            if contact.problem and name in names:
+                yield Alert(Kind.UNREACHABLE, f"{role}:{name}", f"The {role} {name} keeps failing.", patience_s=900)
+
+
+def _of_the_disk(config: Config) -> Iterator[Alert]:
+    if is_low(config):
+        text = f"The disk is nearly full, with {free_bytes(config) / 1e9:.1f} GB free. CBCTs will be refused."
+        yield Alert(Kind.LOW_DISK, "data_dir", text, patience_s=60)
+
+
+def _of_replanning(session: Session, config: Config, since: datetime) -> Iterator[Alert]:
+    changed = Job.state.in_((State.HELD, State.SENDING, State.DELIVERED, State.FAILED)), Job.state_since > since
+    for job in session.scalars(select(Job).where(*changed).execution_options(yield_per=100)):
+        if reasons := replanning_reasons(job, config.replanning):
+            yield Alert(Kind.REPLANNING, str(job.id), f"Job {job.id} is marked for replanning. {' '.join(reasons)}", job.id)
+
+
+def _of_doses(session: Session, since: datetime) -> Iterator[Alert]:
+    doses = select(DailyDose.job_id, DailyDose.state_since, DailyDose.alerts).join(Job).where(~Job.superseded)
+    for job_id, at, past in session.execute(doses.where(DailyDose.state == DoseState.DONE, DailyDose.state_since > since)):
+        if past:
+            text = f"Job {job_id}: the dose of the day is past {len(past)} of the site's thresholds."
+            yield Alert(Kind.DOSE, f"{job_id}:{at.isoformat()}", text, job_id)
+    for job_id, at, _ in session.execute(doses.where(DailyDose.state == DoseState.FAILED)):
+        yield Alert(Kind.DOSE_FAILED, f"{job_id}:{at.isoformat()}", f"Job {job_id}: the dose of the day has failed.", job_id)

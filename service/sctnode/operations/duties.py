@@ -1,0 +1,25 @@
+"""What the scheduler's process does on the side."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+from sctnode.config import Config
+from sctnode.jobs.chores import repeating
+from sctnode.jobs.clock import utc_now
+from sctnode.jobs.database import Database
+from sctnode.operations.alerting import Alerting
+from sctnode.operations.channels import channels
+from sctnode.operations.retention import apply_retention
+
+ALERTS_S, RETENTION_S = 5, 600
+
+
+@contextmanager
+def housekeeping(database: Database, config: Config) -> Iterator[None]:
+    """Each channel has its own thread, so that a mail server that hangs does not silence the web hook."""
+    with ExitStack() as stack:
+        for name, send in channels(config).items():
+            stack.enter_context(repeating(f"Alerting by {name}", ALERTS_S, Alerting(database, config, name, send).run))
+        retention = repeating("Retention", RETENTION_S, lambda: apply_retention(database, config, utc_now()), at_once=True)
+        stack.enter_context(retention)
+        yield

@@ -1,0 +1,65 @@
+"""Prometheus metrics. They are read from the database, so they cover the workers on every host."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import datetime
+
+from prometheus_client import CollectorRegistry, Gauge
+from sqlalchemy import func, select
+from sqlalchemy.orm import Session
+
+from sctnode.config import Config
+from sctnode.jobs.broker import Queue
+from sctnode.jobs.disk import reserve_bytes
+from sctnode.jobs.operation_tables import Backup, Notice
+from sctnode.jobs.overview import list_jobs
+from sctnode.jobs.presence import dead_workers
+from sctnode.jobs.standing import standing_of
+from sctnode.jobs.states import State
+from sctnode.jobs.tables import Job
+from sctnode.operations.retention import OPEN_STATES
+
+# Its name, its help, and its value or else its label and the values by that.
+Metric = tuple[str, str, float | tuple[str, Mapping[str, float]]]
+
+
+def measure(session: Session, config: Config, not_ready: Sequence[str], now: datetime) -> CollectorRegistry:
+    registry = CollectorRegistry()
+    for name, meaning, reading in _metrics(session, config, not_ready, now):
+        if isinstance(reading, tuple):
+            gauge = Gauge(f"sctnode_{name}", meaning, [reading[0]], registry=registry)
+            for label, value in reading[1].items():
+                gauge.labels(label).set(value)
+        else:
+            Gauge(f"sctnode_{name}", meaning, registry=registry).set(reading)
+    return registry
+
+
+def _metrics(session: Session, config: Config, not_ready: Sequence[str], now: datetime) -> Iterator[Metric]:
+    def age_s(moment: datetime | None) -> float:
+        return max(0, (now - moment).total_seconds()) if moment else 0
+
+    standing, first = standing_of(session, config, not_ready, now), select(func.min(Job.state_since))
+    yield "ready", "1 if this process's roles can take work", not not_ready
+    yield "jobs", "Jobs in each state", ("state", {str(state): count for state, count in standing.counts.items()})
+    stays = {str(state): age_s(session.scalar(first.where(Job.state == state))) for state in sorted(OPEN_STATES)}
+    yield "oldest_job_seconds", "The longest stay in each open state", ("state", stays)
+    yield "scheduler_lag_seconds", "How long a job has been due", age_s(session.scalar(select(func.min(Job.due_at))))
+    steps = next((job.timings_s for job in list_jobs(session, State.DELIVERED, limit=1)), {})
+    yield "last_conversion_seconds", "Steps of the newest delivered job", ("step", steps)
+    if standing.turnaround:
+        yield "turnaround_seconds", "Median from last image to delivery, of recent jobs", standing.turnaround.median_s
+
+    workers = {str(queue): sum(each.queue == queue for each in standing.workers) for queue in Queue}
+    yield "workers", "Workers that report", ("queue", workers)
+    yield "dead_workers", "Workers that fell silent in the last day, and were not replaced", len(dead_workers(session, now))
+    for role, peers in (("destination", standing.destinations), ("archive", standing.archives)):
+        tried = {each.name: each.reachable for each in peers if each.reachable is not None}
+        yield f"{role}_up", f"1 if the last call to the {role} worked", ("name", tried)
+
+    yield "disk_free_bytes", "Free in data_dir", standing.disk.free_bytes
+    yield "disk_reserve_bytes", "With less free than this, objects are refused", reserve_bytes(config)
+    yield "disk_low", "1 if the disk is low, by low_disk_gb", standing.disk.low
+    unsent = select(func.count()).where(Notice.due_at.is_not(None), Notice.attempts > 0)
+    yield "unsent_alerts", "Alerts that a channel has not taken", session.execute(unsent).scalar_one()
+    backed_up = session.scalar(select(func.max(Backup.at)))
+    yield "last_backup_timestamp_seconds", "When the last backup began; 0 if never", backed_up.timestamp() if backed_up else 0

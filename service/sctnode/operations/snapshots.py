@@ -1,0 +1,84 @@
+"""The database as one SQLite file, whichever kind the node uses. So a backup needs no tool, and fits either kind."""
+
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import datetime
+from pathlib import Path
+
+from sqlalchemy import Connection, MetaData, Table, func, select, text
+from sqlalchemy.orm import Session
+
+from sctnode.config import Config
+from sctnode.jobs.account_tables import AuditEntry
+from sctnode.jobs.database import Database, open_database
+from sctnode.jobs.files import DATABASE
+from sctnode.jobs.operation_tables import Backup
+from sctnode.jobs.tables import Job
+
+ROWS_AT_ONCE = 1000
+NOT_COPIED = ("alembic_version", "workers", "uploads")
+
+
+@contextmanager
+def snapshot_of(database: Database, now: datetime) -> Iterator[Path]:
+    """A folder whose database holds the rows of one moment. No writer waits for it."""
+    with tempfile.TemporaryDirectory(prefix="sctnode-backup-") as scratch:
+        with opened(Path(scratch)) as copy, copy.writing() as target, database.reading() as source:
+            sqlite = database.engine.dialect.name == "sqlite"
+            source.execute(text("BEGIN" if sqlite else "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ"))
+            _copy_rows(source.connection(), target.connection())
+            target.add(Backup(at=now))
+        yield Path(scratch)
+
+
+@contextmanager
+def opened_copy(file: Path) -> Iterator[Database]:
+    """A copy, since opening migrates the snapshot of an earlier release."""
+    with tempfile.TemporaryDirectory(prefix="sctnode-restore-") as scratch:
+        shutil.copyfile(file, Path(scratch, DATABASE))
+        with opened(Path(scratch)) as database:
+            yield database
+
+
+@contextmanager
+def opened(folder: Path) -> Iterator[Database]:
+    with open_database(Config(data_dir=folder)) as database:
+        yield database
+
+
+def load_snapshot(snapshot: Database, target: Session) -> None:
+    """In place of all that the target holds."""
+    connection = target.connection()
+    for table in reversed(_tables(connection)):
+        connection.execute(table.delete())
+    with snapshot.reading() as source:
+        _copy_rows(source.connection(), connection)
+    _continue_numbering(connection)
+
+
+def _tables(connection: Connection) -> list[Table]:
+    """As the database has them, so that values pass through without being decoded. Parents come first."""
+    metadata = MetaData()
+    metadata.reflect(connection, only=lambda name, _: name in Job.metadata.tables and name not in NOT_COPIED)
+    return metadata.sorted_tables
+
+
+def _copy_rows(source: Connection, target: Connection) -> None:
+    targets = {table.name: table for table in _tables(target)}
+    for table in _tables(source):
+        for rows in source.execute(table.select().execution_options(yield_per=ROWS_AT_ONCE)).mappings().partitions():
+            target.execute(targets[table.name].insert(), list(map(dict, rows)))
+
+
+def _continue_numbering(connection: Connection) -> None:
+    # The audit trail names jobs that have been removed, whose numbers must not come again.
+    last_job = max(connection.scalar(select(func.max(each))) or 0 for each in (Job.id, AuditEntry.job_id))
+    if connection.dialect.name == "sqlite":
+        connection.execute(text("DELETE FROM sqlite_sequence WHERE name = 'jobs'"))
+        connection.execute(text("INSERT INTO sqlite_sequence VALUES ('jobs', :last)"), {"last": last_job})
+        return
+    for table in (each for each in _tables(connection) if "id" in each.c):
+        last = last_job if table.name == "jobs" else connection.scalar(select(func.max(table.c.id))) or 0
+        connection.execute(select(func.setval(func.pg_get_serial_sequence(table.name, "id"), last + 1, False)))
