@@ -12,8 +12,8 @@ from sctnode.imaging.volume import Grid, Volume
 SLICES = 12
 
 
-def _volume():
-    shape = (SLICES, 2, 2)
+def _volume(slices=SLICES):
+    shape = (slices, 2, 2)
     return Volume(np.zeros(shape, np.float32), Grid.axial(shape, (3.0, 1.0, 1.0)))
 
 
@@ -24,12 +24,12 @@ def _with(slices, attributes):
     return slices
 
 
-def planning_ct(**attributes):
-    return _with(examples.planning_ct_slices(_volume(), Patient()), attributes)
+def planning_ct(slices=SLICES, **attributes):
+    return _with(examples.planning_ct_slices(_volume(slices), Patient()), attributes)
 
 
-def varian_cbct(**attributes):
-    return _with(examples.cbct_slices(_volume(), Patient(), "varian"), attributes)
+def varian_cbct(slices=SLICES, **attributes):
+    return _with(examples.cbct_slices(_volume(slices), Patient(), "varian"), attributes)
 
 
 def elekta_cbct(**attributes):

@@ -6,10 +6,12 @@ import typer
 
 from sctmodels.errors import ModelError
 from sctnode.cli.audit import audit
+from sctnode.cli.backup import backup, restore
 from sctnode.cli.convert import convert
 from sctnode.cli.demo import demo
 from sctnode.cli.doctor import doctor
 from sctnode.cli.dose import dose_commands
+from sctnode.cli.erase import erase
 from sctnode.cli.evaluate import evaluate
 from sctnode.cli.init import init
 from sctnode.cli.jobs import jobs_commands
@@ -30,7 +32,21 @@ def build_app() -> typer.Typer:
         # A traceback's local variables can hold patient data.
         pretty_exceptions_enable=False,
     )
-    for command in (demo, init, doctor, serve, worker, convert, prepare, train, evaluate, audit):
+    for command in (
+        demo,
+        init,
+        doctor,
+        serve,
+        worker,
+        convert,
+        prepare,
+        train,
+        evaluate,
+        audit,
+        backup,
+        restore,
+        erase,
+    ):
         app.command()(command)
     app.add_typer(jobs_commands(), name="jobs")
     app.add_typer(model_commands(), name="model")

@@ -27,10 +27,10 @@ def backup(
     os.umask(0o077)
     with open_database(settings) as database:
         made = back_up(database, settings, folder, operator(), utc_now())
-    print(f"Wrote {made.backup}: the database and {made.files} files.")
-    _fail_for(made.faulty, "missing or damaged in data_dir. No earlier backup was removed, since one may have them")
-    for old in remove_old_backups(folder, made, keep) if keep else ():
-        print(f"Removed {old}.")
+        print(f"Wrote {made.backup}: the database and {made.files} files.")
+        _fail_for(made.faulty, "missing or damaged in data_dir. No earlier backup was removed, as one may have them")
+        for old in remove_old_backups(database, folder, keep) if keep else ():
+            print(f"Removed {old}.")
 
 
 def restore(

@@ -1,39 +1,48 @@
 """The tests behind `sctnode doctor`. Each returns what it found, or raises with what to put right."""
 
-import shutil
+import stat
 import tempfile
 from collections.abc import Callable, Sequence
+from datetime import timedelta
 from functools import partial
 from pathlib import Path
 
 from sctnode.config import Archive, Config, Destination
 from sctnode.errors import SctnodeError
 from sctnode.jobs.broker import celery_app, check_broker
+from sctnode.jobs.clock import utc_now
 from sctnode.jobs.contacts import ECHO_TIMEOUT_S
 from sctnode.jobs.database import open_database
-from sctnode.jobs.files import make_data_dir
+from sctnode.jobs.disk import free_bytes, is_low, reserve_bytes
+from sctnode.jobs.files import DATABASE, RECEIVED, REPORTS, RESULTS, UPLOADS, make_data_dir
 from sctnode.jobs.holdings import unrecognised_series
 from sctnode.jobs.models import Scope, activations_in_force, label
 from sctnode.jobs.overview import count_jobs
 from sctnode.jobs.sorting import ADD_A_RULE
 from sctnode.network.archive import querying
 from sctnode.network.sender import echo, send_files
+from sctnode.network.tls import server_context
+from sctnode.operations.channels import channels
+from sctnode.operations.conditions import Alert, Kind
+from sctnode.operations.retention import removable
 from sctnode.web.accounts import list_accounts
 
-MIN_FREE_GB = 2
 SERIES_LOOKED_AT = 1000
 
 
-def probes(config: Config, phantom_to: Sequence[str]) -> list[tuple[str, Callable[[], str]]]:
+def probes(config: Config, phantom_to: Sequence[str], *, alert: bool = False) -> list[tuple[str, Callable[[], str]]]:
     if unknown := [name for name in phantom_to if not config.destination(name)]:
         names = ", ".join(to.name for to in config.destinations) or "none"
         raise SctnodeError(f"There is no destination {unknown[0]!r}. The configuration has: {names}.")
-    general = {
+    general: dict[str, Callable[[Config], str]] = {
         "disk": _disk,
         "database": _database,
         "broker": _broker,
         "model": _model,
         "active models": _active_models,
+        "retention": _retention,
+        "alerts": partial(_alerts, send=alert),
+        **({"TLS": _tls} if config.dicom.tls else {}),
         "peers": _peers,
     }
     return [
@@ -50,10 +59,42 @@ def _disk(config: Config) -> str:
         tempfile.TemporaryFile(dir=config.data_dir).close()
     except OSError as error:
         raise SctnodeError(f"{config.data_dir} cannot be written: {error.strerror}.") from None
-    free_gb = shutil.disk_usage(config.data_dir).free / 1e9
-    if free_gb < MIN_FREE_GB:
-        raise SctnodeError(f"only {free_gb:.1f} GB are free in {config.data_dir}. A CBCT and its result take 0.1 GB.")
-    return f"{free_gb:.0f} GB free in {config.data_dir}"
+    free_gb = free_bytes(config) / 1e9
+    if free_bytes(config) < reserve_bytes(config):
+        raise SctnodeError(f"only {free_gb:.1f} GB are free in {config.data_dir}, so objects would be refused.")
+    holding = [config.data_dir / name for name in (RECEIVED, RESULTS, REPORTS, UPLOADS, DATABASE)]
+    exposed = [each for each in holding if each.exists() and each.stat().st_mode & (stat.S_IROTH | stat.S_IXOTH)]
+    if exposed and config.data_dir.stat().st_mode & stat.S_IXOTH:
+        raise SctnodeError(f"other users can read {exposed[0]}. Run: chmod -R go= {config.data_dir}")
+    return f"{free_gb:.0f} GB free in {config.data_dir}{', which is low' if is_low(config) else ''}"
+
+
+def _retention(config: Config) -> str:
+    keep_days, free_gb, found = config.retention.keep_days, config.retention.free_gb, []
+    rules = (keep_days, "due for removal"), (free_gb and config.retention.treatment_days, "removable to free the disk")
+    for days, what in rules:
+        if days:
+            with open_database(config) as database, database.reading() as session:
+                found.append(f"patients {what}: {len(removable(session, utc_now() - timedelta(days=days)))}")
+    return "; ".join(found) or "off, so nothing is removed, and the disk fills by about 0.1 GB for each CBCT"
+
+
+def _alerts(config: Config, *, send: bool) -> str:
+    configured = channels(config)
+    if not configured and send:
+        raise SctnodeError("there is nobody to tell. Add [alerts.mail] or webhook_url to the configuration.")
+    if not configured:
+        return "off, so only the status page and the metrics tell of trouble"
+    for tell in configured.values() if send else ():
+        tell([Alert(Kind.TEST, utc_now().isoformat(), "This is a test from `sctnode doctor`.")])
+    return f"by {' and '.join(configured)}; {'a test was sent' if send else '--alert sends a test'}"
+
+
+def _tls(config: Config) -> str:
+    assert config.dicom.tls is not None
+    server_context(config.dicom.tls)
+    plain = [each.ae_title for each in (*config.sources, *config.archives, *config.destinations) if not each.tls]
+    return f"on port {config.dicom.tls_port}, {'but not required of ' + ', '.join(plain) if plain else 'for all peers'}"
 
 
 def _database(config: Config) -> str:

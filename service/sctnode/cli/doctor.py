@@ -13,8 +13,9 @@ def doctor(
         list[str] | None,
         typer.Option(metavar="DESTINATION", help="Also store a phantom series there, written as a patient's would be."),
     ] = None,
+    alert: Annotated[bool, typer.Option("--alert", help="Also send a test alert, by mail and web hook.")] = False,
 ) -> None:
-    """Test a configuration: disk, database, broker, model, GPU and peers. Exits with 1 if a test fails."""
+    """Test a configuration: disk, database, broker, model, GPU, TLS and peers. Exits with 1 if a test fails."""
     from sctmodels.errors import ModelError
     from sctnode.cli.diagnosis import probes
     from sctnode.config import load_config
@@ -23,7 +24,7 @@ def doctor(
 
     log_to_stderr()
     failed = False
-    for name, probe in probes(load_config(config), phantom or []):
+    for name, probe in probes(load_config(config), phantom or [], alert=alert):
         try:
             print(f"ok    {name}: {probe()}", flush=True)
         except (SctnodeError, ModelError) as error:

@@ -28,7 +28,9 @@ def erase(
     with open_database(settings) as database:
         with database.reading() as session:
             held, entries = holdings_of(session, Owner(patient_id)), erasure.audit_entries_of(session, patient_id)
-            people = {(each.name, each.birth_date, each.issuer) for each in erasure.identities_under(session, patient_id)}
+            people = {
+                (each.name, each.birth_date, each.issuer) for each in erasure.identities_under(session, patient_id)
+            }
         if people:
             print_table(("Name", "Born", "Issuer"), sorted((person_name(a), day(b), c) for a, b, c in people))
         print(f"{held}. Entries in the audit trail: {entries}.")

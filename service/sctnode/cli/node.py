@@ -21,6 +21,7 @@ from sctnode.jobs.scheduler import run_scheduler
 from sctnode.jobs.sorting import sort_unrecognised
 from sctnode.jobs.supervisor import SupervisedWorker
 from sctnode.network.listener import listening
+from sctnode.operations.duties import housekeeping
 from sctnode.web.app import create_app
 from sctnode.web.server import serving
 
@@ -65,6 +66,7 @@ def running_node(config: Config, roles: Collection[Role]) -> Iterator[Node]:
                 log.warning("Every sender will be rejected: the configuration has no [[sources]]")
         if Role.SCHEDULER in roles:
             stack.enter_context(retrieving(database, config))
+            stack.enter_context(housekeeping(database, config))
         if Role.DOSE in roles and config.dose.enabled:
             stack.enter_context(recalculating(database, config))
         if Role.WEB in roles:

@@ -17,6 +17,11 @@ def reserve_bytes(config: Config) -> int:
     return min(reserve, shutil.disk_usage(config.data_dir).total // 10)
 
 
+def is_low(config: Config) -> bool:
+    """While there is still time to act."""
+    return free_bytes(config) < reserve_bytes(config) + config.alerts.low_disk_gb * 10**9
+
+
 def has_room_to_convert(config: Config) -> bool:
     """The last quarter of the reserve is for the database."""
     return free_bytes(config) >= reserve_bytes(config) // 4

@@ -13,6 +13,7 @@ from sctnode.config import Config, Peer
 from sctnode.jobs.broker import Queue
 from sctnode.jobs.contacts import ARCHIVE, DESTINATION, contacts
 from sctnode.jobs.details import ScanView, scan_view
+from sctnode.jobs.disk import is_low
 from sctnode.jobs.holdings import newest_planning_cts, unrecognised_series
 from sctnode.jobs.overview import count_jobs
 from sctnode.jobs.presence import live_workers
@@ -20,7 +21,6 @@ from sctnode.jobs.states import State
 from sctnode.jobs.tables import Event, Job, Series
 
 TURNAROUNDS_SHOWN, SERIES_SHOWN = 30, 5
-LOW_DISK_BYTES = 10 * 10**9
 
 
 @dataclass(frozen=True)
@@ -118,7 +118,7 @@ def _peers(session: Session, role: str, peers: Sequence[Peer]) -> Iterator[PeerV
 
 def _disk(config: Config) -> Disk:
     total, _, free = shutil.disk_usage(config.data_dir)
-    return Disk(free, total, free < LOW_DISK_BYTES)
+    return Disk(free, total, is_low(config))
 
 
 def _turnaround(session: Session) -> Turnaround | None:

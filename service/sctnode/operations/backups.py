@@ -46,7 +46,7 @@ class Copied:
 def back_up(database: Database, config: Config, folder: Path, actor: str, now: datetime) -> Copied:
     if folder.resolve().is_relative_to(config.data_dir.resolve()):
         raise SctnodeError("A backup inside data_dir would be lost with it. Give a folder on another disk.")
-    staging, backup = folder / ".partial", folder / now.astimezone(UTC).strftime(NAME_FORMAT)
+    staging, backup = folder / ".partial", _named(folder, now)
     with _explained("The backup cannot be made"), keeping_files(config.data_dir):
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         if backup.exists():
@@ -70,6 +70,18 @@ def backups_in(folder: Path) -> list[Path]:
     return sorted(sums.parent for sums in folder.glob(f"{NAME_PATTERN}/{SUMS}"))
 
 
+def remove_old_backups(database: Database, folder: Path, keep: int) -> list[Path]:
+    """Only those that this database made, so that a node that starts anew does not remove the lost one's."""
+    with database.reading() as session:
+        made = sorted({_named(folder, at) for at in session.scalars(select(Backup.at))})
+    kept = [backup for backup in made if (backup / SUMS).exists()][-keep:]
+    old = [backup for backup in made if backup.exists() and backup not in kept]
+    for backup in old:
+        remove_path(backup / SUMS)  # first, so that what is half removed is no backup
+        remove_path(backup)
+    return old
+
+
 def restore(database: Database, config: Config, folder: Path, actor: str, now: datetime) -> Copied:
     """From one backup, or from the newest in a folder of them. It can be repeated if it is cut short."""
     backup = folder if (folder / SUMS).exists() else max(backups_in(folder), default=None)
@@ -90,6 +102,10 @@ def restore(database: Database, config: Config, folder: Path, actor: str, now: d
                 session.add(Backup(at=session.scalar(select(func.max(Backup.at))), restored_at=now))
                 audit.record(session, actor, "restored a backup", now, detail=str(backup.absolute()))
     return Copied(backup, len(sums) - len(faulty), faulty)
+
+
+def _named(folder: Path, at: datetime) -> Path:
+    return folder / at.astimezone(UTC).strftime(NAME_FORMAT)
 
 
 def _fill(
@@ -176,7 +192,8 @@ def _read_sums(backup: Path) -> dict[str, str]:
 
 
 def _sync_folders(root: Path, names: Mapping[str, str]) -> None:
-    for folder in {above for parent in {os.path.dirname(name) for name in names} for above in (Path(parent) / "_").parents}:  # noqa: PTH120
+    holding = {Path(folder) for folder in {name.rpartition("/")[0] for name in names}}
+    for folder in holding.union(*(each.parents for each in holding)):
         with suppress(FileNotFoundError):
             sync(root / folder)
 

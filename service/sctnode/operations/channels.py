@@ -1,6 +1,7 @@
 """Telling people, by mail and by web hook."""
 
 import json
+import logging
 import smtplib
 import ssl
 from collections.abc import Callable, Sequence
@@ -13,6 +14,8 @@ from urllib import request
 from sctnode.config import Config
 from sctnode.errors import SctnodeError
 from sctnode.operations.conditions import Alert
+
+log = logging.getLogger(__name__)
 
 TIMEOUT_S = 20
 
@@ -29,9 +32,13 @@ def _mail(config: Config, alerts: Sequence[Alert]) -> None:
     mail, message = config.alerts.mail, EmailMessage()
     assert mail is not None
     more = f" (and {len(alerts) - 1} more)" if len(alerts) > 1 else ""
-    message["Subject"] = " ".join(f"[{config.dicom.ae_title}] {alerts[0].text.partition('. ')[0].rstrip('.')}{more}".split())
+    headline = " ".join(alerts[0].text.partition(". ")[0].rstrip(".").split())
+    message["Subject"] = f"[{config.dicom.ae_title}] {headline}{more}"
     message["From"], message["To"], message["Date"] = mail.sender, ", ".join(mail.to), formatdate(localtime=True)
-    message["Message-ID"], message["Auto-Submitted"] = make_msgid(domain=mail.sender.partition("@")[2]), "auto-generated"
+    message["Message-ID"], message["Auto-Submitted"] = (
+        make_msgid(domain=mail.sender.partition("@")[2]),
+        "auto-generated",
+    )
     message.set_content(f"{_lines(config, alerts)}\n\nsctnode's runbook says what to do about each.\n")
     try:
         secured = ssl.create_default_context()
@@ -42,7 +49,8 @@ def _mail(config: Config, alerts: Sequence[Alert]) -> None:
                 server.starttls(context=secured)
             if mail.password:
                 server.login(mail.user, mail.password.get_secret_value())
-            server.send_message(message)
+            if refused := server.send_message(message):
+                log.warning("The mail server refused the recipients %s", ", ".join(refused))
         finally:
             server.close()  # not QUIT, whose failure would have the mail sent again
     except smtplib.SMTPResponseException as error:
@@ -59,7 +67,9 @@ def _post(config: Config, alerts: Sequence[Alert]) -> None:
         for each in alerts
     ]
     body = {"node": config.dicom.ae_title, "text": _lines(config, alerts), "alerts": listed}
-    headers = {"Content-Type": "application/json"} | ({"Authorization": f"Bearer {token.get_secret_value()}"} if token else {})
+    headers = {"Content-Type": "application/json"} | (
+        {"Authorization": f"Bearer {token.get_secret_value()}"} if token else {}
+    )
     # Without the handler of redirects, which would turn the POST into a GET and call that a success.
     opener = request.OpenerDirector()
     for handler in (request.ProxyHandler(), request.HTTPHandler(), request.HTTPSHandler(), request.UnknownHandler()):

@@ -111,14 +111,20 @@ def _of_replanning(session: Session, config: Config, since: datetime) -> Iterato
     changed = Job.state.in_((State.HELD, State.SENDING, State.DELIVERED, State.FAILED)), Job.state_since > since
     for job in session.scalars(select(Job).where(*changed).execution_options(yield_per=100)):
         if reasons := replanning_reasons(job, config.replanning):
-            yield Alert(Kind.REPLANNING, str(job.id), f"Job {job.id} is marked for replanning. {' '.join(reasons)}", job.id)
+            yield Alert(
+                Kind.REPLANNING, str(job.id), f"Job {job.id} is marked for replanning. {' '.join(reasons)}", job.id
+            )
 
 
 def _of_doses(session: Session, since: datetime) -> Iterator[Alert]:
     doses = select(DailyDose.job_id, DailyDose.state_since, DailyDose.alerts).join(Job).where(~Job.superseded)
-    for job_id, at, past in session.execute(doses.where(DailyDose.state == DoseState.DONE, DailyDose.state_since > since)):
+    for job_id, at, past in session.execute(
+        doses.where(DailyDose.state == DoseState.DONE, DailyDose.state_since > since)
+    ):
         if past:
             text = f"Job {job_id}: the dose of the day is past {len(past)} of the site's thresholds."
             yield Alert(Kind.DOSE, f"{job_id}:{at.isoformat()}", text, job_id)
     for job_id, at, _ in session.execute(doses.where(DailyDose.state == DoseState.FAILED)):
-        yield Alert(Kind.DOSE_FAILED, f"{job_id}:{at.isoformat()}", f"Job {job_id}: the dose of the day has failed.", job_id)
+        yield Alert(
+            Kind.DOSE_FAILED, f"{job_id}:{at.isoformat()}", f"Job {job_id}: the dose of the day has failed.", job_id
+        )

@@ -20,6 +20,8 @@ def housekeeping(database: Database, config: Config) -> Iterator[None]:
     with ExitStack() as stack:
         for name, send in channels(config).items():
             stack.enter_context(repeating(f"Alerting by {name}", ALERTS_S, Alerting(database, config, name, send).run))
-        retention = repeating("Retention", RETENTION_S, lambda: apply_retention(database, config, utc_now()), at_once=True)
+        retention = repeating(
+            "Retention", RETENTION_S, lambda: apply_retention(database, config, utc_now()), at_once=True
+        )
         stack.enter_context(retention)
         yield

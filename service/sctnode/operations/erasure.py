@@ -2,6 +2,7 @@
 
 import shutil
 import tempfile
+import time
 import zipfile
 from contextlib import suppress
 from datetime import datetime
@@ -26,12 +27,15 @@ from sctnode.jobs.upload_conversion import DOWNLOAD
 from sctnode.operations.removal import Holdings, Owner, discard_files, keeping_files, remove_path, remove_rows, strays
 
 IN_HAND = (State.RECEIVING, State.RUNNING, State.SENDING)
+WRITING_S = 3600  # a file that no row names may be in hand for this long
 
 
 def identities_under(session: Session, patient_id: str) -> set[Identity]:
     """Two hospitals can give one ID to two people."""
     one_of_each_series = select(func.min(Instance.id)).filter_by(patient_id=patient_id).group_by(Instance.series_uid)
-    return {each.identity for each in session.scalars(select(Instance.header).where(Instance.id.in_(one_of_each_series)))}
+    return {
+        each.identity for each in session.scalars(select(Instance.header).where(Instance.id.in_(one_of_each_series)))
+    }
 
 
 def audit_entries_of(session: Session, patient_id: str) -> int:
@@ -40,8 +44,6 @@ def audit_entries_of(session: Session, patient_id: str) -> int:
 
 def erase(database: Database, config: Config, patient_id: str, actor: str, now: datetime) -> Holdings:
     """It can be repeated, and then finishes an erasure that was cut short."""
-    if not patient_id:
-        raise SctnodeError("Give a PatientID. Objects without one are removed by retention.")
     owner = Owner(patient_id)
     with keeping_files(config.data_dir):
         with database.writing() as session:
@@ -62,8 +64,11 @@ def _erase_strays(database: Database, data_dir: Path, patient_id: str) -> None:
     with database.reading() as session:
         found = strays(session, data_dir, list((data_dir / RECEIVED).glob("*/")))
     for path in found:
-        if any(_is_of(file, patient_id) for file in (path.rglob("*.dcm") if path.is_dir() else [path])):
-            remove_path(path)
+        with suppress(FileNotFoundError):  # it was in hand
+            whose = set(map(_patient_id, path.rglob("*.dcm") if path.is_dir() else [path])) - {None}
+            # A torn file may be anybody's, and is of no use.
+            if patient_id in whose or (not whose and time.time() - path.stat().st_mtime > WRITING_S):
+                remove_path(path)
 
 
 def _erase_uploads(database: Database, data_dir: Path, patient_id: str) -> None:
@@ -83,15 +88,15 @@ def _holds_a_result_of(upload: Path, patient_id: str) -> bool:
     ):
         shutil.copyfileobj(image, copy)
         copy.flush()
-        return _is_of(Path(copy.name), patient_id)
+        return _patient_id(Path(copy.name)) == patient_id
     return False
 
 
-def _is_of(file: Path, patient_id: str) -> bool:
+def _patient_id(file: Path) -> str | None:
     with suppress(SctnodeError), reading("A file"):
         dataset = open_dataset(file)
-        return dataset is not None and text(dataset, "PatientID") == patient_id
-    return False
+        return text(dataset, "PatientID") if dataset and "PatientID" in dataset else None
+    return None
 
 
 def _rewrite(database: Database) -> None:

@@ -51,7 +51,11 @@ def _metrics(session: Session, config: Config, not_ready: Sequence[str], now: da
 
     workers = {str(queue): sum(each.queue == queue for each in standing.workers) for queue in Queue}
     yield "workers", "Workers that report", ("queue", workers)
-    yield "dead_workers", "Workers that fell silent in the last day, and were not replaced", len(dead_workers(session, now))
+    yield (
+        "dead_workers",
+        "Workers that fell silent in the last day, and were not replaced",
+        len(dead_workers(session, now)),
+    )
     for role, peers in (("destination", standing.destinations), ("archive", standing.archives)):
         tried = {each.name: each.reachable for each in peers if each.reachable is not None}
         yield f"{role}_up", f"1 if the last call to the {role} worked", ("name", tried)
@@ -62,4 +66,8 @@ def _metrics(session: Session, config: Config, not_ready: Sequence[str], now: da
     unsent = select(func.count()).where(Notice.due_at.is_not(None), Notice.attempts > 0)
     yield "unsent_alerts", "Alerts that a channel has not taken", session.execute(unsent).scalar_one()
     backed_up = session.scalar(select(func.max(Backup.at)))
-    yield "last_backup_timestamp_seconds", "When the last backup began; 0 if never", backed_up.timestamp() if backed_up else 0
+    yield (
+        "last_backup_timestamp_seconds",
+        "When the last backup began; 0 if never",
+        backed_up.timestamp() if backed_up else 0,
+    )

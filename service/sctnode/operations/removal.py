@@ -44,7 +44,9 @@ class Owner:
         slices = Instance.series_uid.in_(self._their(Series.uid)) & Instance.kind.in_((Kind.CT, Kind.LOCALIZER))
         if not self.patient_id:
             return or_(same & (Instance.series_uid == self.series_uid), slices)
-        about = select(Link.instance_id).where(Link.uid.in_(self._their(Series.uid).union(self._their(Series.frame_uid))))
+        about = select(Link.instance_id).where(
+            Link.uid.in_(self._their(Series.uid).union(self._their(Series.frame_uid)))
+        )
         return or_(same, slices, Instance.id.in_(about) & (Instance.patient_id == ""))
 
     def _their(self, column: object) -> Select:

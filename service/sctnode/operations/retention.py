@@ -17,7 +17,15 @@ from sctnode.jobs.files import RECEIVED
 from sctnode.jobs.lifecycle import NODE
 from sctnode.jobs.states import State
 from sctnode.jobs.tables import Instance, Job
-from sctnode.operations.removal import Owner, discard_files, holdings_of, keeping_files, remove_path, remove_rows, strays
+from sctnode.operations.removal import (
+    Owner,
+    discard_files,
+    holdings_of,
+    keeping_files,
+    remove_path,
+    remove_rows,
+    strays,
+)
 
 log = logging.getLogger(__name__)
 

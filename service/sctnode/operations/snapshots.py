@@ -11,7 +11,6 @@ from sqlalchemy import Connection, MetaData, Table, func, select, text
 from sqlalchemy.orm import Session
 
 from sctnode.config import Config
-from sctnode.jobs.account_tables import AuditEntry
 from sctnode.jobs.database import Database, open_database
 from sctnode.jobs.files import DATABASE
 from sctnode.jobs.operation_tables import Backup
@@ -55,7 +54,6 @@ def load_snapshot(snapshot: Database, target: Session) -> None:
         connection.execute(table.delete())
     with snapshot.reading() as source:
         _copy_rows(source.connection(), connection)
-    _continue_numbering(connection)
 
 
 def _tables(connection: Connection) -> list[Table]:
@@ -70,15 +68,21 @@ def _copy_rows(source: Connection, target: Connection) -> None:
     for table in _tables(source):
         for rows in source.execute(table.select().execution_options(yield_per=ROWS_AT_ONCE)).mappings().partitions():
             target.execute(targets[table.name].insert(), list(map(dict, rows)))
+    _continue_numbering(target, _last_job_number(source))
 
 
-def _continue_numbering(connection: Connection) -> None:
-    # The audit trail names jobs that have been removed, whose numbers must not come again.
-    last_job = max(connection.scalar(select(func.max(each))) or 0 for each in (Job.id, AuditEntry.job_id))
+def _last_job_number(connection: Connection) -> int:
+    """Its job may have been removed, but the audit trail and people still quote it."""
+    if connection.dialect.name == "sqlite":
+        return connection.scalar(text("SELECT seq FROM sqlite_sequence WHERE name = 'jobs'")) or 0
+    return connection.scalar(text("SELECT last_value FROM jobs_id_seq WHERE is_called")) or 0
+
+
+def _continue_numbering(connection: Connection, last_job: int) -> None:
     if connection.dialect.name == "sqlite":
         connection.execute(text("DELETE FROM sqlite_sequence WHERE name = 'jobs'"))
         connection.execute(text("INSERT INTO sqlite_sequence VALUES ('jobs', :last)"), {"last": last_job})
         return
     for table in (each for each in _tables(connection) if "id" in each.c):
         last = last_job if table.name == "jobs" else connection.scalar(select(func.max(table.c.id))) or 0
-        connection.execute(select(func.setval(func.pg_get_serial_sequence(table.name, "id"), last + 1, False)))
+        connection.execute(select(func.setval(func.pg_get_serial_sequence(table.name, "id"), last or 1, last > 0)))

@@ -11,12 +11,12 @@ from fastapi.staticfiles import StaticFiles
 from sctnode.config import Config
 from sctnode.jobs.database import Database
 from sctnode.jobs.uploads import Uploads
+from sctnode.web import monitoring
 from sctnode.web.access import Viewer
 from sctnode.web.api import administration, images, jobs, uploads
 from sctnode.web.context import Context
 from sctnode.web.failures import explain_failures
 from sctnode.web.guards import Guards
-from sctnode.web.monitoring import monitoring_routes
 from sctnode.web.pages import administration as administration_pages
 from sctnode.web.pages import login, queue
 from sctnode.web.pages import uploads as upload_pages
@@ -35,7 +35,7 @@ def create_app(database: Database, config: Config, not_ready: Callable[[], list[
     # FastAPI's own documentation pages load scripts from the internet.
     app = FastAPI(title="sctnode", version=version("sctnode"), openapi_url=None, lifespan=lifespan)
     app.state.context = context
-    app.include_router(monitoring_routes(database, not_ready))
+    app.include_router(monitoring.routes)
     for api in (jobs, images, uploads, administration):
         app.include_router(api.routes, prefix="/api")
     for pages in (login, queue, upload_pages, administration_pages):

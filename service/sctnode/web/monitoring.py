@@ -1,7 +1,5 @@
 """Health and metrics. Neither needs a login, so neither may hold patient data."""
 
-from datetime import datetime
-
 from fastapi import APIRouter, Response
 from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest

@@ -18,6 +18,7 @@ from sctnode.jobs.database import open_database
 from sctnode.jobs.retrieving import fetch_for_due_jobs, poll
 from sctnode.jobs.tables import Instance
 from sctnode.network.archive import Queries
+from sctnode.operations.erasure import erase
 
 pytestmark = broken_connections
 
@@ -163,6 +164,17 @@ def test_polling_finds_a_new_cbct_in_the_planning_study_once(bench, orthanc, rel
         catch_up(bench)
         fetch(bench)
     assert bench.states == ["queued"]
+
+
+def test_a_poll_does_not_bring_an_erased_patient_back(bench, orthanc):
+    orthanc.hold(*varian_cbct(PatientID="ERASED"))
+    with connected(bench, orthanc, poll_s=60):
+        poll(bench.database, bench.config, bench.config.archives[0])
+        catch_up(bench, 5)
+        assert len(erase(bench.database, bench.config, "ERASED", "maria", bench.now).paths) == SLICES
+        orthanc.hold(*(other := varian_cbct()))
+        poll(bench.database, bench.config, bench.config.archives[0])
+    assert set(held(bench)) == uids(*other)
 
 
 def test_an_archive_that_does_not_know_the_node_is_named_and_ends_no_wait_early(bench, orthanc):

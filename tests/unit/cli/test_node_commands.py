@@ -9,6 +9,9 @@ import pytest
 
 from clinic.peers import broken_connections, free_port, scripted_peer
 from clinic.scans import elekta_cbct, planning_ct
+from sctnode.cli.diagnosis import probes
+from sctnode.config import load_config
+from sctnode.errors import SctnodeError
 from sctnode.jobs.records import Check
 
 pytestmark = broken_connections
@@ -48,6 +51,24 @@ def test_doctor_passes_a_working_setup_and_names_what_is_down(sctnode, tmp_path,
     failed = [line.split(":")[0].removeprefix("FAIL  ") for line in said.splitlines() if line.startswith("FAIL")]
     assert (code, failed) == (1, ["database", "broker", "model", "active models", "destination tps"])
     assert "hunter2" not in said
+
+
+def test_doctor_finds_data_that_other_users_can_read(sctnode, tmp_path):
+    (tmp_path / "data").mkdir()
+    (tmp_path / "data").chmod(0o755)
+    sctnode("jobs", "list")
+    assert {path.stat().st_mode & 0o077 for path in (tmp_path / "data").iterdir()} == {0}
+    (tmp_path / "data/received").chmod(0o755)
+    with pytest.raises(SctnodeError, match=r"other users can read .*received"):
+        dict(probes(load_config(tmp_path / "sctnode.toml"), []))["disk"]()
+
+
+def test_erase_shows_whom_and_asks_first(sctnode, bench):
+    bench.push_fraction(PatientID="P7", PatientName="Roe^Jo")
+    code, said = sctnode("erase", "P7", stdin="n\n")
+    assert (code, len(bench.jobs)) == (1, 1) and "Roe, Jo" in said and "Objects: 25. Jobs: 1." in said
+    assert (sctnode("erase", "p7", "--yes")[0], sctnode("erase", "", "--yes")[0], len(bench.jobs)) == (1, 2, 1)
+    assert (sctnode("erase", "P7", stdin="y\n")[0], bench.jobs) == (0, [])
 
 
 def test_accounts_are_made_listed_and_removed(sctnode):

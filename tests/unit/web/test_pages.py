@@ -92,7 +92,7 @@ def test_bad_addresses_get_a_message(visit):
 
 
 def test_the_verdict_names_what_is_wrong_with_the_node(bench, visit, monkeypatch):
-    monkeypatch.setattr("sctnode.jobs.standing.LOW_DISK_BYTES", 0)
+    monkeypatch.setattr("sctnode.jobs.standing.is_low", lambda config: False)
     client, now = visit("viewer"), utc_now()
     assert "No worker is running to convert or send" in client.get("/").text
     with bench.database.writing() as session:
@@ -103,7 +103,7 @@ def test_the_verdict_names_what_is_wrong_with_the_node(bench, visit, monkeypatch
         session.add(Worker(name="b@h", queue="send", started_at=now, seen_at=later))
     page = client.get("/").text
     assert all(text in page for text in ("All is well", "Convert on cuda (X)", "Model m1", "No CBCT has come yet"))
-    monkeypatch.setattr("sctnode.jobs.standing.LOW_DISK_BYTES", 10**18)
+    monkeypatch.setattr("sctnode.jobs.standing.is_low", lambda config: True)
     with bench.database.writing() as session:
         record_contact(session, DESTINATION, "tps", "no answer", now)
     page = client.get("/").text

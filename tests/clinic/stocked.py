@@ -1,0 +1,75 @@
+"""A bench whose objects and results are real files, for the tests that remove or copy them."""
+
+import hashlib
+import uuid
+from io import BytesIO
+
+from pydicom import dcmwrite
+
+from clinic import scans
+from clinic.bench import Bench, a_result
+from sctnode.dicom.headers import header_of
+from sctnode.jobs.files import result_folder, store_received
+from sctnode.jobs.intake import end_transfer, file_object
+
+DAY, SLICES = 86_400, 2
+
+
+def planning_ct(patient_id, **attributes):
+    return scans.planning_ct(SLICES, PatientID=patient_id, **attributes)
+
+
+def varian_cbct(patient_id, **attributes):
+    return scans.varian_cbct(SLICES, PatientID=patient_id, **attributes)
+
+
+def encoded(dataset):
+    dcmwrite(file := BytesIO(), dataset, implicit_vr=True, enforce_file_format=True)
+    return file.getvalue()
+
+
+class StockedBench(Bench):
+    def push(self, *datasets):
+        association, source, kept = uuid.uuid4().hex, self.config.sources[0], []
+        with self.database.writing() as session:
+            for dataset in datasets:
+                name = store_received(self.config.data_dir, content := encoded(dataset), self.now.date())
+                where = name, hashlib.sha256(content).hexdigest()
+                kept.append(
+                    file_object(session, header_of(dataset), *where, self.config, source, association, self.now)
+                )
+                if not kept[-1]:
+                    (self.config.data_dir / name).unlink()
+            end_transfer(session, association, {dataset.SeriesInstanceUID for dataset in datasets}, self.now)
+        self.wait(0)
+        return kept
+
+    def convert(self, **fields):
+        claim, image = self.claim(), planning_ct(self.patient_id)[0]
+        path = result_folder(self.config.data_dir, claim.job_id, claim.lease) / "1.dcm"
+        path.parent.mkdir()
+        path.write_bytes(encoded(image))
+        assert self.finish(claim, a_result(files=(path.relative_to(self.config.data_dir).as_posix(),), **fields))
+        self.wait(0)
+
+    def push_patient(self, patient_id, **attributes):
+        self.patient_id = patient_id
+        planning, cbct = planning_ct(patient_id, **attributes), varian_cbct(patient_id, **attributes)
+        objects = [*planning, *cbct, scans.reg(cbct, planning)]
+        self.push(*objects)
+        return objects
+
+    def treat(self, patient_id, **attributes):
+        objects = self.push_patient(patient_id, **attributes)
+        self.deliver()
+        return objects
+
+    def files(self):
+        """The content of each DICOM file, by its name."""
+        return {
+            str(path.relative_to(self.config.data_dir)): path.read_bytes()
+            for path in self.config.data_dir.rglob("*.dcm")
+        }
+
+    def has_files_of(self, patient_id):
+        return any(patient_id.encode() in content for content in self.files().values())

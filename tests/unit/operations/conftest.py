@@ -1,0 +1,3 @@
+from clinic.fixtures import bench
+
+__all__ = ["bench"]
