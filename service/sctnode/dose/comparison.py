@@ -49,8 +49,6 @@ class DosePair:
     def of(
         cls, reference: Dose, evaluated: Dose, threshold_percent: float = THRESHOLD_PERCENT, within: Mask | None = None
     ) -> "DosePair":
-        if not 0 <= threshold_percent <= 100:
-            raise Refused("The threshold must be a number from 0 to 100.")
         values = reference.values if within is None else reference.values * within
         maximum = float(values.max())
         if maximum <= 0:

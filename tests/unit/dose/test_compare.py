@@ -121,8 +121,6 @@ def test_the_command_prints_tables_or_json_with_the_chosen_criteria(saved, tmp_p
     assert "1%/1 mm local" in table and "[b]PTV (9.6 cc)" in table and "+2.50%" in table
     with pytest.raises(Refused, match="percent/mm"):
         run(*files, "--criterion", "0/1")
-    with pytest.raises(Refused, match="from 0 to 100"):
-        run(*files, "--threshold", "nan")
 
 
 def test_a_report_holds_maps_and_curves_and_its_figures_are_read_back_with_their_model(saved, tmp_path, starter_model):
