@@ -13,6 +13,11 @@ class IncompleteSeries(Refused):
     """Slices are missing. They may still arrive."""
 
 
+class DiskFull(SctnodeError):
+    def __init__(self) -> None:
+        super().__init__("The node's disk is nearly full. Send it again later")
+
+
 class NoOverlap(Refused):
     def __init__(self) -> None:
         super().__init__("The CBCT does not overlap the patient in the planning CT. Check the REG and the planning CT.")

@@ -14,7 +14,7 @@ from sctnode.dicom.headers import header_of
 from sctnode.jobs.clock import utc_now
 from sctnode.jobs.converting import claim_conversion, finish_conversion
 from sctnode.jobs.deliveries import claim_delivery, record_failure, record_success
-from sctnode.jobs.intake import end_transfer, file_object
+from sctnode.jobs.filing import end_transfer, file_object
 from sctnode.jobs.records import Result
 from sctnode.jobs.review import catch_up
 from sctnode.jobs.scheduler import attend_due_jobs
@@ -84,7 +84,7 @@ class Bench:
         with self.database.writing() as session:
             job = session.get_one(Job, self.job.id)
             catch_up(session, job, self.config, self.now)
-            delivery = claim_delivery(job, self.config.limits, self.now)
+            delivery = claim_delivery(session, job, self.config.limits, self.now)
             if delivery and problem:
                 record_failure(delivery, problem, self.now, retry=retry)
             elif delivery:

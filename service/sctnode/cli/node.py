@@ -1,5 +1,6 @@
 """Putting a node together from its roles, and keeping it running."""
 
+import gc
 import logging
 import threading
 import time
@@ -22,8 +23,6 @@ from sctnode.jobs.sorting import sort_unrecognised
 from sctnode.jobs.supervisor import SupervisedWorker
 from sctnode.network.listener import listening
 from sctnode.operations.duties import housekeeping
-from sctnode.web.app import create_app
-from sctnode.web.server import serving
 
 log = logging.getLogger(__name__)
 
@@ -56,7 +55,8 @@ def running_node(config: Config, roles: Collection[Role]) -> Iterator[Node]:
     with ExitStack() as stack:
         database = stack.enter_context(open_database(config))
         check_broker(celery_app(config))
-        workers = stack.enter_context(_working(config, [queue for queue in Queue if Role(queue) in roles]))
+        workers = {queue: SupervisedWorker(config, queue) for queue in Queue if Role(queue) in roles}
+        stack.callback(_wait_for, workers.values())
         scheduler = stack.enter_context(_scheduling(database, config, news)) if Role.SCHEDULER in roles else None
         node = Node(database, workers, scheduler)
         if Role.LISTENER in roles:
@@ -70,22 +70,24 @@ def running_node(config: Config, roles: Collection[Role]) -> Iterator[Node]:
         if Role.DOSE in roles and config.dose.enabled:
             stack.enter_context(recalculating(database, config))
         if Role.WEB in roles:
+            from sctnode.web.app import create_app
+            from sctnode.web.server import serving
+
             stack.enter_context(serving(create_app(database, config, node.not_ready), config.web))
             log.info("The status page is at %s", config.web.url)
-        yield node
+        gc.freeze()  # or each full collection stalls a transfer while it walks the libraries
+        try:
+            yield node
+        finally:
+            for worker in workers.values():  # they finish their work while the listener finishes its transfers
+                worker.ask_to_stop()
 
 
-@contextmanager
-def _working(config: Config, queues: Collection[Queue]) -> Iterator[Mapping[Queue, SupervisedWorker]]:
-    workers = {queue: SupervisedWorker(config, queue) for queue in queues}
-    try:
-        yield workers
-    finally:
-        deadline = time.monotonic() + DRAIN_S
-        for worker in workers.values():
-            worker.ask_to_stop()
-        for worker in workers.values():
-            worker.wait(max(0, deadline - time.monotonic()))
+def _wait_for(workers: Collection[SupervisedWorker]) -> None:
+    for worker in workers:
+        worker.ask_to_stop()
+    for worker in workers:
+        worker.wait(max(0, worker.asked_at + DRAIN_S - time.monotonic()))
 
 
 @contextmanager

@@ -40,7 +40,7 @@ class Dicom(Section):
     port: Port = 11112
     ae_title: AETitle = "SCTNODE"
     timeout_s: PositiveSeconds = 60
-    max_associations: Annotated[Count, Field(le=500)] = 32
+    max_associations: Annotated[Count, Field(le=200)] = 32
     max_object_mb: Count = 1000
     tls: Tls | None = None
     tls_port: Port = 2762

@@ -1,27 +1,43 @@
-"""Whether two files with one SOPInstanceUID would give the same conversion."""
+"""Whether two files with one SOPInstanceUID would give the same conversion.
+
+Archives recode, relabel and add attributes, so only pixels, geometry, matrices and references count.
+"""
 
 from pydicom import Dataset
 
 from sctnode.dicom.attributes import items, numbers, per_frame
 from sctnode.dicom.files import reading
-from sctnode.dicom.headers import header_of
+from sctnode.dicom.headers import Header, header_of
 
 
 def same_content(a: Dataset, b: Dataset, what: str) -> bool:
-    """Archives recode, relabel and add attributes, so only pixels, geometry, matrices and references count."""
+    """Decodes nothing, so pixels in two compressions differ."""
     with reading(what):
-        return _content(a, what) == _content(b, what)
+        return same_description(a, b, what) and a.get("PixelData") == b.get("PixelData")
 
 
-def _content(dataset: Dataset, what: str) -> tuple[object, ...]:
-    header = header_of(dataset, what)
+def same_description(a: Dataset, b: Dataset, what: str) -> bool:
+    """All but the pixel data."""
+    with reading(what):
+        return same_place(header_of(a, what), header_of(b, what)) and _numbers(a) == _numbers(b)
+
+
+def same_place(a: Header, b: Header) -> bool:
+    """As far as their headers tell."""
+    return _place(a) == _place(b)
+
+
+def _place(header: Header) -> tuple[object, ...]:
+    references = set(header.listings), header.referenced_frame_uids, header.structure_set_uids
+    return header.kind, header.frame_uid, header.planes, references
+
+
+def _numbers(dataset: Dataset) -> tuple[object, ...]:
     scales = per_frame(dataset, "PixelValueTransformationSequence")
     steps = items(dataset, "RegistrationSequence", "MatrixRegistrationSequence", "MatrixSequence")
     return (
-        (header.kind, header.frame_uid, header.planes),
-        (set(header.listings), header.referenced_frame_uids, header.structure_set_uids),
+        [dataset.get(keyword) for keyword in ("Rows", "Columns", "PixelRepresentation")],
         [numbers(frame, "PixelSpacing") for frame in per_frame(dataset, "PixelMeasuresSequence")],
         [numbers(frame, "RescaleSlope") + numbers(frame, "RescaleIntercept") for frame in scales],
         [numbers(step, "FrameOfReferenceTransformationMatrix") for step in steps],
-        dataset.get("PixelData"),  # not decoded: a damaged JPEG can abort the process, which may be the listener's
     )

@@ -1,13 +1,18 @@
 """Whether a series may still be coming in, judged from its associations and the quiet since its last image."""
 
+from collections.abc import Sequence
 from datetime import datetime
+from itertools import pairwise
 
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from sctnode.config import Config, Source
 from sctnode.jobs.clock import after
-from sctnode.jobs.tables import Series, Transfer
+from sctnode.jobs.tables import Instance, Series, Transfer
+
+MAX_HEAD_START_S = 5  # a worker that is done early waits for the rest
+SHORTEST_SILENCE_S = 0.05
 
 
 def source_of(series: Series, config: Config) -> Source:
@@ -25,6 +30,13 @@ def settles_at(session: Session, series: Series, config: Config) -> datetime:
     dropped_at = after(active_at, config.dicom.timeout_s)
     latest = after(series.last_image_at, config.dicom.timeout_s + config.limits.missing_slices_s)
     return max(quiet_at, min(dropped_at, latest))
+
+
+def seems_whole_at(series: Series, images: Sequence[Instance], settles: datetime) -> datetime:
+    """When converting is worth a try: once the sender has been silent for longer than it ever was between images."""
+    times = sorted(each.received_at for each in images if each.received_at <= series.last_image_at)
+    longest_s = max(((b - a).total_seconds() for a, b in pairwise(times)), default=0)
+    return max(after(series.last_image_at, max(2 * longest_s, SHORTEST_SILENCE_S)), after(settles, -MAX_HEAD_START_S))
 
 
 def broke_off(session: Session, series: Series) -> bool:

@@ -2,6 +2,7 @@
 
 import faulthandler
 import logging
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -18,10 +19,12 @@ from sctnode.conversion import Conversion, convert
 from sctnode.dicom.files import open_dataset
 from sctnode.dicom.headers import Kind, header_of
 from sctnode.dicom.profiles import Output as Written
+from sctnode.errors import SctnodeError
 from sctnode.imaging.findings import Finding
 from sctnode.jobs.bundles import keep_copy, load_stored, tried_bundle
 from sctnode.jobs.clock import utc_now
 from sctnode.jobs.converting import Claim
+from sctnode.jobs.damage import require_intact_inputs
 from sctnode.jobs.database import Database, DatabaseUnavailable
 from sctnode.jobs.lifecycle import NODE
 from sctnode.jobs.models import Scope, active_model, model_for, model_with_hash, register
@@ -62,7 +65,13 @@ class ModelConverter:
         # This watchdog ends the process even if it hangs inside a library. The lease then runs out.
         faulthandler.dump_traceback_later(self._config.limits.conversion_s, exit=True, file=2)
         try:
-            return self._convert(claim, self._model(stored), out)
+            with ThreadPoolExecutor(1) as meanwhile:
+                where = self._database, self._config.data_dir
+                checked = meanwhile.submit(require_intact_inputs, *where, claim.job_id, claim.inputs)
+                try:
+                    return self._convert(claim, self._model(stored), out)
+                finally:
+                    checked.result()  # damage outranks whatever the conversion made of it
         finally:
             faulthandler.cancel_dump_traceback_later()
 
@@ -94,8 +103,11 @@ class ModelConverter:
         )
 
     def _note(self, claim: Claim, **values: object) -> None:
+        """Also ends a conversion that has been overtaken, as by a late slice."""
+        mine = update(Job).where(Job.id == claim.job_id, Job.lease == claim.lease)
         with suppress(DatabaseUnavailable), self._database.writing() as session:
-            session.execute(update(Job).where(Job.id == claim.job_id, Job.lease == claim.lease).values(**values))
+            if not session.connection().execute(mine.values(**values)).rowcount:
+                raise SctnodeError("The job has moved on.")
 
 
 def result_of(conversion: Conversion, model: Model, data_dir: Path) -> Result:

@@ -2,13 +2,15 @@
 
 import logging
 import shutil
+import time
 import uuid
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from datetime import datetime
 from pathlib import Path
 
-from sqlalchemy import update
+from sqlalchemy import select, update
 from sqlalchemy.orm import Session
 
 from sctmodels.errors import ModelError
@@ -16,18 +18,24 @@ from sctnode.config import Config
 from sctnode.errors import SctnodeError
 from sctnode.jobs.broker import Queue
 from sctnode.jobs.clock import after, utc_now
-from sctnode.jobs.database import Database
+from sctnode.jobs.damage import sha256s_of
+from sctnode.jobs.database import Database, DatabaseUnavailable
+from sctnode.jobs.disk import has_room_to_convert
 from sctnode.jobs.earlier import restore_doubt
-from sctnode.jobs.files import result_folder
+from sctnode.jobs.files import remove_other_attempts, result_folder
 from sctnode.jobs.leases import renewing
 from sctnode.jobs.lifecycle import last_version_sent, move, start_sending
 from sctnode.jobs.records import Inputs, Result
 from sctnode.jobs.review import catch_up
 from sctnode.jobs.scheduler import Wake, attend
+from sctnode.jobs.setbacks import Setback, WorkerSpent, setback_of
 from sctnode.jobs.states import State
 from sctnode.jobs.tables import Job, WrittenSeries
 
 log = logging.getLogger(__name__)
+
+QUIET_LOOK_S = 0.02
+SETBACK_PAUSE_S = 10
 
 
 @dataclass(frozen=True)
@@ -37,76 +45,127 @@ class Claim:
     lease: str
     inputs: Inputs
     source: str
+    again: bool = False  # an earlier attempt may have left files
 
 
 Converter = Callable[[Claim, Path], Result]
+Outcome = Result | Setback | str  # the text says why another attempt would not help
 
 
-def convert_job(database: Database, config: Config, converter: Converter, wake: Wake, job_id: int) -> None:
+def convert_job(database: Database, config: Config, converter: Converter, wake: Wake, job_id: int) -> bool:
+    """Return whether the job was this worker's to take. Raise WorkerSpent if it should take no other."""
     with database.writing() as session:
         claim = claim_conversion(session, job_id, config, utc_now())
     if claim is None:
-        return
+        return False
     out = result_folder(config.data_dir, job_id, claim.lease)
     mine = update(Job).where(Job.id == job_id, Job.lease == claim.lease)
     with renewing(database, config.limits.lease_s, lambda until: mine.values(lease_until=until)):
-        outcome = _attempt(converter, claim, out)
-    with database.writing() as session:
+        outcome = _attempt(converter, claim, config, out)
+        while _may_yet_grow(database, claim):
+            time.sleep(QUIET_LOOK_S)
+
+    def record(session: Session) -> tuple[bool, Sequence[Queue]]:
         kept = finish_conversion(session, claim, outcome, config, utc_now())
-        messages: Sequence[Queue] = attend(session, session.get_one(Job, job_id), config, utc_now())
+        job = session.get(Job, job_id)
+        return kept, attend(session, job, config, utc_now()) if job and not isinstance(outcome, Setback) else ()
+
+    kept, messages = database.insist(record)
     for queue in messages:
         wake(queue, job_id)
     if not kept:
         shutil.rmtree(out, ignore_errors=True)
+    elif claim.again:
+        remove_other_attempts(out)
+    if isinstance(outcome, Setback) and outcome.spends_the_worker:
+        raise WorkerSpent(outcome.reason)
+    return True
 
 
 def claim_conversion(session: Session, job_id: int, config: Config, now: datetime) -> Claim | None:
-    """Take a queued job, or return None if the message was stale or another worker was first."""
+    """Take a queued job, or return None if the message was stale, another worker was first or the disk is full."""
     job = session.get(Job, job_id)
     if job is None:
         return None
     catch_up(session, job, config, now)
     if job.state is not State.QUEUED or job.inputs is None:
         return None
+    if not has_room_to_convert(config):
+        job.reason = "The disk is nearly full. The job goes on by itself once there is room in data_dir."
+        return None
     move(job, State.RUNNING, "", now)
     job.lease = uuid.uuid4().hex
     job.lease_until = job.due_at = after(now, config.limits.lease_s)
     job.attempts += 1
-    return Claim(job.id, job.version, job.lease, job.inputs, job.cbct.source)
+    return Claim(job.id, job.version, job.lease, job.inputs, job.cbct.source, again=job.attempts > 1)
 
 
-def finish_conversion(session: Session, claim: Claim, outcome: Result | str, config: Config, now: datetime) -> bool:
+def finish_conversion(session: Session, claim: Claim, outcome: Outcome, config: Config, now: datetime) -> bool:
     """Record the series, or why there is none. Return whether the job keeps what was written."""
-    job = session.get_one(Job, claim.job_id)
-    catch_up(session, job, config, now)
-    if job.lease != claim.lease:
-        log.info("Job %d moved on while it was converted; that result is dropped", job.id)
-        return False
-    if isinstance(outcome, str):
+    job = session.get(Job, claim.job_id)
+    if job and isinstance(outcome, Result) and job.series_uid == outcome.series_uid:
+        return True  # by a commit that seemed to fail
+    if job:
+        catch_up(session, job, config, now)
+    if job is None or job.inputs is None or job.lease != claim.lease:
+        log.info("Job %d moved on while it was converted; that result is dropped", claim.job_id)
+    elif job.inputs.settles_at and now < job.inputs.settles_at:
+        _queue_afresh(job, "It was converted before its last slices could have come.", now)
+    elif isinstance(outcome, Setback):
+        _after_setback(job, outcome, config, now)
+    elif isinstance(outcome, str):
         move(job, State.FAILED, outcome, now)
-        return False
-    if job.inputs and job.inputs.plan != claim.inputs.plan:
-        job.attempts = 0
-        move(job, State.QUEUED, "A structure set or plan came while it was converted.", now)
-        return False
-    session.add_all(WrittenSeries(uid=uid) for uid in outcome.series_uids)
-    job.result, job.series_uid, job.model_hash = outcome, outcome.series_uid, outcome.model_hash
-    if reasons := _reasons_to_hold(session, job, outcome, config):
-        move(job, State.HELD, " ".join(reasons), now)
+    elif job.inputs.plan != claim.inputs.plan:
+        _queue_afresh(job, "A structure set or plan came while it was converted.", now)
     else:
-        start_sending(job, config, now)
-    return True
+        _keep(session, job, outcome, config, now)
+        return True
+    return False
 
 
-def _attempt(converter: Converter, claim: Claim, out: Path) -> Result | str:
+def _attempt(converter: Converter, claim: Claim, config: Config, out: Path) -> Outcome:
     try:
-        return converter(claim, out)
-    except (SctnodeError, ModelError) as error:
-        return str(error)
+        result = converter(claim, out)
+        return replace(result, sha256s=sha256s_of(config.data_dir, result.all_files))
     except Exception as error:
+        if setback := setback_of(error):
+            return setback
+        if isinstance(error, SctnodeError | ModelError):
+            return str(error)
         log.exception("Job %d: the conversion broke", claim.job_id)
         # Only the type: a library's message can quote a header.
         return f"The conversion broke ({type(error).__name__}). See the worker's log, then retry."
+
+
+def _may_yet_grow(database: Database, claim: Claim) -> bool:
+    """Whether the quiet period goes on, and no slice has overtaken this conversion."""
+    if claim.inputs.settles_at is None or utc_now() >= claim.inputs.settles_at:
+        return False
+    with suppress(DatabaseUnavailable), database.reading() as session:
+        return session.scalar(select(Job.lease).where(Job.id == claim.job_id)) == claim.lease
+    return True
+
+
+def _queue_afresh(job: Job, reason: str, now: datetime) -> None:
+    job.attempts = 0
+    move(job, State.QUEUED, reason, now)
+
+
+def _after_setback(job: Job, setback: Setback, config: Config, now: datetime) -> None:
+    if job.attempts < config.limits.conversion_attempts:
+        move(job, State.QUEUED, f"{setback.reason} It is converted again.", now)
+        job.due_at = after(now, SETBACK_PAUSE_S)
+    else:
+        move(job, State.FAILED, f"{setback.reason} That was attempt {job.attempts}. {setback.advice}, then retry.", now)
+
+
+def _keep(session: Session, job: Job, result: Result, config: Config, now: datetime) -> None:
+    session.add_all(WrittenSeries(uid=uid) for uid in result.series_uids)
+    job.result, job.series_uid, job.model_hash = result, result.series_uid, result.model_hash
+    if reasons := _reasons_to_hold(session, job, result, config):
+        move(job, State.HELD, " ".join(reasons), now)
+    else:
+        start_sending(job, config, now)
 
 
 def _reasons_to_hold(session: Session, job: Job, result: Result, config: Config) -> list[str]:

@@ -1,13 +1,17 @@
 """Sessions on SQLite or Postgres, with the same guarantees on both."""
 
-from collections.abc import Iterator
+import threading
+import time
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from sqlite3 import Connection as SQLiteConnection
+from typing import TypeVar
 
-from sqlalchemy import URL, Engine, create_engine, event, make_url, text
+from sqlalchemy import URL, Engine, create_engine, event, make_url
 from sqlalchemy.exc import ArgumentError, DBAPIError
+from sqlalchemy.exc import TimeoutError as PoolTimeout
 from sqlalchemy.orm import Session
 
 from sctnode.config import Config
@@ -15,7 +19,11 @@ from sctnode.errors import SctnodeError
 from sctnode.jobs.files import DATABASE, make_data_dir
 from sctnode.jobs.migrations import migrate
 
-_WRITER_LOCK = int.from_bytes(b"sctnode")
+BUSY_S = 60
+INSIST_S, INSIST_PAUSE_S = 600, 0.5
+_TAKE_THE_WRITERS_LOCK = f"SELECT pg_advisory_xact_lock({int.from_bytes(b'sctnode')})"
+
+Outcome = TypeVar("Outcome")
 
 
 class DatabaseUnavailable(SctnodeError):
@@ -25,6 +33,8 @@ class DatabaseUnavailable(SctnodeError):
 @dataclass(frozen=True)
 class Database:
     engine: Engine
+    # This process's writers queue here, where they hold no connection and SQLite does not have them poll.
+    _turn: threading.Lock = field(default_factory=threading.Lock)
 
     @contextmanager
     def reading(self) -> Iterator[Session]:
@@ -38,12 +48,30 @@ class Database:
         Writes last milliseconds. Taking turns makes every read-then-write safe, such as a claim, or a late
         slice against a finishing conversion, and leaves no order of locks to get wrong.
         """
-        with _explained(), Session(self.engine, expire_on_commit=False) as session, session.begin():
-            if self.engine.dialect.name == "sqlite":
-                session.execute(text("BEGIN IMMEDIATE"))
-            else:
-                session.execute(text(f"SELECT pg_advisory_xact_lock({_WRITER_LOCK})"))
-            yield session
+        first = "BEGIN IMMEDIATE" if self.engine.dialect.name == "sqlite" else _TAKE_THE_WRITERS_LOCK
+        if not self._turn.acquire(timeout=BUSY_S):
+            raise DatabaseUnavailable(f"The database has been busy for {BUSY_S} s. Check it and its disk.")
+        try:
+            with _explained(), Session(self.engine, expire_on_commit=False) as session, session.begin():
+                session.connection().exec_driver_sql(first)
+                yield session
+        finally:
+            self._turn.release()
+
+    def insist(self, write: Callable[[Session], Outcome]) -> Outcome:
+        """Record work that is done, outlasting a restart of the database.
+
+        `write` must bear running twice, since a commit that fails may still have gone through.
+        """
+        deadline = time.monotonic() + INSIST_S
+        while True:
+            try:
+                with self.writing() as session:
+                    return write(session)
+            except DatabaseUnavailable:
+                if time.monotonic() > deadline:
+                    raise
+                time.sleep(INSIST_PAUSE_S)
 
 
 @contextmanager
@@ -65,7 +93,7 @@ def _sqlite(path: Path) -> Engine:
     with suppress(OSError):
         path.touch(mode=0o600, exist_ok=False)
     url = URL.create("sqlite", database=str(path))
-    engine = create_engine(url, connect_args={"timeout": 60}, hide_parameters=True, max_overflow=-1)
+    engine = create_engine(url, connect_args={"timeout": BUSY_S}, hide_parameters=True, max_overflow=-1)
 
     @event.listens_for(engine, "connect")
     def configure(connection: SQLiteConnection, _: object) -> None:
@@ -81,7 +109,9 @@ def _postgres(url: str) -> Engine:
         raise SctnodeError("database_url is not a URL like postgresql+psycopg://USER@HOST:PORT/DATABASE.") from None
     # A process that freezes inside a transaction must not keep the writers' turn.
     options = "-c idle_in_transaction_session_timeout=30s -c synchronous_commit=on"
-    connect_args = {"connect_timeout": 10, "options": options}
+    # A server that has lost power or its network closes no connection, and the default is to wait for hours.
+    dead_peer = {"keepalives_idle": 10, "keepalives_interval": 5, "keepalives_count": 3, "tcp_user_timeout": 25_000}
+    connect_args = {"connect_timeout": 10, "options": options, **dead_peer}
     return create_engine(parsed, connect_args=connect_args, pool_pre_ping=True, hide_parameters=True)
 
 
@@ -89,6 +119,8 @@ def _postgres(url: str) -> Engine:
 def _explained() -> Iterator[None]:
     try:
         yield
+    except PoolTimeout:
+        raise DatabaseUnavailable("The database answers too slowly: all connections to it are in use.") from None
     except DBAPIError as error:
         # Only the first line: the driver's details can quote a row.
         cause = str(error.orig).partition("\n")[0]

@@ -3,6 +3,9 @@
 import uuid
 from datetime import datetime
 
+from sqlalchemy import Select, select
+from sqlalchemy.orm import Session
+
 from sctnode.config import Limits
 from sctnode.jobs.clock import after, in_words
 from sctnode.jobs.lifecycle import move
@@ -10,20 +13,35 @@ from sctnode.jobs.states import DeliveryState, State
 from sctnode.jobs.tables import Delivery, Job
 
 MAX_BACKOFF_S = 60
+AT_ONCE = 4  # attempts at one destination, so that one that hangs cannot take all of a worker's threads
 
 
 def pending(job: Job) -> list[Delivery]:
     return [delivery for delivery in job.deliveries if delivery.state is DeliveryState.PENDING]
 
 
-def claim_delivery(job: Job, limits: Limits, now: datetime) -> Delivery | None:
-    """Take a delivery that is due, or return None if there is none."""
-    delivery = next((delivery for delivery in pending(job) if delivery.free_at <= now), None)
-    if job.state is not State.SENDING or delivery is None:
+def claim_delivery(session: Session, job: Job, limits: Limits, now: datetime) -> Delivery | None:
+    """Take a delivery that is due and whose destination has room for another, or return None if there is none."""
+    due = (delivery for delivery in pending(job) if job.state is State.SENDING and delivery.free_at <= now)
+    delivery = next((each for each in due if _under_way(session, each.destination, now) < AT_ONCE), None)
+    if delivery is None:
         return None
     delivery.lease, delivery.free_at = uuid.uuid4().hex, after(now, limits.lease_s)
     delivery.attempts += 1
     return delivery
+
+
+def call_the_next(session: Session, destination: str, now: datetime) -> None:
+    """An attempt has ended, so a job that found no room there can have its turn."""
+    waiting = _open().where(Delivery.destination == destination, Delivery.free_at <= now)
+    if delivery := session.scalar(waiting.order_by(Delivery.free_at).limit(1)):
+        delivery.job.due_at = now
+
+
+def overdue_job_ids(session: Session, before: datetime) -> list[int]:
+    """Those with a delivery that could have started by then."""
+    waiting = _open().with_only_columns(Delivery.job_id).where(Delivery.free_at < before)
+    return list(session.scalars(waiting.order_by(Delivery.free_at)))
 
 
 def record_success(delivery: Delivery, note: str, now: datetime) -> None:
@@ -47,6 +65,16 @@ def give_up_overdue(job: Job, limits: Limits, now: datetime) -> None:
                 delivery.state, delivery.lease = DeliveryState.FAILED, None
                 delivery.note = f"{delivery.note or 'no worker sent it'}, for {in_words(limits.sending_s)}"
     _settle(job, now)
+
+
+def _open() -> Select[Delivery]:
+    sending = select(Job.id).where(Job.state == State.SENDING)
+    return select(Delivery).where(Delivery.job_id.in_(sending), Delivery.state == DeliveryState.PENDING)
+
+
+def _under_way(session: Session, destination: str, now: datetime) -> int:
+    leased = _open().where(Delivery.destination == destination, Delivery.lease.is_not(None), Delivery.free_at > now)
+    return len(session.scalars(leased).all())
 
 
 def _settle(job: Job, now: datetime) -> None:

@@ -1,11 +1,9 @@
-"""The layout of `data_dir`, and writes to it that survive a power cut.
+"""The layout of `data_dir`.
 
 The database holds paths relative to `data_dir`, so hosts may mount it in different places.
 """
 
-import os
-import uuid
-from datetime import date
+import shutil
 from pathlib import Path
 
 from sctnode.dicom.folders import sync
@@ -25,25 +23,13 @@ def make_data_dir(data_dir: Path) -> None:
         raise SctnodeError(f"data_dir {data_dir} cannot be used: {error.strerror}.") from None
 
 
-def store_received(data_dir: Path, encoded: bytes, day: date) -> str:
-    """Write under a new name. A torn file does no harm, since no row names it yet."""
-    # A UID is the sender's text, so it never becomes part of a path.
-    folder = data_dir / RECEIVED / day.isoformat()
-    folder.mkdir(exist_ok=True)
-    path = folder / f"{uuid.uuid4().hex}.dcm"
-    try:
-        with path.open("xb") as file:
-            file.write(encoded)
-            file.flush()
-            os.fsync(file.fileno())
-        sync(folder)
-        sync(folder.parent)
-    except OSError:
-        path.unlink(missing_ok=True)
-        raise
-    return path.relative_to(data_dir).as_posix()
-
-
 def result_folder(data_dir: Path, job_id: int, lease: str) -> Path:
     """Each attempt has its own, so a worker that has lost its lease cannot touch the series that is sent."""
     return data_dir / RESULTS / f"{job_id}-{lease}"
+
+
+def remove_other_attempts(kept: Path) -> None:
+    """What workers that died have left of this job."""
+    for folder in kept.parent.glob(f"{kept.name.partition('-')[0]}-*"):
+        if folder != kept:
+            shutil.rmtree(folder, ignore_errors=True)

@@ -11,6 +11,10 @@ from sctnode.jobs.tables import Instance, Link, Series, WrittenSeries
 COMPANION_KINDS = (*REG_KINDS, Kind.RTSTRUCT, Kind.RTPLAN)
 
 
+def instance_with_uid(session: Session, uid: str) -> Instance | None:
+    return session.scalar(select(Instance).where(Instance.uid == uid))
+
+
 def images_of(session: Session, series: Series) -> list[Instance]:
     """Slices first, then any localizers. An RTSTRUCT that borrows the series' UID is not among them."""
     members = select(Instance).where(Instance.series_uid == series.uid, Instance.kind.in_((Kind.CT, Kind.LOCALIZER)))
@@ -19,7 +23,8 @@ def images_of(session: Session, series: Series) -> list[Instance]:
 
 def companions_of(session: Session, cbct: Series) -> list[Instance]:
     """The patient's REGs, structure sets and plans, and any other REG that refers to this CBCT."""
-    linking = select(Link.instance_id).where(Link.uid.in_((cbct.uid, cbct.frame_uid)))
+    # As a subquery, this would have Postgres read every instance.
+    linking = session.scalars(select(Link.instance_id).where(Link.uid.in_((cbct.uid, cbct.frame_uid)))).all()
     ours = or_(Instance.patient_id.in_({cbct.patient_id} - {""}), Instance.id.in_(linking))
     return list(session.scalars(select(Instance).where(ours, Instance.kind.in_(COMPANION_KINDS)).order_by(Instance.id)))
 

@@ -1,37 +1,34 @@
-"""Filing what the listener receives: the file first, then its rows, and only then the acknowledgement."""
+"""Taking what the listener receives: the file first, then its rows, and only then the acknowledgement."""
 
-import hashlib
+import logging
 import uuid
-from collections.abc import Callable
-from datetime import datetime
+from collections.abc import Callable, Iterable
 
 from pydicom import Dataset
-from sqlalchemy import delete, or_, select, update
-from sqlalchemy.orm import Session
 
 from sctnode.config import Config, Source
-from sctnode.dicom.copies import same_content
+from sctnode.dicom.copies import same_content, same_description, same_place
+from sctnode.dicom.decoding import Decoder, DecodingError
 from sctnode.dicom.files import open_dataset, reading
-from sctnode.dicom.headers import REG_KINDS, Header, Kind, header_of
-from sctnode.dicom.pixels import check_pixel_length
-from sctnode.errors import Refused
-from sctnode.jobs.clock import after, utc_now
+from sctnode.dicom.headers import Header, Kind, header_of
+from sctnode.dicom.pixels import check_matrix, check_pixel_length
+from sctnode.errors import DiskFull, Refused
+from sctnode.jobs.clock import utc_now
+from sctnode.jobs.damage import is_intact, replace_stored
 from sctnode.jobs.database import Database
-from sctnode.jobs.files import store_received
-from sctnode.jobs.holdings import COMPANION_KINDS, own_series
-from sctnode.jobs.news import depending_on, of_patient, tell_jobs
-from sctnode.jobs.sorting import sort_again, sort_new, sort_unrecognised
-from sctnode.jobs.states import State
-from sctnode.jobs.tables import Instance, Job, Link, Series, Transfer
+from sctnode.jobs.disk import free_bytes, has_room_to_convert, reserve_bytes
+from sctnode.jobs.filing import MAX_IMAGES, end_transfer, file_object, linked_uids, note_missed_image, stored_copy
+from sctnode.jobs.holdings import instance_with_uid
+from sctnode.jobs.inbox import Draft, Inbox
+from sctnode.jobs.tables import Instance
+
+log = logging.getLogger(__name__)
 
 OBJECT = "It"  # a refusal has 64 characters to reach the sender
-# These decide the pixels. Planning systems edit the other kinds under one UID, so of those the newest copy counts.
-FIXED_KINDS = (Kind.CT, Kind.LOCALIZER, *REG_KINDS)
 MAX_IDENTIFIER_LENGTH = 256  # DICOM allows 64
-# While a series streams in, the scheduler looks about this often, not after every image.
-IMAGE_NEWS_DELAY_S = 1
-# Today's REG hardly ever concerns the patient's delivered fractions, so looking at those must not slow today's.
-PAST_FRACTIONS_DELAY_S = 20
+MAX_TEXT_LENGTH = 1024  # likewise
+MAX_LINKS = 1000
+OTHER_CONTENT = "Its UID is already stored with other content."
 
 
 class Intake:
@@ -39,26 +36,26 @@ class Intake:
 
     def __init__(self, database: Database, config: Config, on_news: Callable[[], None], source: Source) -> None:
         self._database, self._config, self._on_news, self._source = database, config, on_news, source
-        self._association = uuid.uuid4().hex
+        self._association, self._inbox, self._decoder = uuid.uuid4().hex, Inbox(config.data_dir), Decoder()
         self._series_uids: set[str] = set()
         self._failed = False
 
-    def store(self, encoded: bytes) -> None:
+    def store(self, parts: Iterable[bytes | memoryview]) -> None:
         try:
-            self._file(encoded)
+            if not has_room_to_convert(self._config):
+                raise DiskFull
+            with self._inbox.receiving(parts, utc_now().date()) as draft:
+                self._file(draft)
         except Exception:
             self._failed = True
             raise
 
     def keeps(self, sop_class_uid: str, sop_instance_uid: str) -> bool:
         with self._database.reading() as session:
-            stored = session.scalar(select(Instance).where(Instance.uid == sop_instance_uid.replace("\0", "")))
+            stored = instance_with_uid(session, sop_instance_uid.replace("\0", ""))
         if stored is None or stored.header.sop_class_uid != sop_class_uid:
             return False
-        try:
-            return hashlib.sha256((self._config.data_dir / stored.path).read_bytes()).hexdigest() == stored.sha256
-        except OSError:
-            return False
+        return is_intact(self._config.data_dir / stored.path, stored.sha256)
 
     def release(self) -> None:
         # A sender that gives up after a failure also releases, and what it has sent until then leaves no gap.
@@ -67,89 +64,59 @@ class Intake:
                 end_transfer(session, self._association, self._series_uids, utc_now())
             self._on_news()
 
-    def _file(self, encoded: bytes) -> None:
-        name = store_received(self._config.data_dir, encoded, utc_now().date())
-        path, sha256 = self._config.data_dir / name, hashlib.sha256(encoded).hexdigest()
-        try:
-            dataset = open_dataset(path, OBJECT) or Dataset()
-            header = _checked_header(dataset)
+    def close(self) -> None:
+        self._inbox.close()
+        self._decoder.close()
+
+    def _file(self, draft: Draft) -> None:
+        dataset = open_dataset(draft.path, OBJECT) or Dataset()
+        header = _checked_header(dataset)
+        if free_bytes(self._config) < reserve_bytes(self._config):
             with self._database.writing() as session:
-                self._require_same_as_stored(session, header, dataset, sha256)
-                kept = file_object(
-                    session, header, name, sha256, self._config, self._source, self._association, utc_now()
-                )
-        except Refused:
-            path.unlink()
-            raise
-        if not kept:
-            path.unlink()
+                note_missed_image(session, header, self._association, utc_now())
+            raise DiskFull
+        draft.wait_until_durable()
+        with self._database.writing() as session:
+            sender = self._config, self._source, self._association
+            # Set before the commit, since one that fails may still have gone through.
+            draft.kept = file_object(session, header, draft.name, draft.sha256, *sender, utc_now())
+        if not draft.kept:
+            self._compare_with_stored(draft, header, dataset)
         if header.kind is Kind.CT:
             self._series_uids.add(header.series_uid)
-        elif kept:
+        elif draft.kept:
             self._on_news()
 
-    def _require_same_as_stored(self, session: Session, header: Header, dataset: Dataset, sha256: str) -> None:
-        """The first copy stays, so acknowledging one that differs would lose it."""
-        other_bytes = select(Instance.path).where(Instance.uid == header.sop_instance_uid, Instance.sha256 != sha256)
-        if header.kind in FIXED_KINDS and (name := session.scalar(other_bytes)):
-            stored = open_dataset(self._config.data_dir / name, "The stored copy") or Dataset()
-            if not same_content(stored, dataset, OBJECT):
-                raise Refused("Its UID is already stored with other content or compression.")
+    def _compare_with_stored(self, draft: Draft, header: Header, dataset: Dataset) -> None:
+        """The first copy stays unless it is damaged, so acknowledging one that differs would lose it."""
+        with self._database.reading() as session:
+            stored = stored_copy(session, header, draft.sha256)
+        if stored is None:
+            return
+        if not is_intact(self._config.data_dir / stored.path, stored.sha256):
+            if not same_place(stored.header, header):
+                raise Refused(OTHER_CONTENT)
+        elif stored.sha256 == draft.sha256 or self._stored_one_serves(stored, dataset):
+            return
+        with self._database.writing() as session:
+            replace_stored(session, self._config.data_dir, stored.id, draft, utc_now())
+        log.warning("%s was damaged, and a copy from %r has taken its place", stored.path, self._source.ae_title)
+        self._on_news()
 
-
-def file_object(
-    session: Session,
-    header: Header,
-    path: str,
-    sha256: str,
-    config: Config,
-    source: Source,
-    association: str,
-    now: datetime,
-) -> bool:
-    """Record an object whose file is on disk. Return False for one that is acknowledged and ignored."""
-    session.execute(update(Transfer).where(Transfer.association == association).values(active_at=now))
-    if known := _known(session, header):
-        known.received_at = now  # so that retention does not take what was just acknowledged
-        if header.kind in FIXED_KINDS or _came_before(session, header, sha256):
-            if header.kind is Kind.CT:
-                sort_again(session, session.scalars(select(Series).filter_by(uid=header.series_uid)).one(), config, now)
-            return False
-        _set_aside(session, known)
-    if _is_own_output(session, header):
-        return False
-    links = _linked_uids(header)
-    session.add(
-        Instance(
-            uid=header.sop_instance_uid,
-            kind=header.kind,
-            series_uid=header.series_uid,
-            patient_id=header.identity.patient_id,
-            header=header,
-            path=path,
-            sha256=sha256,
-            received_at=now,
-            links=[Link(uid=uid) for uid in links],
-        )
-    )
-    if header.kind is Kind.CT:
-        series = _add_image(session, header, config, source, association, now)
-        tell_jobs(session, depending_on(series), after(now, IMAGE_NEWS_DELAY_S))
-    elif header.kind in (*COMPANION_KINDS, Kind.LOCALIZER):
-        patient = of_patient(header.identity.patient_id)
-        sort_unrecognised(session, config, now, patient)
-        tell_jobs(session, or_(Series.uid.in_(links), Series.frame_uid.in_(links)), now)
-        tell_jobs(session, patient, now, Job.state != State.DELIVERED)
-        tell_jobs(session, patient, after(now, PAST_FRACTIONS_DELAY_S))
-    return True
-
-
-def end_transfer(session: Session, association: str, series_uids: set[str], now: datetime) -> None:
-    session.execute(delete(Transfer).where(Transfer.association == association))
-    for series in session.scalars(select(Series).where(Series.uid.in_(series_uids))):
-        series.released_at = now
-        unsettled = or_(Job.fingerprint.is_(None), Job.news)
-        tell_jobs(session, depending_on(series), now, unsettled)
+    def _stored_one_serves(self, stored: Instance, dataset: Dataset) -> bool:
+        """False if its compressed pixels came damaged. Raises Refused if the two differ."""
+        earlier = open_dataset(self._config.data_dir / stored.path, "The stored copy") or Dataset()
+        if same_content(earlier, dataset, OBJECT):
+            return True
+        if stored.header.planes and same_description(earlier, dataset, OBJECT):
+            with reading(OBJECT):
+                pixels = self._decoder.frames(dataset, len(stored.header.planes))
+            try:
+                if (self._decoder.frames(earlier, len(pixels)) == pixels).all():
+                    return True
+            except DecodingError:
+                return False
+        raise Refused(OTHER_CONTENT)
 
 
 def _checked_header(dataset: Dataset) -> Header:
@@ -157,69 +124,20 @@ def _checked_header(dataset: Dataset) -> Header:
     if not header.sop_instance_uid or (header.kind is Kind.CT and not header.series_uid):
         raise Refused("It has no SOPInstanceUID or no SeriesInstanceUID.")
     keys = header.sop_instance_uid, header.series_uid, header.frame_uid, header.identity.patient_id
-    listed = (uid for listing in header.listings for uid in listing.instance_uids)
-    if any(len(key) > MAX_IDENTIFIER_LENGTH or "\0" in key for key in (*keys, *listed, *_linked_uids(header))):
+    listed = (uid for listing in header.listings for uid in (listing.series_uid, *listing.instance_uids))
+    named = *header.referenced_frame_uids, *header.plan_uids, *header.structure_set_uids
+    if any(len(key) > MAX_IDENTIFIER_LENGTH or "\0" in key for key in (*keys, *listed, *named)):
         raise Refused("Its PatientID or one of its UIDs is malformed.")
+    texts = header.manufacturer, header.model_name, header.station_name, header.body_part, header.description
+    if len(header.identity.name) > MAX_IDENTIFIER_LENGTH or max(map(len, texts)) > MAX_TEXT_LENGTH:
+        raise Refused("A name or description in it is far longer than DICOM allows.")
+    if len(named) + len(linked_uids(header)) + len(header.listings) > MAX_LINKS:
+        raise Refused(f"It refers to over {MAX_LINKS:,} series, frames or plans.")
+    if any(len(listing.instance_uids) > MAX_IMAGES for listing in header.listings):
+        raise Refused(f"It lists a series of over {MAX_IMAGES:,} images.")
     if header.planes:
-        # Once stored, a damaged slice would keep a good copy out.
+        # Once stored, a damaged slice would fail its job.
         with reading(OBJECT):
+            check_matrix(dataset, OBJECT)
             check_pixel_length(dataset, len(header.planes))
     return header
-
-
-def _known(session: Session, header: Header) -> Instance | None:
-    known = session.scalar(select(Instance).where(Instance.uid == header.sop_instance_uid))
-    identity = header.identity.patient_id, header.series_uid, header.kind in FIXED_KINDS
-    if known and (known.patient_id, known.series_uid, known.kind in FIXED_KINDS) != identity:
-        raise Refused("Its UID is already stored for another patient or series.")
-    return known
-
-
-def _came_before(session: Session, header: Header, sha256: str) -> bool:
-    """These very bytes, so that sending an old export again does not undo an edit."""
-    return session.scalar(select(Instance.id).filter_by(series_uid=header.series_uid, sha256=sha256)) is not None
-
-
-def _set_aside(session: Session, earlier: Instance) -> None:
-    """Its file stays, since a job may have been converted with it."""
-    earlier.uid, earlier.kind = f"{earlier.uid} (earlier copy {earlier.id})", Kind.OTHER
-    session.flush()
-
-
-def _is_own_output(session: Session, header: Header) -> bool:
-    # By UID too, since a planning system may drop the attributes that name this software.
-    return header.own_output or bool(own_series(session, [header.series_uid]))
-
-
-def _linked_uids(header: Header) -> set[str]:
-    if header.kind not in REG_KINDS:
-        return set()
-    return {*header.referenced_frame_uids, *(listing.series_uid for listing in header.listings)} - {""}
-
-
-def _add_image(
-    session: Session, header: Header, config: Config, source: Source, association: str, now: datetime
-) -> Series:
-    series = session.scalar(select(Series).where(Series.uid == header.series_uid))
-    series = series or _add_series(session, header, config, source, now)
-    series.images, series.last_image_at = series.images + 1, now
-    session.merge(Transfer(series_id=series.id, association=association, active_at=now))
-    return series
-
-
-def _add_series(session: Session, header: Header, config: Config, source: Source, now: datetime) -> Series:
-    series = Series(
-        uid=header.series_uid,
-        is_cbct=False,
-        patient_id=header.identity.patient_id,
-        patient_name=header.identity.name.casefold().replace("\0", ""),
-        frame_uid=header.frame_uid,
-        header=header,
-        source=source.ae_title,
-        images=0,
-        last_image_at=now,
-    )
-    session.add(series)
-    session.flush()
-    sort_new(session, series, config, now)
-    return series

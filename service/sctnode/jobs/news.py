@@ -1,15 +1,16 @@
 """Telling jobs that objects have come which may concern them."""
 
 from datetime import datetime
+from typing import Any
 
-from sqlalchemy import ColumnElement, case, literal, select, update
+from sqlalchemy import ColumnElement, Row, Update, bindparam, case, literal, or_, select, update
 from sqlalchemy.orm import Session
 
 from sctnode.jobs.states import State
 from sctnode.jobs.tables import Job, Series
 
 
-def of_patient(patient_id: str) -> ColumnElement[bool]:
+def of_patient(patient_id: str | ColumnElement[str]) -> ColumnElement[bool]:
     return (Series.patient_id == patient_id) & (Series.patient_id != "")
 
 
@@ -18,6 +19,20 @@ def depending_on(series: Series) -> ColumnElement[bool]:
 
 
 def tell_jobs(session: Session, cbcts: ColumnElement[bool], due_at: datetime, *only: ColumnElement[bool]) -> None:
+    session.execute(_telling(cbcts, literal(due_at, Job.due_at.type)).where(*only))
+
+
+def tell_of_images(session: Session, series: Row[Any], due_at: datetime) -> None:
+    """`tell_jobs` for those `depending_on` a series, quickly enough to do for each slice."""
+    statement, key = (_OF_CBCT, series.id) if series.is_cbct else (_OF_PLANNING_CT, series.patient_id)
+    session.connection().execute(statement, {"key": key, "by": due_at})
+
+
+def _telling(cbcts: ColumnElement[bool], by: ColumnElement[datetime]) -> Update:
     current = Job.cbct_id.in_(select(Series.id).where(cbcts)), ~Job.superseded, Job.state != State.CANCELLED
-    earliest = case((Job.due_at < due_at, Job.due_at), else_=literal(due_at, Job.due_at.type))
-    session.execute(update(Job).where(*current, *only).values(news=True, due_at=earliest))
+    untold = or_(~Job.news, Job.due_at.is_(None), Job.due_at > by)
+    return update(Job).where(*current, untold).values(news=True, due_at=case((Job.due_at < by, Job.due_at), else_=by))
+
+
+_BY = bindparam("by", type_=Job.due_at.type)
+_OF_CBCT, _OF_PLANNING_CT = _telling(Series.id == bindparam("key"), _BY), _telling(of_patient(bindparam("key")), _BY)

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 
 from sqlalchemy.orm import Session
@@ -11,7 +11,7 @@ from sctnode.config import Config
 from sctnode.dicom.completeness import Completeness, completeness, listed_uids
 from sctnode.dicom.headers import Kind
 from sctnode.dicom.reg import is_about
-from sctnode.jobs.arrival import broke_off, settles_at, source_of
+from sctnode.jobs.arrival import broke_off, seems_whole_at, settles_at, source_of
 from sctnode.jobs.clock import after, in_words
 from sctnode.jobs.holdings import companions_of, headers, images_of, planning_cts_of
 from sctnode.jobs.pairing import Unpaired, named_plans, pair, regs_placing
@@ -21,6 +21,7 @@ from sctnode.jobs.states import State
 from sctnode.jobs.tables import Expectation, Instance, Job, Series
 
 REG_WAIT_S = 600
+FEWEST_FOR_A_HEAD_START = 10  # slices
 
 
 @dataclass(frozen=True)
@@ -74,14 +75,22 @@ def assess(session: Session, job: Job, config: Config, now: datetime) -> Verdict
     planning = _scan(session, "planning CT", paired.planning, companions, config)
     regs = [each for each in companions if is_about(each.header, headers(cbct.images), headers(planning.images))]
     fingerprint, plan = _fingerprint(cbct, planning, regs), _plan(cbct, planning, companions)
-    obstacle = _cbct_obstacle(cbct, bool(regs), config, now)
-    if not (paired.named and plan and planning.found.confirmed):
-        # An archive may know of a replan, or have the structures.
-        obstacle = obstacle or _archive_obstacle(job, config, now)
-    if obstacle := obstacle or _planning_obstacle(planning, config, now):
+
+    def obstacle_at(moment: datetime) -> _Obstacle | None:
+        found = _cbct_obstacle(cbct, bool(regs), config, moment)
+        if not (paired.named and plan and planning.found.confirmed):
+            # An archive may know of a replan, or have the structures.
+            found = found or _archive_obstacle(job, config, moment)
+        return found or _planning_obstacle(planning, config, moment)
+
+    obstacle, (start_at, settled_at) = obstacle_at(now), _head_start((cbct, planning), now)
+    if obstacle and obstacle.until and not obstacle_at(settled_at):
+        obstacle = replace(obstacle, until=min(obstacle.until, start_at)) if now < start_at else None
+    if obstacle:
         return Verdict(obstacle.state, obstacle.reason, obstacle.until, fingerprint, planning.series.id, None)
     doubts = doubt, None if paired.named else pairing_doubt(session, job.cbct, planning.series, config)
     inputs = _inputs(cbct, planning, regs, plan, companions, doubts)
+    inputs = replace(inputs, settles_at=settled_at) if settled_at > now else inputs
     return Verdict(State.QUEUED, "", None, fingerprint, planning.series.id, inputs)
 
 
@@ -91,6 +100,15 @@ def _scan(session: Session, what: str, series: Series, companions: Sequence[Inst
     expected = session.get(Expectation, series.uid)
     arrival = settles_at(session, series, config), broke_off(session, series)
     return _Scan(what, series, images, found, *arrival, expected.images if expected else 0)
+
+
+def _head_start(scans: Sequence[_Scan], now: datetime) -> tuple[datetime, datetime]:
+    """When the work may start, and when the quiet period ends. Both are now, where there is no head start to gain."""
+    quiet = [scan for scan in scans if now < scan.settles_at and not scan.found.confirmed]
+    if not quiet or any(scan.broke_off or scan.found.received < FEWEST_FOR_A_HEAD_START for scan in quiet):
+        return now, now
+    start_at = max(seems_whole_at(scan.series, scan.images, scan.settles_at) for scan in quiet)
+    return start_at, max(scan.settles_at for scan in quiet)
 
 
 def _cbct_obstacle(cbct: _Scan, has_reg: bool, config: Config, now: datetime) -> _Obstacle | None:

@@ -1,6 +1,7 @@
 """What goes into a conversion and what comes out, as a job keeps them. Paths are relative to `data_dir`."""
 
 from dataclasses import dataclass, field
+from datetime import datetime
 
 
 @dataclass(frozen=True)
@@ -9,6 +10,7 @@ class Inputs:
     planning: tuple[str, ...]
     doubts: tuple[str, ...] = ()  # the node's own reasons to hold the result, such as a transfer that broke off
     plan: tuple[str, ...] = ()  # those of `planning` that give the companions and the checks their structures
+    settles_at: datetime | None = None  # more slices may come until then, so no result counts earlier
 
 
 @dataclass(frozen=True)
@@ -58,6 +60,14 @@ class Result:
     timings_s: dict[str, float]
     outputs: dict[str, Output] = field(default_factory=dict)  # by destination
     review: str | None = None  # the folder of the volumes that a reviewer sees
+    sha256s: tuple[str, ...] = ()  # of `all_files`
+
+    @property
+    def all_files(self) -> tuple[str, ...]:
+        """Each that a destination may be sent, once."""
+        slices = (name for output in self.outputs.values() for name in output.slices)
+        companions = (each.file for output in self.outputs.values() for each in output.companions)
+        return tuple(dict.fromkeys((*self.files, *slices, *companions)))
 
     @property
     def series_uids(self) -> set[str]:

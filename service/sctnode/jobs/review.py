@@ -18,7 +18,7 @@ def review(session: Session, job: Job, config: Config, now: datetime, actor: str
     verdict = assess(session, job, config, now)
     unchanged = verdict.fingerprint == job.fingerprint
     if job.series_uid is not None:
-        if not unchanged:
+        if not unchanged or _doubts_are_lifted(job, verdict):
             review(session, next_version(session, job, now), config, now, actor)
     elif unchanged and verdict.state is State.QUEUED:
         job.inputs = verdict.inputs
@@ -39,6 +39,12 @@ def recompute(session: Session, job: Job, model_id: int | None, config: Config, 
     job.chosen_model_id, job.fingerprint = model_id, None
     review(session, job, config, now, actor)
     return job
+
+
+def _doubts_are_lifted(job: Job, verdict: Verdict) -> bool:
+    """As when a series whose transfer broke off has been sent again, whole."""
+    held_in_doubt = job.state is State.HELD and job.inputs and job.inputs.doubts
+    return bool(held_in_doubt and verdict.inputs and not verdict.inputs.doubts)
 
 
 def _follow(job: Job, verdict: Verdict, now: datetime, actor: str) -> None:

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable
 from datetime import datetime
 
-from sqlalchemy import select
+from sqlalchemy import func, select, update
 from sqlalchemy.orm import Session
 
 from sctnode.config import Config, Limits
@@ -22,9 +22,12 @@ log = logging.getLogger(__name__)
 
 Wake = Callable[[Queue, int], None]
 
-# A listener in the same process wakes the scheduler at once. The poll is for timers and for other processes.
-POLL_S = 0.2
-REPEAT_MESSAGE_S = 10
+# A listener in the same process wakes the scheduler at once, and timers run to the millisecond. The poll is for what
+# other processes write.
+POLL_S, SHORTEST_PAUSE_S = 0.1, 0.005
+OUTAGE_PAUSE_S = 2
+# A message is repeated after as long as the job has waited, or a weekend without workers would flood the broker.
+REPEAT_MESSAGE_S, LONGEST_REPEAT_S = 10, 3600
 # So that a restart with other limits takes effect on jobs that already wait.
 LOOK_AGAIN_S = 30
 
@@ -32,23 +35,36 @@ LOOK_AGAIN_S = 30
 def run_scheduler(
     database: Database, config: Config, wake: Wake, news: threading.Event, stopping: threading.Event
 ) -> None:
+    down = False
     while not stopping.is_set():
         news.clear()
         try:
-            attend_due_jobs(database, config, wake, utc_now)
+            attend_due_jobs(database, config, wake, utc_now, lambda: news.is_set() or stopping.is_set())
+            down = False
+            news.wait(_pause_s(database))
         except DatabaseUnavailable as error:
-            log.error("%s", error)
-            stopping.wait(2)
-        news.wait(POLL_S)
+            if not down:
+                log.error("%s", error)
+            down = True
+            stopping.wait(OUTAGE_PAUSE_S)
 
 
-def attend_due_jobs(database: Database, config: Config, wake: Wake, clock: Callable[[], datetime]) -> None:
+def attend_due_jobs(
+    database: Database,
+    config: Config,
+    wake: Wake,
+    clock: Callable[[], datetime],
+    interrupted: Callable[[], bool] = lambda: False,
+) -> None:
+    """One pass. It ends early once `interrupted`, so that today's CBCT does not wait behind delivered ones."""
     with database.reading() as session:
         delivered_last = Job.state == State.DELIVERED, Job.due_at, Job.id
         due = session.scalars(select(Job.id).where(Job.due_at <= clock()).order_by(*delivered_last)).all()
     for job_id in due:
         for queue in _attend_safely(database, job_id, config, clock()):
             wake(queue, job_id)
+        if interrupted():
+            return
 
 
 def attend(session: Session, job: Job, config: Config, now: datetime) -> list[Queue]:
@@ -68,22 +84,31 @@ def attend(session: Session, job: Job, config: Config, now: datetime) -> list[Qu
     return []
 
 
+def _pause_s(database: Database) -> float:
+    with database.reading() as session:
+        next_at = session.scalar(select(func.min(Job.due_at)))
+    return min(max((next_at - utc_now()).total_seconds(), SHORTEST_PAUSE_S), POLL_S) if next_at else POLL_S
+
+
 def _attend_safely(database: Database, job_id: int, config: Config, now: datetime) -> list[Queue]:
+    """One job must not stop all the others."""
     try:
         with database.writing() as session:
-            return attend(session, session.get_one(Job, job_id), config, now)
-    except DatabaseUnavailable:
-        raise
+            job = session.get(Job, job_id)
+            return attend(session, job, config, now) if job else []
+    except DatabaseUnavailable as error:
+        with database.writing() as session:  # raises too, unless the trouble was brief or is this job's alone
+            session.execute(update(Job).where(Job.id == job_id).values(due_at=after(now, OUTAGE_PAUSE_S)))
+        log.error("Job %d is put off. %s", job_id, error)
     except Exception as error:
-        # One job must not stop all the others.
         log.exception("Job %d cannot be scheduled", job_id)
         with database.writing() as session:
-            job = session.get_one(Job, job_id)
-            # A held job stays held, since retrying a failed one sends its series without approval.
-            if job.state is not State.HELD and State.FAILED in TRANSITIONS[job.state]:
-                move(job, State.FAILED, f"Internal error ({type(error).__name__}). See the node's log.", now)
-            job.due_at = None
-        return []
+            if job := session.get(Job, job_id):
+                # A held job stays held, since retrying a failed one sends its series without approval.
+                if job.state is not State.HELD and State.FAILED in TRANSITIONS[job.state]:
+                    move(job, State.FAILED, f"Internal error ({type(error).__name__}). See the node's log.", now)
+                job.due_at = None
+    return []
 
 
 def _attend_running(job: Job, limits: Limits, now: datetime) -> None:
@@ -97,16 +122,20 @@ def _attend_running(job: Job, limits: Limits, now: datetime) -> None:
 
 
 def _attend_queued(job: Job, limits: Limits, now: datetime) -> list[Queue]:
-    if now >= after(job.state_since, limits.queued_s):
-        reason = f"No worker took it within {in_words(limits.queued_s)}. Check the workers and the broker, then retry."
-        move(job, State.FAILED, reason, now)
+    if now >= (deadline := after(job.state_since, limits.queued_s)):
+        reason = f"No worker took it within {in_words(limits.queued_s)}."
+        move(job, State.FAILED, f"{reason} Check the workers and the free space, then retry.", now)
         return []
-    job.due_at = after(now, REPEAT_MESSAGE_S)
+    job.due_at = min(_repeat_at(job.state_since, now), deadline)
     return [Queue.CONVERT]
 
 
 def _attend_sending(job: Job, limits: Limits, now: datetime) -> list[Queue]:
     give_up_overdue(job, limits, now)
     times = [delivery.free_at for delivery in pending(job)]
-    job.due_at = min((time if time > now else after(now, REPEAT_MESSAGE_S) for time in times), default=None)
+    job.due_at = min((time if time > now else _repeat_at(time, now) for time in times), default=None)
     return [Queue.SEND for time in times if time <= now]
+
+
+def _repeat_at(since: datetime, now: datetime) -> datetime:
+    return after(now, min(max((now - since).total_seconds(), REPEAT_MESSAGE_S), LONGEST_REPEAT_S))

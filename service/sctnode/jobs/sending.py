@@ -1,15 +1,19 @@
 """The send task: claim one of a job's deliveries, and store the series that is on disk."""
 
 import logging
+from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import datetime
 
 from sqlalchemy import update
+from sqlalchemy.orm import Session
 
 from sctnode.config import Config, Destination
 from sctnode.jobs.clock import utc_now
 from sctnode.jobs.contacts import DESTINATION, record_contact
-from sctnode.jobs.database import Database
-from sctnode.jobs.deliveries import claim_delivery, record_failure, record_success
+from sctnode.jobs.damage import damaged_among
+from sctnode.jobs.database import Database, DatabaseUnavailable
+from sctnode.jobs.deliveries import call_the_next, claim_delivery, record_failure, record_success
 from sctnode.jobs.leases import renewing
 from sctnode.jobs.records import Output, Result
 from sctnode.jobs.review import catch_up
@@ -32,25 +36,33 @@ class _Claim:
     source: str
 
 
-def send_job(database: Database, config: Config, job_id: int) -> None:
+def send_job(database: Database, config: Config, job_id: int) -> bool:
+    """Return whether a delivery was this worker's to take."""
     claim = _claim(database, config, job_id)
     if claim is None:
-        return
+        return False
     mine = update(Delivery).where(Delivery.id == claim.delivery_id, Delivery.lease == claim.lease)
     with renewing(database, config.limits.lease_s, lambda until: mine.values(free_at=until)):
         outcome = _attempt(database, config, claim)
-    with database.writing() as session:
-        delivery = session.get(Delivery, claim.delivery_id)
-        if delivery is None or delivery.lease != claim.lease:
-            return
-        if not isinstance(outcome, SendError) or outcome.retry:
-            problem = str(outcome) if isinstance(outcome, SendError) else None
-            record_contact(session, DESTINATION, claim.destination, problem, utc_now())
-        if isinstance(outcome, SendError):
-            log.warning("Job %d, attempt %d at %s: %s", job_id, delivery.attempts, claim.destination, outcome)
-            record_failure(delivery, str(outcome), utc_now(), retry=outcome.retry)
-        else:
-            record_success(delivery, outcome, utc_now())
+    # Unrecorded, a delivery would be made again.
+    database.insist(lambda session: _record(session, claim, outcome, utc_now()))
+    return True
+
+
+def _record(session: Session, claim: _Claim, outcome: str | SendError, now: datetime) -> None:
+    delivery = session.get(Delivery, claim.delivery_id)
+    if delivery is None or delivery.lease != claim.lease:
+        return
+    if not isinstance(outcome, SendError) or outcome.retry:
+        problem = str(outcome) if isinstance(outcome, SendError) else None
+        record_contact(session, DESTINATION, claim.destination, problem, now)
+    if isinstance(outcome, SendError):
+        if str(outcome) != delivery.note:  # once, not every minute of a weekend
+            log.warning("Job %d, attempt %d at %s: %s", claim.job_id, delivery.attempts, claim.destination, outcome)
+        record_failure(delivery, str(outcome), now, retry=outcome.retry)
+    else:
+        record_success(delivery, outcome, now)
+    call_the_next(session, claim.destination, now)
 
 
 def _claim(database: Database, config: Config, job_id: int) -> _Claim | None:
@@ -59,7 +71,7 @@ def _claim(database: Database, config: Config, job_id: int) -> _Claim | None:
         if job is None or job.result is None:
             return None
         catch_up(session, job, config, utc_now())
-        delivery = claim_delivery(job, config.limits, utc_now())
+        delivery = claim_delivery(session, job, config.limits, utc_now())
         if delivery is None:
             return None
         where = delivery.id, delivery.lease, delivery.destination
@@ -77,15 +89,21 @@ def _attempt(database: Database, config: Config, claim: _Claim) -> str | SendErr
     if to not in config.destinations_for(claim.source):
         return SendError(f"it no longer takes the CBCTs of {claim.source}", retry=False)
     try:
+        names = _files_for(to, claim.result)
         warnings = send_files(
-            [config.data_dir / name for name in _files_for(to, claim.result)],
+            [config.data_dir / name for name in names],
             to,
             config.dicom.ae_title,
             config.dicom.timeout_s,
-            on_connected=lambda: _mark_as_sent(database, config, claim.job_id),
+            on_connected=lambda: _before_the_first(database, config, claim, names),
         )
     except SendError as error:
         return error
+    except DatabaseUnavailable:
+        return SendError("the node's database could not be used just then", retry=True)
+    except Exception as error:
+        log.exception("Job %d: sending broke", claim.job_id)
+        return SendError(f"sending broke ({type(error).__name__}); see the worker's log", retry=True)
     return "stored with warning " + ", ".join(f"0x{status:04X}" for status in warnings) if warnings else ""
 
 
@@ -100,12 +118,16 @@ def _files_for(to: Destination, result: Result) -> tuple[str, ...]:
     return (*output.slices, *(each.file for each in output.companions if each.name in to.companions))
 
 
-def _mark_as_sent(database: Database, config: Config, job_id: int) -> None:
-    """Before the first slice leaves, so that after any crash a later version knows what it would replace."""
+def _before_the_first(database: Database, config: Config, claim: _Claim, names: Sequence[str]) -> None:
+    """Marked as sent before a slice leaves, so that after any crash a later version knows what it would replace."""
+    recorded = dict(zip(claim.result.all_files, claim.result.sha256s, strict=False))
+    if damaged := damaged_among(config.data_dir, {name: recorded[name] for name in names if name in recorded}):
+        raise SendError(f"{damaged[0]} is damaged on disk, so check the disk and recompute the job", retry=False)
     with database.writing() as session:
-        job = session.get_one(Job, job_id)
-        catch_up(session, job, config, utc_now())
-        if job.state is State.SENDING:
-            job.sent_at = job.sent_at or utc_now()
-            return
+        delivery = session.get(Delivery, claim.delivery_id)
+        if delivery and delivery.lease == claim.lease:
+            catch_up(session, delivery.job, config, utc_now())
+            if delivery.job.state is State.SENDING:
+                delivery.job.sent_at = delivery.job.sent_at or utc_now()
+                return
     raise SendError("the job was withdrawn before the first image", retry=False)

@@ -3,6 +3,7 @@
 Kombu's own filesystem transport lets a consumer read a message that is only half written.
 """
 
+import os
 import time
 import uuid
 from pathlib import Path
@@ -23,11 +24,16 @@ class Channel(virtual.Channel):
     def _put(self, queue: str, message: dict[str, Any], **_: object) -> None:
         self._new_queue(queue)
         draft = self._folder(queue) / f"{time.time_ns()}-{uuid.uuid4().hex}.draft"
-        draft.write_text(dumps(message))
-        draft.rename(draft.with_suffix(".json"))
+        try:
+            draft.write_text(dumps(message))
+            draft.rename(draft.with_suffix(".json"))
+        except OSError:
+            draft.unlink(missing_ok=True)
+            raise
 
     def _get(self, queue: str, timeout: float | None = None) -> dict[str, Any]:
-        for path in sorted(self._folder(queue).glob("*.json")):
+        folder = self._folder(queue)
+        for path in (folder / name for name in sorted(os.listdir(folder)) if name.endswith(".json")):  # noqa: PTH208
             try:
                 text = path.read_bytes()
                 path.unlink()
@@ -41,4 +47,4 @@ class Channel(virtual.Channel):
 class Transport(virtual.Transport):
     Channel = Channel
     driver_type = driver_name = "spool"
-    polling_interval = 0.02
+    polling_interval = 0.01

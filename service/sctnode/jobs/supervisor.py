@@ -1,8 +1,9 @@
-"""Starting a worker process, and starting it again when it dies."""
+"""Starting a worker process, and starting it again when it dies or freezes."""
 
 import logging
 import multiprocessing
 import time
+from contextlib import suppress
 
 from sctnode.config import Config
 from sctnode.errors import SctnodeError
@@ -12,6 +13,7 @@ from sctnode.jobs.worker import run_worker
 log = logging.getLogger(__name__)
 
 RESTART_PAUSE_S = 5
+SILENT_S = 60
 
 
 class SupervisedWorker:
@@ -19,13 +21,15 @@ class SupervisedWorker:
 
     def __init__(self, config: Config, queue: Queue) -> None:
         self._config, self._queue = config, queue
-        self._has_worked = False
+        self._has_worked, self._heard_at, self.asked_at = False, 0.0, 0.0
         self._start()
 
     def poll(self) -> None:
         """Raise if the worker could never start. Once it has worked, keep it running."""
         alive = self._process.is_alive()
-        problem = self._read_report()
+        problem = self._read_reports()
+        if alive and self.ready and time.monotonic() > self._heard_at + max(SILENT_S, 2 * self._config.limits.lease_s):
+            problem = "It had frozen."  # and may hold the embedded database's lock
         if alive and not problem:
             return
         self.ready = False
@@ -38,8 +42,9 @@ class SupervisedWorker:
             self._start()
 
     def ask_to_stop(self) -> None:
-        self.ready = False
-        self._process.terminate()
+        if not self.asked_at:
+            self.ready, self.asked_at = False, time.monotonic()
+            self._process.terminate()
 
     def wait(self, seconds: float) -> None:
         """Killing it after that is safe: its lease runs out, and the job is taken again."""
@@ -58,13 +63,10 @@ class SupervisedWorker:
         report.close()
         self.ready, self._started = False, time.monotonic()
 
-    def _read_report(self) -> str | None:
-        try:
-            if not self._reports.poll():
-                return None
-            problem: str | None = self._reports.recv()
-        except EOFError:
-            return None
-        if problem is None:
-            self.ready = self._has_worked = True
-        return problem
+    def _read_reports(self) -> str | None:
+        with suppress(EOFError):
+            while self._reports.poll():
+                if problem := self._reports.recv():
+                    return str(problem)
+                self.ready, self._has_worked, self._heard_at = True, True, time.monotonic()
+        return None

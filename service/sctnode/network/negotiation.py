@@ -1,11 +1,10 @@
 """Which of a sender's presentation contexts the listener accepts."""
 
 import logging
-import threading
 from collections.abc import Sequence
 
 from pydicom import uid
-from pynetdicom import build_context, register_uid
+from pynetdicom import build_context
 from pynetdicom.presentation import PresentationContext
 from pynetdicom.service_class import ServiceClass, StorageServiceClass
 from pynetdicom.sop_class import (  # type: ignore[attr-defined]
@@ -29,8 +28,6 @@ OTHER_SYNTAXES = CT_SYNTAXES + [
 ]
 SERVICE_SYNTAXES = [uid.ImplicitVRLittleEndian, uid.ExplicitVRLittleEndian, uid.ExplicitVRBigEndian]
 
-_registering = threading.Lock()
-
 
 def contexts_for(proposed: Sequence[PresentationContext], source: Source) -> list[PresentationContext]:
     sop_classes = {context.abstract_syntax for context in proposed if context.abstract_syntax}
@@ -40,13 +37,17 @@ def contexts_for(proposed: Sequence[PresentationContext], source: Source) -> lis
     return [build_context(each, syntaxes) for each in sop_classes if (syntaxes := _syntaxes(each))]
 
 
+def is_storage(sop_class: uid.UID | None) -> bool:
+    """A class that pynetdicom does not know is taken for a vendor's own, or a retired one."""
+    service = uid_to_service_class(sop_class or "")
+    return (
+        bool(sop_class and sop_class.is_valid) if service is ServiceClass else issubclass(service, StorageServiceClass)
+    )
+
+
 def _syntaxes(sop_class: uid.UID) -> list[str]:
     if sop_class in (Verification, StorageCommitmentPushModel):
         return list(SERVICE_SYNTAXES)
-    with _registering:
-        # A vendor's own class, or a retired one. pynetdicom stores only those that it has been told of.
-        if sop_class.is_valid and uid_to_service_class(sop_class) is ServiceClass:
-            register_uid(sop_class, f"Other_{sop_class.replace('.', '_')}", StorageServiceClass)
-    if not issubclass(uid_to_service_class(sop_class), StorageServiceClass):
+    if not is_storage(sop_class):
         return []
     return list(CT_SYNTAXES if sop_class in CT_CLASSES else OTHER_SYNTAXES)

@@ -35,10 +35,10 @@ class _ClientSocket(ssl.SSLSocket):
         with self._noting():
             super().do_handshake(block)
 
-    def recv(self, buflen: int = 1024, flags: int = 0) -> bytes:
+    def recv_into(self, buffer: Any, nbytes: int | None = None, flags: int = 0) -> int:  # noqa: ANN401
         # In TLS 1.3, the peer's refusal of our certificate comes only after the handshake.
         with self._noting():
-            return super().recv(buflen, flags)
+            return super().recv_into(buffer, nbytes, flags)
 
     def shutdown(self, how: int) -> None:
         with suppress(OSError):  # else pynetdicom would not go on to close it

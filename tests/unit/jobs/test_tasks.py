@@ -75,7 +75,7 @@ def test_a_retry_sends_the_very_same_bytes(bench):
     with scripted_peer(0, 0, ABORT) as (tps, received):
         bench.configure(destinations=[tps])
         run_convert(bench)
-        wait_for(lambda: send_job(bench.database, bench.config, 1) or bench.states == ["delivered"], "the retry")
+        wait_for(lambda: send_job(bench.database, bench.config, 1) and bench.states == ["delivered"], "the retry")
         send_job(bench.database, bench.config, 1)
     assert len(received) == 3 + SLICES
     assert received[:3] == received[3:6]
