@@ -15,6 +15,7 @@ from sctnode.dicom.slices import encode
 class Orthanc:
     http: httpx2.Client
     port: int
+    pid: int
 
     def as_archive(self, **keys):
         return {"name": "archive", "ae_title": "ORTHANC", "host": LOOPBACK, "port": self.port} | keys
@@ -31,10 +32,10 @@ class Orthanc:
 
 
 @contextmanager
-def orthanc_server(folder):
+def orthanc_server(folder, durable=False):
     dicom_port, http_port = free_port(), free_port()
     settings = {"DicomPort": dicom_port, "HttpPort": http_port, "StorageDirectory": str(folder / "storage")}
-    settings |= {"DicomAet": "ORTHANC", "RemoteAccessAllowed": False, "SyncStorageArea": False}
+    settings |= {"DicomAet": "ORTHANC", "RemoteAccessAllowed": False, "SyncStorageArea": durable}
     (folder / "orthanc.json").write_text(json.dumps(settings))
     command = ["/usr/sbin/Orthanc", f"--logfile={folder / 'orthanc.log'}", str(folder / "orthanc.json")]
     client = httpx2.Client(base_url=f"http://{LOOPBACK}:{http_port}", trust_env=False, timeout=60)
@@ -42,7 +43,7 @@ def orthanc_server(folder):
         try:
             wait_for(lambda: server.poll() is not None or _answers(client), "Orthanc")
             assert server.poll() is None, (folder / "orthanc.log").read_text()
-            yield Orthanc(client, dicom_port)
+            yield Orthanc(client, dicom_port, server.pid)
         finally:
             server.kill()
 

@@ -1,4 +1,4 @@
-"""Postgres and Redis of the test's own, on loopback."""
+"""Postgres and Redis of the test's own, on loopback. Both can be killed and started again."""
 
 import os
 import shutil
@@ -6,7 +6,7 @@ import signal
 import subprocess
 import tempfile
 import uuid
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psycopg
@@ -15,54 +15,97 @@ import redis
 from clinic.peers import LOOPBACK, free_port, wait_for
 
 
-@contextmanager
-def postgres_server():
-    """Yields a function that makes an empty database and returns its URL."""
-    programs, port = (
-        max(Path("/usr/lib/postgresql").glob("*/bin"), key=lambda path: float(path.parent.name)),
-        free_port(),
-    )
-    # Postgres will not run as root, and its own user cannot enter pytest's temporary folders.
-    user = "postgres" if os.geteuid() == 0 else None
-    with tempfile.TemporaryDirectory() as folder:
+def children_of(pid):
+    with suppress(FileNotFoundError, ProcessLookupError):
+        return [int(child) for child in Path(f"/proc/{pid}/task/{pid}/children").read_text().split()]
+    return []
+
+
+class Postgres:
+    """Calling it makes an empty database, and returns its URL."""
+
+    def __init__(self, folder):
+        self._programs = max(Path("/usr/lib/postgresql").glob("*/bin"), key=lambda path: float(path.parent.name))
+        self._folder, self._port, self._server = folder, free_port(), None
+        # Postgres will not run as root, and its own user cannot enter pytest's temporary folders.
+        user = "postgres" if os.geteuid() == 0 else None
         if user:
             shutil.chown(folder, user)
-        quietly = {"user": user, "cwd": folder, "stdout": subprocess.DEVNULL}
-        subprocess.run(
-            [programs / "initdb", "-D", "db", "-U", "test", "-A", "trust", "-E", "UTF8", "-N"], check=True, **quietly
-        )
-        command = [programs / "postgres", "-D", "db", "-h", LOOPBACK, "-p", str(port), "-k", folder]
-        ready = [programs / "pg_isready", "-q", "-h", LOOPBACK, "-p", str(port), "-U", "test", "-d", "postgres"]
+        self._quietly = {"user": user, "cwd": folder, "stdout": subprocess.DEVNULL}
+        initdb = [self._programs / "initdb", "-D", "db", "-U", "test", "-A", "trust", "-E", "UTF8", "-N"]
+        subprocess.run(initdb, check=True, **self._quietly)
 
-        def new_database():
-            name = f"test_{uuid.uuid4().hex}"
-            with psycopg.connect(host=LOOPBACK, port=port, user="test", dbname="postgres", autocommit=True) as admin:
-                admin.execute(f"CREATE DATABASE {name}")
-            return f"postgresql+psycopg://test@{LOOPBACK}:{port}/{name}"
+    def __call__(self):
+        name = f"test_{uuid.uuid4().hex}"
+        with self._connect() as admin:
+            admin.execute(f"CREATE DATABASE {name}")
+        return f"postgresql+psycopg://test@{LOOPBACK}:{self._port}/{name}"
 
-        with subprocess.Popen(command, stderr=subprocess.DEVNULL, **quietly) as server:
-            try:
-                wait_for(lambda: subprocess.run(ready, check=False).returncode == 0, "Postgres")
-                yield new_database
-            finally:
-                server.send_signal(signal.SIGQUIT)
+    def start(self):
+        wait_for(self._starts, "Postgres")
+
+    def kill(self, how=signal.SIGKILL):
+        if server := self._server:
+            for pid in (server.pid, *children_of(server.pid)):
+                with suppress(ProcessLookupError):
+                    os.kill(pid, how)
+            server.wait()
+            self._server = None
+
+    def _starts(self):
+        if self._server is None or self._server.poll() is not None:  # it ends while a killed one's processes remain
+            command = [self._programs / "postgres", "-D", "db", "-h", LOOPBACK, "-p", str(self._port)]
+            self._server = subprocess.Popen([*command, "-k", self._folder], stderr=subprocess.DEVNULL, **self._quietly)
+        with suppress(psycopg.OperationalError), self._connect():
+            return True
+        return False
+
+    def _connect(self):
+        return psycopg.connect(host=LOOPBACK, port=self._port, user="test", dbname="postgres", autocommit=True)
+
+
+class Redis:
+    """It keeps nothing on disk, so it starts empty each time."""
+
+    def __init__(self, folder, port):
+        self.url = f"redis://{LOOPBACK}:{port}/0"
+        self._command = ["redis-server", "--bind", LOOPBACK, "--port", str(port), "--save", "", "--dir", str(folder)]
+
+    def start(self):
+        self._server = subprocess.Popen(self._command, stdout=subprocess.DEVNULL)
+        wait_for(self._answers, "Redis")
+
+    def kill(self):
+        self._server.kill()
+        self._server.wait()
+
+    def empty(self):
+        with redis.Redis.from_url(self.url) as client:
+            client.flushall()
+
+    def _answers(self):
+        with suppress(redis.ConnectionError), redis.Redis.from_url(self.url) as client:
+            return client.ping()
+        return False
+
+
+@contextmanager
+def postgres_server():
+    with tempfile.TemporaryDirectory() as folder:
+        server = Postgres(folder)
+        try:
+            server.start()
+            yield server
+        finally:
+            server.kill(signal.SIGQUIT)
 
 
 @contextmanager
 def redis_server(folder, port):
-    command = ["redis-server", "--bind", LOOPBACK, "--port", str(port), "--save", "", "--dir", str(folder)]
-    url = f"redis://{LOOPBACK}:{port}/0"
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as server:
-        try:
-            wait_for(lambda: _answers(url), "Redis")
-            yield url
-        finally:
-            server.kill()
-
-
-def _answers(url):
+    """Yields its URL."""
+    server = Redis(folder, port)
     try:
-        with redis.Redis.from_url(url) as client:
-            return client.ping()
-    except redis.ConnectionError:
-        return False
+        server.start()
+        yield server.url
+    finally:
+        server.kill()

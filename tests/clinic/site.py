@@ -12,6 +12,7 @@ import httpx2
 import pydicom
 
 from clinic.peers import LOOPBACK, free_port, wait_for
+from clinic.services import children_of
 
 SCTNODE = str(Path(sys.executable).with_name("sctnode"))
 TOKEN = "a token for tests"
@@ -27,6 +28,15 @@ def dcmtk(program):
     return shutil.which(program, path=os.defpath)
 
 
+def workers_of(process):
+    def is_worker(pid):
+        with suppress(FileNotFoundError, ProcessLookupError):
+            return b"spawn_main" in Path(f"/proc/{pid}/cmdline").read_bytes()
+        return False
+
+    return list(filter(is_worker, children_of(process.pid)))
+
+
 class Site:
     def __init__(self, folder):
         self.folder, self.inbox, self.config = folder, folder / "inbox", folder / "node.toml"
@@ -36,10 +46,11 @@ class Site:
         self.inbox.mkdir()
         self.configure()
 
-    def configure(self, top="", source="", accept=True, limits=""):
+    def configure(self, top="", source="", accept=True, limits="", dicom=""):
         self.config.write_text(f"""{top}
 [dicom]
 port = {self.dicom_port}
+{dicom}
 [web]
 port = {self.web_port}
 [[sources]]
@@ -95,9 +106,9 @@ accept_uncommissioned = {str(accept).lower()}
         path = self.folder / f"{name}.log"
         return path.read_text() if path.exists() else ""
 
-    def push(self, *files):
+    def push(self, *files, quiet=False):
         command = [dcmtk("storescu"), "-R", "-aet", "LINAC1", "-aec", "SCTNODE", LOOPBACK, str(self.dicom_port), *files]
-        subprocess.run(command, env=environment(), check=True, timeout=120)
+        subprocess.run(command, env=environment(), check=True, timeout=120, capture_output=quiet)
 
     def get(self, path):
         return httpx2.get(self.url + path, headers={"Authorization": f"Bearer {TOKEN}"}, trust_env=False, timeout=30)

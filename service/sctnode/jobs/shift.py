@@ -33,17 +33,20 @@ class Shift:
     def __init__(self, database: Database, queue: Queue, task: Task, threads: int) -> None:
         self.queue, self.threads, self.ending = queue, threads, False
         self._database, self._task, self._free = database, task, threading.Semaphore(threads)
+        self._heard_at = utc_now()  # when it last dealt with a message
 
     def take(self, job_id: int) -> None:
+        self._heard_at = utc_now()
         with self._free:
             self._run(job_id)
+            self._heard_at = utc_now()
 
     def take_overlooked(self, now: datetime) -> None:
-        """Only while there is nothing else to do."""
+        """Only while no messages come."""
         with self._database.reading() as session:
             job_ids = _waiting_since(session, self.queue, after(now, -OVERLOOKED_S))
         for job_id in job_ids:
-            if not self._free.acquire(blocking=False):
+            if now < after(self._heard_at, LOOK_S) or not self._free.acquire(blocking=False):
                 return
             try:
                 if self._run(job_id):
@@ -55,7 +58,7 @@ class Shift:
     def looking_for_overlooked_jobs(self) -> Iterator[None]:
         """At the end, it waits for the work in hand."""
         try:
-            with repeating("Looking for jobs", LOOK_S, lambda: self.take_overlooked(utc_now()), at_once=True):
+            with repeating("Looking for jobs", LOOK_S, lambda: self.take_overlooked(utc_now())):
                 yield
         finally:
             self.ending = True

@@ -8,12 +8,7 @@ from pathlib import Path
 import pydicom
 
 from clinic.peers import wait_for
-from clinic.site import SCTNODE, environment
-
-
-def workers_of(process):
-    children = Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text().split()
-    return [int(pid) for pid in children if b"spawn_main" in Path(f"/proc/{pid}/cmdline").read_bytes()]
+from clinic.site import SCTNODE, environment, workers_of
 
 
 def is_running(pid):

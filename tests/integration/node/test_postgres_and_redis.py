@@ -1,4 +1,4 @@
-"""The production set-up: the same node on Postgres and Redis, with its worker in another process."""
+"""The production set-up: the same guarantees on Postgres as on SQLite. The fault run adds Redis."""
 
 from concurrent.futures import ThreadPoolExecutor
 
@@ -7,9 +7,7 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
 from clinic.bench import Bench, config_for
-from clinic.peers import free_port, wait_for
 from clinic.scans import SLICES, elekta_cbct
-from clinic.services import redis_server
 from sctnode.jobs import daily_doses  # noqa: F401 (its table)
 from sctnode.jobs.database import open_database
 from sctnode.jobs.tables import Base, Series
@@ -43,23 +41,3 @@ def test_senders_that_push_one_series_at_once_make_one_job(bench):
         kept = [each for (each,) in pool.map(bench.push, [*copies[0], *copies[1]])]
     with bench.database.reading() as session:
         assert (sum(kept), session.get_one(Series, 1).images, len(bench.jobs)) == (SLICES, SLICES, 1)
-
-
-def test_a_job_outlives_an_emptied_broker_and_a_killed_worker(site, new_postgres_database, varian_example, tmp_path):
-    redis_port = free_port()
-    with redis_server(tmp_path, redis_port) as broker_url:
-        urls = f'database_url = "{new_postgres_database()}"\nbroker_url = "{broker_url}"'
-        site.configure(top=urls, limits="lease_s = 3\nconversion_attempts = 10")
-        site.start_tps()
-        site.start("node", "serve", *("--role", "listener", "--role", "scheduler", "--role", "web"))
-        site.start("sender", "worker", "--queue", "send")
-    site.push(*varian_example.planning, *varian_example.cbct, varian_example.reg)
-    wait_for(lambda: "the broker took no message" in site.log("node"), "a lost message")
-
-    with redis_server(tmp_path, redis_port):
-        site.start("converter", "worker", "--queue", "convert")
-        wait_for(lambda: "Job 1 is running" in site.log("converter"), "the conversion")
-        site.kill("converter")
-        site.start("converter", "worker", "--queue", "convert")
-        site.assert_one_series(site.wait_until("delivered"), len(varian_example.planning))
-    assert not (site.folder / "data/sctnode.sqlite").exists()

@@ -1,5 +1,7 @@
 """When a series counts as complete, how long the node waits, and what late data does."""
 
+from datetime import timedelta
+
 import pytest
 
 from clinic.scans import SLICES, elekta_cbct, planning_ct, reg, varian_cbct
@@ -21,10 +23,41 @@ def test_a_reg_that_lists_both_series_queues_the_job_at_once(bench):
 def test_an_unlisted_series_waits_for_the_quiet_period_of_its_source(bench):
     bench.configure(sources=[{"ae_title": "LINAC1", "quiet_s": 8}])
     bench.push(*planning_ct(), *elekta_cbct())
-    bench.wait(7)
+    bench.wait(2)
     assert bench.states == ["receiving"]
+    bench.wait(5)
+    assert not bench.finish(bench.claim()), "it may be converted early, but not sent"
     bench.wait(1)
-    assert bench.states == ["queued"]
+    bench.convert()
+    assert bench.states == ["sending"]
+
+
+def test_a_slice_in_the_quiet_period_drops_the_early_conversion_and_makes_no_second_version(bench):
+    cbct = elekta_cbct()
+    bench.push(*planning_ct(), *cbct[:-1])
+    bench.wait(0.1)
+    early = bench.claim()
+    bench.wait(2)
+    bench.push(cbct[-1], schedule=False)
+    bench.now += timedelta(seconds=1)
+    assert not bench.finish(early)
+    bench.wait(1.9)
+    assert bench.states == ["waiting"], "a sender that has paused once is given the time to do it again"
+    bench.wait(0.1)
+    bench.convert()
+    assert (bench.states, len(bench.job.inputs.cbct)) == (["sending"], SLICES)
+
+
+def test_a_series_that_is_held_for_a_broken_transfer_goes_on_once_it_is_sent_again_whole(bench):
+    cbct = elekta_cbct()
+    bench.push(*planning_ct())
+    bench.push(*cbct, release=False)
+    bench.wait(60)
+    bench.convert()
+    bench.wait(1)
+    bench.push(*cbct)
+    bench.convert()
+    assert bench.states == ["cancelled", "sending"]
 
 
 def test_a_transfer_that_broke_off_is_awaited_and_then_converted_but_held(bench):

@@ -1,0 +1,208 @@
+"""The fault run: eight senders push CBCTs in waves, while the node's parts and its peers are killed at random.
+
+A fault strikes at a point of its wave's progress, not of the clock, so a seed gives the same faults on any machine.
+"""
+
+import os
+import random
+import signal
+import subprocess
+import time
+from collections import Counter, defaultdict
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field
+from itertools import islice
+from pathlib import Path
+
+import pydicom
+from sqlalchemy import select
+
+from clinic.fractions import Fractions, tiny_bundle
+from clinic.peers import free_port
+from clinic.services import Redis, children_of, postgres_server
+from clinic.site import SCTNODE, Site, workers_of
+from sctnode.config import load_config
+from sctnode.jobs.database import DatabaseUnavailable, open_database
+from sctnode.jobs.tables import Job, Series
+
+SENDERS = 8
+STALLED_S = 300
+PRODUCTION = {
+    "listener": ("serve", "--role", "listener"),
+    "scheduler": ("serve", "--role", "scheduler"),
+    "worker-1": ("worker",),
+    "worker-2": ("worker",),
+}
+EMBEDDED = {"node": ("serve",)}
+
+
+@dataclass
+class Report:
+    faults: Counter = field(default_factory=Counter)
+    failed_pushes: int = 0
+    sent_again: int = 0  # slices, each with the same bytes
+    memory: list = field(default_factory=list)  # after each wave, for each part: its process id and its MB
+
+
+@contextmanager
+def storm(folder, varian, elekta, production):
+    with ExitStack() as stack:
+        site, services, top = Site(folder), {}, f'model = "{tiny_bundle(folder / "model")}"\n'
+        if production:
+            services = {"postgres": stack.enter_context(postgres_server()), "redis": Redis(folder, free_port())}
+            services["redis"].start()
+            stack.callback(services["redis"].kill)
+            top += f'database_url = "{services["postgres"]()}"\nbroker_url = "{services["redis"].url}"'
+        site.configure(
+            top=top, source="quiet_s = 1", dicom="timeout_s = 10", limits="lease_s = 4\nconversion_attempts = 20"
+        )
+        database = stack.enter_context(open_database(load_config(site.config)))
+        stack.callback(lambda: [site.kill(name) for name in list(site.processes)])
+        linacs = [Fractions(varian, folder / "linac")] * (SENDERS - 1) + [Fractions(elekta, folder / "linac")]
+        yield Storm(site, database, services, PRODUCTION if production else EMBEDDED, linacs)
+
+
+class Storm:
+    def __init__(self, site, database, services, parts, linacs):
+        self.site, self.database, self.services, self.parts, self.linacs = site, database, services, parts, linacs
+        self.kinds = [*parts, "worker process", "tps", *services, *(["redis emptied"] if services else [])]
+        self.report, self._acknowledged, self._down_until, self._over = Report(), {}, {}, False
+        self.slices = linacs[0].slices
+
+    def run(self, waves, faults_a_wave, seed, kinds=None):
+        """Raises AssertionError unless each acknowledged CBCT has been delivered as one complete series."""
+        dice = random.Random(seed)
+        faults = _in_rounds(kinds or self.kinds, dice)
+        self._until(lambda: all("Ready" in self.site.log(name) for name in self.parts))
+        with ThreadPoolExecutor(SENDERS) as senders:
+            try:
+                for wave in range(waves):
+                    self._wave(wave, senders, list(islice(faults, faults_a_wave)), dice)
+            finally:
+                self._over = True
+        self._until(lambda: self._delivered() == len(self._acknowledged))
+        self._check()
+        return self.report
+
+    def _wave(self, wave, senders, kinds, dice):
+        planning = [linac.planning(patient) if wave == 0 else [] for patient, linac in enumerate(self.linacs)]
+        cbcts = [linac.cbct(patient, wave) for patient, linac in enumerate(self.linacs)]
+        files, (stored, sent) = sum(map(len, planning + cbcts)), self._progress()
+        pushes = [senders.submit(self._push, *each) for each in zip(planning, cbcts, strict=True)]
+        strikes = []
+        for kind in kinds:
+            receiving = kind == "listener" or dice.random() < 0.3
+            point = (0, stored + dice.randrange(files)) if receiving else (1, sent + dice.randrange(3 * self.slices))
+            strikes.append((point, kind, dice.uniform(0.1, 3), dice.random()))
+        for (counter, count), kind, down_s, choice in sorted(strikes):
+            self._until(lambda counter=counter, count=count: self._progress()[counter] > count)
+            self._strike(kind, down_s, choice)
+        self._until(lambda: all(push.done() for push in pushes))
+        self._acknowledged |= dict(push.result() for push in pushes)
+        self._until(lambda: len(self._acknowledged) - self._delivered() <= SENDERS // 2)
+        running = {name: process.pid for name, process in self.site.processes.items() if name in self.parts}
+        self.report.memory.append({name: (pid, _megabytes(pid)) for name, pid in running.items()})
+
+    def _push(self, planning, cbct):
+        """As a linac does: the whole export again, until it has gone through."""
+        while not self._over:
+            with suppress(subprocess.SubprocessError):
+                self.site.push(*planning, *cbct, quiet=True)
+                break
+            self.report.failed_pushes += 1
+            time.sleep(1)
+        first = pydicom.dcmread(cbct[0])
+        return first.SeriesInstanceUID, first.PatientID
+
+    def _strike(self, kind, down_s, choice):
+        self.report.faults[kind] += 1
+        if kind == "worker process":
+            self._until(self._workers)
+            workers = self._workers()
+            os.kill(workers[int(choice * len(workers))], signal.SIGKILL)
+        elif kind == "redis emptied":
+            self._until(lambda: "redis" not in self._down_until)
+            self.services["redis"].empty()
+        else:
+            self._until(lambda: kind not in self._down_until)
+            self.services[kind].kill() if kind in self.services else self.site.kill(kind)
+            self._down_until[kind] = time.monotonic() + down_s
+
+    def _workers(self):
+        return [pid for name, each in self.site.processes.items() if name in self.parts for pid in workers_of(each)]
+
+    def _until(self, condition):
+        """Meanwhile it starts what is not running, as systemd would."""
+        deadline = time.monotonic() + STALLED_S
+        while True:
+            for name in [name for name, moment in self._down_until.items() if moment < time.monotonic()]:
+                del self._down_until[name]
+                if name in self.services:
+                    self.services[name].start()
+            for name in {*self.parts, "tps"} - set(self._down_until):
+                if name in self.site.processes and self.site.processes[name].poll() is not None:
+                    self.site.kill(name)
+                if name == "tps" and name not in self.site.processes:
+                    self.site.start_tps()
+                elif name not in self.site.processes:
+                    self.site.launch(name, SCTNODE, *self.parts[name], "--config", self.site.config)
+            if condition():
+                return
+            assert time.monotonic() < deadline, f"stalled: {[job for job in self._jobs() if job.state != 'delivered']}"
+            time.sleep(0.1)
+
+    def _progress(self):
+        days = (self.site.folder / "data/received").iterdir()
+        return sum(len(os.listdir(day)) for day in days), len(os.listdir(self.site.inbox))  # noqa: PTH208
+
+    def _jobs(self):
+        with self.database.reading() as session:
+            columns = Job.id, Job.state, Job.reason, Job.series_uid, Series.uid
+            return session.execute(select(*columns).join(Job.cbct).where(~Job.superseded)).all()
+
+    def _delivered(self):
+        with suppress(DatabaseUnavailable):
+            return sum(job.state == "delivered" for job in self._jobs())
+        return 0
+
+    def _check(self):
+        self._until(lambda: not self._down_until)
+        held = defaultdict(dict)
+        for path in self.site.received():
+            if image := _whole_image(path):
+                cbct_uid = image.DerivationDescription.split(";")[0].split()[-1]
+                assert image.PatientID == self._acknowledged[cbct_uid]
+                copies, content = held[cbct_uid, image.SeriesInstanceUID], path.read_bytes()
+                self.report.sent_again += image.SOPInstanceUID in copies
+                assert copies.setdefault(image.SOPInstanceUID, content) == content, "one UID had two contents"
+        assert sorted(cbct_uid for cbct_uid, _ in held) == sorted(self._acknowledged), "not one series for each CBCT"
+        assert set(held) == {(job.uid, job.series_uid) for job in self._jobs()}
+        assert {len(copies) for copies in held.values()} == {self.slices}, "a series is incomplete"
+        for name in self.parts:
+            assert "sctnode/" not in _tracebacks(self.site.log(name)), self.site.log(name)
+
+
+def _in_rounds(kinds, dice):
+    while True:
+        yield from dice.sample(kinds, len(kinds))
+
+
+def _whole_image(path):
+    """A planning system that is killed can leave part of a slice, which it had not acknowledged."""
+    with suppress(Exception):
+        image = pydicom.dcmread(path)
+        return image if len(image.PixelData) == 2 * image.Rows * image.Columns else None
+    return None
+
+
+def _tracebacks(log):
+    return "".join(line for line in log.splitlines() if line.startswith('  File "'))
+
+
+def _megabytes(pid):
+    """Resident, with its children."""
+    with suppress(FileNotFoundError, ProcessLookupError):
+        pages = int(Path(f"/proc/{pid}/statm").read_text().split()[1])
+        return pages * os.sysconf("SC_PAGESIZE") / 1e6 + sum(map(_megabytes, children_of(pid)))
+    return 0
