@@ -1,7 +1,7 @@
 """A bench whose objects and results are real files, for the tests that remove or copy them."""
 
-import hashlib
 import uuid
+from contextlib import closing
 from io import BytesIO
 
 from pydicom import dcmwrite
@@ -9,8 +9,9 @@ from pydicom import dcmwrite
 from clinic import scans
 from clinic.bench import Bench, a_result
 from sctnode.dicom.headers import header_of
-from sctnode.jobs.files import result_folder, store_received
-from sctnode.jobs.intake import end_transfer, file_object
+from sctnode.jobs.files import result_folder
+from sctnode.jobs.filing import end_transfer, file_object
+from sctnode.jobs.inbox import Inbox
 
 DAY, SLICES = 86_400, 2
 
@@ -31,15 +32,12 @@ def encoded(dataset):
 class StockedBench(Bench):
     def push(self, *datasets):
         association, source, kept = uuid.uuid4().hex, self.config.sources[0], []
-        with self.database.writing() as session:
+        with self.database.writing() as session, closing(Inbox(self.config.data_dir)) as inbox:
             for dataset in datasets:
-                name = store_received(self.config.data_dir, content := encoded(dataset), self.now.date())
-                where = name, hashlib.sha256(content).hexdigest()
-                kept.append(
-                    file_object(session, header_of(dataset), *where, self.config, source, association, self.now)
-                )
-                if not kept[-1]:
-                    (self.config.data_dir / name).unlink()
+                with inbox.receiving([encoded(dataset)], self.now.date()) as draft:
+                    what = header_of(dataset), draft.name, draft.sha256
+                    draft.kept = file_object(session, *what, self.config, source, association, self.now)
+                kept.append(draft.kept)
             end_transfer(session, association, {dataset.SeriesInstanceUID for dataset in datasets}, self.now)
         self.wait(0)
         return kept
