@@ -3,6 +3,8 @@
 from contextlib import contextmanager
 from functools import partial
 
+from sqlalchemy import select
+
 from clinic.peers import destination, free_port
 from sctnode.jobs.clock import utc_now
 from sctnode.jobs.converting import convert_job
@@ -33,3 +35,12 @@ def converter(bench):
 
 def convert(bench, worker, job_id=None):
     convert_job(bench.database, bench.config, worker, lambda *_: None, job_id or bench.job.id)
+
+
+def rows(bench, table):
+    with bench.database.reading() as session:
+        return list(session.scalars(select(table)))
+
+
+def stored(bench):
+    return set((bench.config.data_dir / "received").rglob("*.dcm"))

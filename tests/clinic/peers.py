@@ -46,24 +46,28 @@ def destination(port, **keys):
 
 
 @contextmanager
-def scripted_peer(*answers, sop_class=uid.CTImageStorage):
+def scripted_peer(*answers, sop_class=uid.CTImageStorage, max_pdu=16382):
     """Answers C-STOREs in this order, then with success. Yields its address and the bytes that it was sent."""
-    script, received = list(answers), []
+    script, received, lengths = list(answers), [], []
 
     def store(event):
         received.append(event.encoded_dataset(include_meta=False))
         answer = script.pop(0) if script else 0x0000
+        if callable(answer):
+            return answer()
         if answer == ABORT:
             event.assoc.abort()
             return 0xA700
         return answer
 
     entity = AE("TPS")
-    entity.require_called_aet = True
+    entity.require_called_aet, entity.maximum_pdu_size = True, max_pdu
     entity.add_supported_context(sop_class, uid.ImplicitVRLittleEndian)
     entity.add_supported_context(Verification)
-    server = entity.start_server((LOOPBACK, 0), block=False, evt_handlers=[(evt.EVT_C_STORE, store)])
+    measure = evt.EVT_DATA_RECV, lambda event: event.data[0] == 4 and lengths.append(len(event.data) - 6)
+    server = entity.start_server((LOOPBACK, 0), block=False, evt_handlers=[(evt.EVT_C_STORE, store), measure])
     try:
         yield destination(server.server_address[1]), received
+        assert not max_pdu or max(lengths, default=0) <= max_pdu
     finally:
         entity.shutdown()

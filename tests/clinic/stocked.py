@@ -2,12 +2,10 @@
 
 import uuid
 from contextlib import closing
-from io import BytesIO
-
-from pydicom import dcmwrite
 
 from clinic import scans
 from clinic.bench import Bench, a_result
+from clinic.linac import encoded
 from sctnode.dicom.headers import header_of
 from sctnode.jobs.files import result_folder
 from sctnode.jobs.filing import end_transfer, file_object
@@ -22,11 +20,6 @@ def planning_ct(patient_id, **attributes):
 
 def varian_cbct(patient_id, **attributes):
     return scans.varian_cbct(SLICES, PatientID=patient_id, **attributes)
-
-
-def encoded(dataset):
-    dcmwrite(file := BytesIO(), dataset, implicit_vr=True, enforce_file_format=True)
-    return file.getvalue()
 
 
 class StockedBench(Bench):

@@ -7,7 +7,8 @@ import pytest
 from sqlalchemy import func, select, text
 
 from clinic import scans
-from clinic.stocked import DAY, SLICES, encoded, planning_ct, varian_cbct
+from clinic.linac import encoded
+from clinic.stocked import DAY, SLICES, planning_ct, varian_cbct
 from sctnode.cli.diagnosis import probes
 from sctnode.errors import SctnodeError
 from sctnode.jobs import actions, daily_doses

@@ -8,12 +8,12 @@ from io import BytesIO
 from threading import Event
 
 import pytest
-from pydicom import FileMetaDataset, dcmread, dcmwrite, uid
+from pydicom import dcmread, uid
 from pydicom.encaps import encapsulate
 from pynetdicom import AE
-from sqlalchemy import select
 
-from clinic.inline import listener
+from clinic.inline import listener, rows, stored
+from clinic.linac import encoded, store
 from clinic.peers import LOOPBACK, broken_connections, destination, wait_for
 from clinic.scans import SLICES, elekta_cbct, planning_ct, reg, varian_cbct
 from sctnode.dicom.examples import save, structure_set
@@ -23,7 +23,7 @@ from sctnode.errors import SctnodeError
 from sctnode.jobs.clock import utc_now
 from sctnode.jobs.intake import Intake
 from sctnode.jobs.tables import Instance, Series
-from sctnode.network.calling import SendError, reserve_responses
+from sctnode.network.calling import SendError
 from sctnode.network.listener import listening
 from sctnode.network.sender import echo, send_files
 
@@ -32,15 +32,6 @@ pytestmark = broken_connections
 
 def node(bench, source=None, **dicom):
     return listener(bench, dicom, sources=[{"ae_title": "LINAC1", **(source or {})}])
-
-
-def rows(bench, table):
-    with bench.database.reading() as session:
-        return list(session.scalars(select(table)))
-
-
-def stored(bench):
-    return set((bench.config.data_dir / "received").rglob("*.dcm"))
 
 
 @pytest.fixture
@@ -111,26 +102,6 @@ def test_an_object_that_the_node_has_no_use_for_is_kept_and_starts_nothing(bench
     with node(bench) as address:
         send_files(files, address, "LINAC1", 10)
     assert (len(stored(bench)), bench.jobs) == (1, [])
-
-
-def store(address, datasets, syntax=uid.ImplicitVRLittleEndian):
-    """The node's answers to a sender that releases in good order whatever they are."""
-    linac = AE("LINAC1")
-    for sop_class in {each.SOPClassUID for each in datasets}:
-        linac.add_requested_context(sop_class, syntax)
-    association = linac.associate(LOOPBACK, address.port, ae_title="SCTNODE")
-    reserve_responses(association)
-    try:
-        return [association.send_c_store(dcmread(BytesIO(encoded(dataset, syntax)))) for dataset in datasets]
-    finally:
-        association.release()
-
-
-def encoded(dataset, syntax):
-    dataset.file_meta = FileMetaDataset()
-    dataset.file_meta.TransferSyntaxUID = syntax
-    dcmwrite(buffer := BytesIO(), dataset, enforce_file_format=True)
-    return buffer.getvalue()
 
 
 @pytest.mark.parametrize(

@@ -21,12 +21,23 @@ def send(files, to):
 
 
 def test_the_peer_gets_the_bytes_that_are_on_disk_and_its_warnings_are_kept(files):
-    with scripted_peer(0, 0xB007) as (tps, received):
-        assert send(files, tps) == [0xB007]
+    with scripted_peer(0, 0xB007, 0x0111) as (tps, received):
+        assert send(files, tps) == [0x0111, 0xB007]
     assert all(path.read_bytes().endswith(sent) for path, sent in zip(files, received, strict=True))
 
 
-@pytest.mark.parametrize(("answer", "retry"), [(0xA700, True), (ABORT, True), (0xA900, False), (0xC123, False)])
+@pytest.mark.parametrize("max_pdu", [0, 64, 16383])
+def test_a_slice_is_cut_to_the_pdu_size_that_the_peer_asks_for(tmp_path, max_pdu):
+    files = save(planning_ct(1, Rows=128, Columns=128, PixelData=bytes(range(256)) * 128), tmp_path)
+    with scripted_peer(max_pdu=max_pdu) as (tps, received):
+        send(files, tps)
+    assert len(received[0]) > 32768
+    assert files[0].read_bytes().endswith(received[0])
+
+
+@pytest.mark.parametrize(
+    ("answer", "retry"), [(0xA700, True), (0x0213, True), (ABORT, True), (0xA900, False), (0xC123, False)]
+)
 def test_a_failure_names_the_image_and_says_whether_a_retry_can_help(files, answer, retry):
     with scripted_peer(0, answer) as (tps, received), pytest.raises(SendError, match=f"object 2 of {SLICES}") as error:
         send(files, tps)
@@ -59,7 +70,7 @@ def test_a_file_that_is_gone_is_not_tried_again(files):
     assert not error.value.retry
 
 
-def test_no_response_is_lost_when_pynetdicoms_thread_misses_its_cue_to_pause(files, monkeypatch):
+def test_no_response_is_lost_when_pynetdicoms_thread_misses_its_cue_to_pause(monkeypatch):
     send_message = DIMSEServiceProvider.send_msg
 
     def send_and_poll_as_that_thread_would(dimse, *message):
@@ -70,4 +81,4 @@ def test_no_response_is_lost_when_pynetdicoms_thread_misses_its_cue_to_pause(fil
 
     monkeypatch.setattr(DIMSEServiceProvider, "send_msg", send_and_poll_as_that_thread_would)
     with scripted_peer() as (tps, _):
-        assert send(files[:2], tps) == []
+        echo(tps, "SCTNODE", 10)
