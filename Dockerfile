@@ -19,6 +19,6 @@ COPY --from=build /opt/sctnode /opt/sctnode
 ENV PATH=/opt/sctnode/bin:$PATH PYTHONUNBUFFERED=1 SCTNODE_CONFIG=/etc/sctnode/sctnode.toml
 USER 10001:10001
 WORKDIR /var/lib/sctnode
-EXPOSE 8080 11112
+EXPOSE 2762 8080 11112
 ENTRYPOINT ["sctnode"]
 CMD ["serve"]

@@ -6,7 +6,7 @@ TORCH ?= torch==2.13.0
 DOSE_ENGINE := pydosert==1.5.0
 BIN := .venv/bin
 INSTALLED := .venv/.installed
-TEST_PACKAGES := chromium dcmtk dicom3tools orthanc plastimatch postgresql redis-server
+TEST_PACKAGES := chromium dcmtk dicom3tools openssl orthanc plastimatch postgresql redis-server systemd
 
 .PHONY: demo test lint install starter
 
@@ -15,6 +15,7 @@ demo: install
 
 test: install
 	deploy/install-packages.sh $(TEST_PACKAGES)
+	deploy/install-tools.sh .venv/tools
 	$(BIN)/pytest $(ARGS)
 
 lint: install

@@ -11,6 +11,7 @@ x-sctnode: &sctnode
   volumes:
     - data:/var/lib/sctnode
     - ./deploy/sctnode.toml:/etc/sctnode/sctnode.toml:ro
+    - ./deploy/secrets:/etc/sctnode/secrets:ro
   logging: &logging
     driver: local
 
@@ -21,13 +22,14 @@ x-environment: &environment
 services:
   node:
     <<: *sctnode
-    command: serve --role listener --role scheduler --role web --role send
+    command: serve --role listener --role scheduler --role web --role send --role dose
     environment:
       <<: *environment
       SCTNODE_API_TOKEN: ${SCTNODE_API_TOKEN:-}
     networks: [clinic, backend]
     ports:
       - ${DICOM_ADDRESS:-127.0.0.1}:11112:11112
+      - ${DICOM_ADDRESS:-127.0.0.1}:2762:2762 # in use once [dicom.tls] is set
       - ${WEB_ADDRESS:-127.0.0.1}:8080:8080
     healthcheck:
       test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:8080/healthz', timeout=4)"]

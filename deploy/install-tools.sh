@@ -13,7 +13,9 @@ unpack() { # PACKAGE PROGRAM
     cp "$scratch/$2" .
 }
 
-if [ ! -x promtool ] || [ ! -x nginx ]; then
+if ! command -v apt-get >/dev/null; then
+    echo "This is not Debian, so put promtool and nginx into $1" >&2
+elif [ ! -x promtool ] || [ ! -x nginx ]; then
     sudo=
     [ "$(id -u)" -eq 0 ] || sudo=sudo
     $sudo apt-get update -qq

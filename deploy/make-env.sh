@@ -15,7 +15,7 @@ cat >.env <<END
 POSTGRES_PASSWORD=$(secret)
 REDIS_PASSWORD=$(secret)
 SCTNODE_API_TOKEN=$(secret)
-# The host's addresses on which the two ports are published. Linacs need DICOM_ADDRESS on the clinic's network.
+# The host's addresses on which the ports are published. Linacs need DICOM_ADDRESS on the clinic's network.
 DICOM_ADDRESS=127.0.0.1
 WEB_ADDRESS=127.0.0.1
 END
