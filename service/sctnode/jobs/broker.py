@@ -1,6 +1,7 @@
 """The Celery application, and the messages that wake workers. A message holds a job's id and nothing else."""
 
 import logging
+import ssl
 from enum import StrEnum
 
 from celery import Celery
@@ -38,6 +39,8 @@ def celery_app(config: Config) -> Celery:
             broker_url=config.broker_url.get_secret_value(),
             broker_transport_options={**timeouts, "max_retries": 0, "global_keyprefix": "sctnode:"},
         )
+        if config.broker_url.get_secret_value().startswith("rediss:"):  # where Kombu would accept any certificate
+            app.conf.broker_use_ssl = {"ssl_cert_reqs": ssl.CERT_REQUIRED, "ssl_check_hostname": True}
     else:
         app.conf.update(
             broker_url="memory://localhost/",  # never used, but Celery wants one

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from enum import StrEnum
 
-from sqlalchemy import ForeignKey, exists, func, or_, select
+from sqlalchemy import ForeignKey, Index, exists, func, or_, select
 from sqlalchemy.orm import Mapped, Session, mapped_column
 
 from sctnode.config import Config
@@ -39,9 +39,10 @@ class DoseState(StrEnum):
 
 class DailyDose(Base):
     __tablename__ = "daily_doses"
+    __table_args__ = (Index("ix_daily_doses_state_and_since", "state", "state_since"),)
 
     job_id: Mapped[int] = mapped_column(ForeignKey("jobs.id", ondelete="CASCADE"), primary_key=True)
-    state: Mapped[DoseState] = mapped_column(word(DoseState), index=True)
+    state: Mapped[DoseState] = mapped_column(word(DoseState))
     reason: Mapped[str]
     state_since: Mapped[datetime]
     seen_instance_id: Mapped[int] = mapped_column(default=0)  # the patient's last plan or structure set, when claimed

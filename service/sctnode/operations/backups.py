@@ -3,7 +3,6 @@
 Each backup is a whole folder, laid out like `data_dir`. A file that the one before has too is a hard link to that.
 """
 
-import hashlib
 import os
 import re
 import shutil
@@ -11,6 +10,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from itertools import zip_longest
 from pathlib import Path
 
 from sqlalchemy import func, select
@@ -22,6 +22,7 @@ from sctnode.dicom.folders import sync
 from sctnode.errors import SctnodeError
 from sctnode.jobs import audit
 from sctnode.jobs.account_tables import Account
+from sctnode.jobs.damage import is_intact, sha256_of
 from sctnode.jobs.database import Database
 from sctnode.jobs.files import DATABASE, MODELS, RECEIVED, REPORTS, RESULTS
 from sctnode.jobs.operation_tables import Backup
@@ -91,7 +92,7 @@ def restore(database: Database, config: Config, folder: Path, actor: str, now: d
         _require_unused(session, now)
     with _explained("The backup cannot be restored"):
         sums = _read_sums(backup)
-        if _sha256(backup / DATABASE) != sums.pop(DATABASE, ""):
+        if not is_intact(backup / DATABASE, sums.pop(DATABASE, "")):
             raise SctnodeError(f"The database in {backup} is damaged. Restore an earlier backup.")
         with opened_copy(backup / DATABASE) as snapshot:
             faulty = [name for name, sha256 in sums.items() if not _put_back(backup, config.data_dir, name, sha256)]
@@ -141,7 +142,8 @@ def _faulty(snapshot: Session, sums: Mapping[str, str]) -> Iterator[str]:
     objects = snapshot.execute(select(Instance.path, Instance.sha256), execution_options=streaming)
     yield from (path for path, sha256 in objects if sums.get(path) != sha256)
     for result in filter(None, snapshot.scalars(select(Job.result), execution_options=streaming)):
-        yield from (path for path in result.files if path not in sums)
+        written = zip_longest(result.all_files, result.sha256s)  # an early release kept no sums
+        yield from (path for path, sha256 in written if path not in sums or sha256 not in (None, sums[path]))
 
 
 def _link(original: Path, earlier: Path, new: Path) -> bool:
@@ -166,22 +168,14 @@ def _copy(source: Path, target: Path) -> str:
         shutil.copyfileobj(reader, writer)
     os.utime(target, ns=(before.st_atime_ns, before.st_mtime_ns))
     sync(target)
-    return _sha256(target)
+    return sha256_of(target)
 
 
 def _put_back(backup: Path, data_dir: Path, name: str, sha256: str) -> bool:
     """A good file that data_dir still has is left alone, and a damaged one is never brought in."""
-    if _sha256(data_dir / name) == sha256:
+    if is_intact(data_dir / name, sha256):
         return True
-    return _sha256(backup / name) == sha256 and _copy(backup / name, data_dir / name) == sha256
-
-
-def _sha256(path: Path) -> str:
-    try:
-        with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
-    except OSError:
-        return "unreadable"
+    return is_intact(backup / name, sha256) and _copy(backup / name, data_dir / name) == sha256
 
 
 def _read_sums(backup: Path) -> dict[str, str]:

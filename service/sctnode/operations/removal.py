@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from sqlalchemy import ColumnElement, Select, delete, func, insert, or_, select
-from sqlalchemy.orm import Session
+from sqlalchemy import ColumnElement, Select, delete, func, insert, select
+from sqlalchemy.orm import InstrumentedAttribute, Session
 
 from sctnode.dicom.headers import Kind
 from sctnode.errors import SctnodeError
@@ -40,17 +40,17 @@ class Owner:
     @property
     def instances(self) -> ColumnElement[bool]:
         """Also the slices of their series that carry another ID, and the REGs about them that carry none."""
-        same = Instance.patient_id == self.patient_id
-        slices = Instance.series_uid.in_(self._their(Series.uid)) & Instance.kind.in_((Kind.CT, Kind.LOCALIZER))
+        same, ids = Instance.patient_id == self.patient_id, select(Instance.id)
+        images = Instance.kind.in_((Kind.CT, Kind.LOCALIZER))
+        slices = ids.where(Instance.series_uid.in_(self._their(Series.uid)), images)
+        # Unions, since Postgres would answer an OR of these by reading the whole table.
         if not self.patient_id:
-            return or_(same & (Instance.series_uid == self.series_uid), slices)
-        about = select(Link.instance_id).where(
-            Link.uid.in_(self._their(Series.uid).union(self._their(Series.frame_uid)))
-        )
-        return or_(same, slices, Instance.id.in_(about) & (Instance.patient_id == ""))
+            return Instance.id.in_(slices.union(ids.where(same, Instance.series_uid == self.series_uid)))
+        about = Link.uid.in_(self._their(Series.uid).union(self._their(Series.frame_uid)))
+        return Instance.id.in_(slices.union(ids.where(same), ids.join(Link).where(about, Instance.patient_id == "")))
 
-    def _their(self, column: object) -> Select:
-        return select(column).where(self.series)  # type: ignore[call-overload]
+    def _their(self, column: InstrumentedAttribute) -> Select:
+        return select(column).where(self.series)
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from contextlib import suppress
 from datetime import datetime, timedelta
 from pathlib import Path
 
-from sqlalchemy import case, func, or_, select
+from sqlalchemy import ColumnElement, case, func, or_, select
 from sqlalchemy.orm import Session
 
 from sctnode.config import Config
@@ -76,9 +76,9 @@ def _idle_since(session: Session, owner: Owner, needed: set[str]) -> datetime | 
     return max(filter(None, (last_object, last_job)), default=None)
 
 
-def _needed_paths(session: Session) -> set[str]:
+def _needed_paths(session: Session, *only: ColumnElement[bool]) -> set[str]:
     """A job can have an object under another PatientID among its inputs, and must go on being refused for it."""
-    inputs = session.scalars(select(Job.inputs).where(Job.state.in_(OPEN_STATES)))
+    inputs = session.scalars(select(Job.inputs).where(Job.state.in_(OPEN_STATES), *only))
     return {path for each in inputs if each for path in (*each.cbct, *each.planning)}
 
 
@@ -88,7 +88,8 @@ def _lacks_room(config: Config) -> bool:
 
 def _remove(database: Database, config: Config, owner: Owner, before: datetime, action: str, now: datetime) -> None:
     with database.writing() as session:
-        since = _idle_since(session, owner, _needed_paths(session))  # again, now that nothing can come in between
+        # Again, now that nothing can come in between.
+        since = _idle_since(session, owner, _needed_paths(session, Job.state_since >= now))
         if since is None or since >= before:
             return
         held = remove_rows(session, owner)

@@ -24,6 +24,7 @@ from clinic.site import dcmtk, environment
 from sctnode.config import Tls
 from sctnode.dicom.examples import save
 from sctnode.errors import SctnodeError
+from sctnode.jobs.broker import celery_app, check_broker
 from sctnode.network import tls
 from sctnode.network.archive import querying
 from sctnode.network.calling import SendError
@@ -68,18 +69,20 @@ def stored(bench):
     return len(list(bench.config.data_dir.rglob("*.dcm")))
 
 
-@contextmanager
 def storescp(folder, table):
     port = free_port()
-    command = [dcmtk("storescp"), *as_party(table), "--require-peer-cert", "-q", "-od", folder, str(port)]
+    return serving([dcmtk("storescp"), *as_party(table), "--require-peer-cert", str(port)], port, folder)
 
+
+@contextmanager
+def serving(command, port, folder):
     def listens():
         with socket.socket() as probe:
             return probe.connect_ex((LOOPBACK, port)) == 0
 
-    with subprocess.Popen(command, env=environment()) as server:
+    with subprocess.Popen(command, env=environment(), cwd=folder) as server:
         try:
-            wait_for(listens, "storescp")
+            wait_for(listens, command[0])
             yield port
         finally:
             server.kill()
@@ -162,6 +165,18 @@ def test_a_commitment_report_is_brought_over_tls(bench, clinic):
         association.send_n_action(request, 1, StorageCommitmentPushModel, StorageCommitmentPushModelInstance)
         association.release()
         assert reports.get(timeout=60) == request.TransactionUID
+
+
+def test_a_broker_over_tls_must_have_a_trusted_certificate(clinic, tmp_path, monkeypatch):
+    port, files = free_port(), clinic["node"]
+    secured = "--tls-cert-file", files["certificate"], "--tls-key-file", files["key"], "--tls-auth-clients", "no"
+    command = ["redis-server", "--bind", LOOPBACK, "--port", "0", "--tls-port", str(port), *secured, "--save", ""]
+    config = config_for(tmp_path, broker_url=f"rediss://{LOOPBACK}:{port}/0")
+    with serving(command, port, tmp_path):
+        with pytest.raises(SctnodeError, match="certificate verify failed"):
+            check_broker(celery_app(config))
+        monkeypatch.setenv("SSL_CERT_FILE", str(files["trust"]))
+        check_broker(celery_app(config))
 
 
 @pytest.mark.parametrize(("wrong", "message"), [("key", "key values mismatch"), ("trust", "trusted certificates")])

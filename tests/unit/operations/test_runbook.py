@@ -55,5 +55,6 @@ def test_each_reason_has_its_entry():
 
 
 def test_it_quotes_nothing_that_the_code_does_not_say():
-    said = "\n".join(text for path in SOURCE.rglob("*.py") for text in texts(ast.parse(path.read_text())))
+    nodes = (node for path in SOURCE.rglob("*.py") for node in ast.walk(ast.parse(path.read_text())))
+    said = "\n".join(str(node.value) for node in nodes if isinstance(node, ast.Constant))
     assert sorted(phrase for phrase in phrases() if phrase not in said) == []

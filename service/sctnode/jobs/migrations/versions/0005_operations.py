@@ -39,6 +39,8 @@ def upgrade() -> None:
         sa.Column("restored_at", sa.DateTime),
         sa.PrimaryKeyConstraint("id", name="pk_backups"),
     )
+    op.drop_index("ix_daily_doses_state", "daily_doses")
+    op.create_index("ix_daily_doses_state_and_since", "daily_doses", ["state", "state_since"])
     # Without these, removing one object or series would read a whole table.
     for table, column in (("links", "instance_id"), ("jobs", "planning_id"), ("jobs", "chosen_planning_id")):
         op.create_index(f"ix_{table}_{column}", table, [column])

@@ -1,0 +1,53 @@
+"""Data that the first schema stored, opened by today's code on both kinds of database."""
+
+from pathlib import Path
+
+import alembic.command
+import alembic.config
+import pytest
+from sqlalchemy import NullPool, create_engine, text
+
+from clinic.bench import Bench, config_for
+from sctnode.jobs import actions, migrations
+from sctnode.jobs.database import open_database
+from sctnode.jobs.holdings import own_series
+from sctnode.jobs.records import Check
+from sctnode.jobs.tables import Job
+
+# As the first release stores them. A change to their classes must leave them readable.
+STORED_HEADER = """{"kind":"ct","sop_class_uid":"1.2","sop_instance_uid":"1.3","series_uid":"1.4","study_uid":"1.5",
+"frame_uid":"1.6","identity":{"patient_id":"P","name":"A^B","birth_date":"","issuer":"","patient_position":"HFS"},
+"manufacturer":"ELEKTA","model_name":"Elekta XVI","acquired":"2026-01-05T10:00:00","own_output":false,
+"planes":[{"position_mm":[0,0,3],"orientation":[1,0,0,0,1,0]}],"listings":[{"series_uid":"1","instance_uids":["2"]}],
+"referenced_frame_uids":[],"plan_uids":[],"structure_set_uids":[]}"""
+STORED_RESULT = """{"files":["results/1-a/1.dcm"],"series_uid":"1.7","alignment":"reg","checks":[{"name":"overlap",
+"problem":null,"value":0.9,"limit":0.5,"unit":""}],"hold_reasons":[],"model_name":"starter","model_hash":"0",
+"commissioned":false,"timings_s":{"read":1.0}}"""
+ROWS = (
+    "INSERT INTO series (uid, is_cbct, patient_id, frame_uid, header, source, images, last_image_at) "
+    "VALUES ('1.4', true, 'P', '1.6', :header, 'LINAC1', 1, '2026-01-05')",
+    "INSERT INTO jobs (cbct_id, version, superseded, state, reason, created_at, state_since, news, attempts, "
+    "series_uid, result) VALUES (1, 1, false, 'delivered', '', '2026-01-05', '2026-01-05', false, 1, '1.7', :result)",
+)
+
+
+@pytest.mark.parametrize("kind", ["sqlite", "postgres"])
+def test_a_job_of_the_first_schema_is_read_and_sent_again_and_new_ones_follow(request, tmp_path, kind):
+    url = request.getfixturevalue("new_postgres_database")() if kind == "postgres" else None
+    with create_engine(url or f"sqlite:///{tmp_path / 'sctnode.sqlite'}", poolclass=NullPool).begin() as connection:
+        scripts = alembic.config.Config(attributes={"connection": connection})
+        scripts.set_main_option("script_location", str(Path(migrations.__file__).parent))
+        alembic.command.upgrade(scripts, "0001")
+        for statement in ROWS:
+            connection.execute(text(statement), {"header": STORED_HEADER, "result": STORED_RESULT})
+
+    with open_database(config := config_for(tmp_path, database_url=url)) as database:
+        with database.reading() as session:
+            job = session.get_one(Job, 1)
+            assert (job.cbct.patient_name, job.cbct.header.planes[0].position_mm) == ("a^b", (0, 0, 3))
+            assert job.result.checks == (Check("overlap", None, 0.9, 0.5, ""),)
+            assert own_series(session, ["1.7", "1.4"]) == {"1.7"}
+        bench = Bench(database, config)
+        bench.act(actions.resend)
+        bench.push_fraction()
+        assert bench.states == ["sending", "queued"]
