@@ -93,7 +93,8 @@ def _alerts(config: Config, *, send: bool) -> str:
 def _tls(config: Config) -> str:
     assert config.dicom.tls is not None
     server_context(config.dicom.tls)
-    plain = [each.ae_title for each in (*config.sources, *config.archives, *config.destinations) if not each.tls]
+    plain = [each.ae_title for each in config.sources if not each.tls]
+    plain += [each.ae_title for each in (*config.archives, *config.destinations) if not each.tls]
     return f"on port {config.dicom.tls_port}, {'but not required of ' + ', '.join(plain) if plain else 'for all peers'}"
 
 

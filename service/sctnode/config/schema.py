@@ -152,7 +152,7 @@ class Limits(Section):
 
 
 class Config(Section):
-    data_dir: Location = Field(Path("data"), validate_default=True)
+    data_dir: Location = Field(default=Path("data"), validate_default=True)
     database_url: SecretStr | None = None
     broker_url: SecretStr | None = None
     api_token: SecretStr | None = None
@@ -189,7 +189,7 @@ class Config(Section):
 
     @model_validator(mode="after")
     def _tls_is_set_up(self) -> Self:
-        if self.dicom.tls is None and any(peer.tls for peer in (*self.sources, *self.archives)):
+        if self.dicom.tls is None and any(source.tls for source in self.sources):
             raise ValueError(NEEDS_TLS)
         if self.dicom.tls and self.dicom.tls_port == self.dicom.port:
             raise ValueError("dicom.tls_port must differ from dicom.port")

@@ -167,12 +167,12 @@ def test_polling_finds_a_new_cbct_in_the_planning_study_once(bench, orthanc, rel
 
 
 def test_a_poll_does_not_bring_an_erased_patient_back(bench, orthanc):
-    orthanc.hold(*varian_cbct(PatientID="ERASED"))
+    orthanc.hold(*varian_cbct(PatientID="ERASED", **days_ago(0)))
     with connected(bench, orthanc, poll_s=60):
         poll(bench.database, bench.config, bench.config.archives[0])
         catch_up(bench, 5)
         assert len(erase(bench.database, bench.config, "ERASED", "maria", bench.now).paths) == SLICES
-        orthanc.hold(*(other := varian_cbct()))
+        orthanc.hold(*(other := varian_cbct(**days_ago(0))))
         poll(bench.database, bench.config, bench.config.archives[0])
     assert set(held(bench)) == uids(*other)
 
