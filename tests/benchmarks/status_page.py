@@ -11,6 +11,7 @@ import sys
 import tempfile
 import time
 from contextlib import ExitStack
+from itertools import product
 from pathlib import Path
 from statistics import median
 
@@ -36,7 +37,7 @@ from sctnode.web.app import create_app
 from sctnode.web.server import serving
 
 SHAPE, SPACING_MM, STRUCTURES = (120, 400, 512), (3.0, 1.0, 1.0), 30
-NEXT_SLICE = """plane => new Promise(done => {
+NEXT_SLICE = """([plane, key]) => new Promise(done => {
   const start = performance.now();
   const row = document.querySelector(`[data-plane=${plane}]`), before = row.dataset.index;
   const watcher = new MutationObserver(() => {
@@ -45,7 +46,7 @@ NEXT_SLICE = """plane => new Promise(done => {
     requestAnimationFrame(() => done(performance.now() - start));
   });
   watcher.observe(row, {attributes: true});
-  row.querySelector("input").dispatchEvent(new KeyboardEvent("keydown", {key: "PageUp", bubbles: true}));
+  row.querySelector("input").dispatchEvent(new KeyboardEvent("keydown", {key, bubbles: true}));
 })"""
 
 
@@ -114,7 +115,7 @@ def timed(work):
 
 
 def time_slices(url, secret):
-    """It jumps five slices at a time, so that none has been fetched ahead."""
+    """An arrow key finds its slice fetched ahead. A jump of five does not. CPU times include the fetch ahead."""
     with (
         sync_playwright() as playwright,
         playwright.chromium.launch(executable_path=shutil.which("chromium")) as browser,
@@ -142,15 +143,15 @@ def time_slices(url, secret):
             )
         )
         page.wait_for_selector("[data-plane=sagittal][data-index]")
-        print(f"{'Next slice':12} {'server CPU ms':>14} {'page CPU ms':>12} {'clock ms':>9} {'least':>6}")
-        for key, plane in zip("123", ("axial", "coronal", "sagittal"), strict=True):
-            page.keyboard.press(key)
+        print(f"{'Plane, key':18} {'server CPU ms':>14} {'page CPU ms':>12} {'clock ms':>9} {'least':>6}")
+        for (number, plane), key in product(enumerate(("axial", "coronal", "sagittal"), 1), ("ArrowUp", "PageUp")):
+            page.keyboard.press(str(number))
             server, drawing, clock = time.process_time(), browser_ms(), []
             for _ in range(9):
-                clock.append(page.evaluate(NEXT_SLICE, plane))
+                clock.append(page.evaluate(NEXT_SLICE, [plane, key]))
                 page.wait_for_timeout(300)
             server, drawing = 1000 * (time.process_time() - server) / 9, (browser_ms() - drawing) / 9
-            print(f"{plane:12} {server:14.0f} {drawing:12.0f} {median(clock):9.0f} {min(clock):6.0f}", flush=True)
+            print(f"{plane:9}{key:9} {server:14.0f} {drawing:12.0f} {median(clock):9.0f} {min(clock):6.0f}", flush=True)
 
 
 def main():

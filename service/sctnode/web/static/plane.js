@@ -138,16 +138,18 @@ export class Plane {
 
   #drawPane(canvas, sheet) {
     const { overlays, hiddenStructures, layout, cursor, density } = this.view;
-    [canvas.width, canvas.height] = [canvas.clientWidth, canvas.clientHeight].map((size) => Math.max(1, Math.round(size * density)));
+    const [width, height] = [canvas.clientWidth, canvas.clientHeight].map((size) => Math.max(1, Math.round(size * density)));
+    if (canvas.width !== width || canvas.height !== height) Object.assign(canvas, { width, height });
     const pen = canvas.getContext("2d");
+    pen.reset();
     const matrix = this.#matrix(canvas);
     pen.setTransform(matrix);
     pen.drawImage(sheet, 0, 0);
     pen.resetTransform();
-    const stroke = (path, colour, width) => {
+    const stroke = (path, colour, weight) => {
       const placed = new Path2D();
       placed.addPath(path, matrix);
-      Object.assign(pen, { strokeStyle: colour, lineWidth: width * density, lineJoin: "round" });
+      Object.assign(pen, { strokeStyle: colour, lineWidth: weight * density, lineJoin: "round" });
       pen.stroke(placed);
     };
     if (overlays.border) stroke(this.shown.border, "#4fd8ff", 1);
