@@ -84,6 +84,7 @@ def time_recalculate(data, scratch):
     structures = write(structure_set(slices, drawn), scratch / "structures.dcm")
     for name in PLANS:
         plan = dcmread(data / name, force=True)
+        plan.SpecificCharacterSet = "ISO_IR 192"
         for keyword in ("PatientID", "PatientName", "PatientBirthDate", "IssuerOfPatientID", "FrameOfReferenceUID"):
             setattr(plan, keyword, slices[0].get(keyword))
         for beam in plan.BeamSequence:
