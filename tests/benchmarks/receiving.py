@@ -50,7 +50,7 @@ def measure(folder, rounds, postgres=False):
     with ExitStack() as stack:
         site, orthanc = Site(folder), stack.enter_context(orthanc_server(folder, durable=True))
         site.configure(top=f'database_url = "{stack.enter_context(postgres_server())()}"' if postgres else "")
-        stack.callback(lambda: [site.kill(name) for name in list(site.processes)])
+        stack.callback(site.kill_all)
         site.start("node", "serve", "--role", "listener", "--role", "scheduler")
         site.start_tps()
         tps = site.processes["tps"].pid

@@ -37,6 +37,14 @@ def workers_of(process):
     return list(filter(is_worker, children_of(process.pid)))
 
 
+def megabytes(pid):
+    """Resident, with its children."""
+    with suppress(FileNotFoundError, ProcessLookupError):
+        pages = int(Path(f"/proc/{pid}/statm").read_text().split()[1])
+        return pages * os.sysconf("SC_PAGESIZE") / 1e6 + sum(map(megabytes, children_of(pid)))
+    return 0
+
+
 class Site:
     def __init__(self, folder):
         self.folder, self.inbox, self.config = folder, folder / "inbox", folder / "node.toml"
@@ -88,7 +96,7 @@ accept_uncommissioned = {str(accept).lower()}
             "tps", dcmtk("storescp"), "+xi", "+uf", *options, "-aet", "TPS", "-od", self.inbox, str(self.tps_port)
         )
         echo = [dcmtk("echoscu"), "-q", LOOPBACK, str(self.tps_port)]
-        wait_for(lambda: subprocess.run(echo, check=False).returncode == 0, "the planning system")
+        wait_for(lambda: subprocess.run(echo, check=False, capture_output=True).returncode == 0, "the planning system")
 
     def kill(self, name):
         process = self.processes.pop(name)
@@ -96,9 +104,12 @@ accept_uncommissioned = {str(accept).lower()}
             os.killpg(process.pid, signal.SIGKILL)
         process.wait()
 
-    def close(self):
+    def kill_all(self):
         for name in list(self.processes):
             self.kill(name)
+
+    def close(self):
+        self.kill_all()
         for log in self.folder.glob("*.log"):
             print(log.name, log.read_text(), sep="\n")  # pytest shows it if the test fails
 

@@ -13,21 +13,20 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from itertools import islice
-from pathlib import Path
 
 import pydicom
 from sqlalchemy import select
 
 from clinic.fractions import Fractions, tiny_bundle
 from clinic.peers import free_port
-from clinic.services import Redis, children_of, postgres_server
-from clinic.site import SCTNODE, Site, workers_of
+from clinic.services import Redis, postgres_server
+from clinic.site import SCTNODE, Site, megabytes, workers_of
 from sctnode.config import load_config
 from sctnode.jobs.database import DatabaseUnavailable, open_database
 from sctnode.jobs.tables import Job, Series
 
 SENDERS = 8
-STALLED_S = 300
+STALLED_S, LEASE_S = 300, 4
 PRODUCTION = {
     "listener": ("serve", "--role", "listener"),
     "scheduler": ("serve", "--role", "scheduler"),
@@ -55,10 +54,13 @@ def storm(folder, varian, elekta, production):
             stack.callback(services["redis"].kill)
             top += f'database_url = "{services["postgres"]()}"\nbroker_url = "{services["redis"].url}"'
         site.configure(
-            top=top, source="quiet_s = 1", dicom="timeout_s = 10", limits="lease_s = 4\nconversion_attempts = 20"
+            top=top,
+            source="quiet_s = 1",
+            dicom="timeout_s = 10",
+            limits=f"lease_s = {LEASE_S}\nconversion_attempts = 20",
         )
         database = stack.enter_context(open_database(load_config(site.config)))
-        stack.callback(lambda: [site.kill(name) for name in list(site.processes)])
+        stack.callback(site.kill_all)
         linacs = [Fractions(varian, folder / "linac")] * (SENDERS - 1) + [Fractions(elekta, folder / "linac")]
         yield Storm(site, database, services, PRODUCTION if production else EMBEDDED, linacs)
 
@@ -66,7 +68,14 @@ def storm(folder, varian, elekta, production):
 class Storm:
     def __init__(self, site, database, services, parts, linacs):
         self.site, self.database, self.services, self.parts, self.linacs = site, database, services, parts, linacs
-        self.kinds = [*parts, "worker process", "tps", *services, *(["redis emptied"] if services else [])]
+        self.kinds = [
+            *parts,
+            "worker process",
+            "worker paused",
+            "tps",
+            *services,
+            *(["redis emptied"] if services else []),
+        ]
         self.report, self._acknowledged, self._down_until, self._over = Report(), {}, {}, False
         self.slices = linacs[0].slices
 
@@ -102,7 +111,7 @@ class Storm:
         self._acknowledged |= dict(push.result() for push in pushes)
         self._until(lambda: len(self._acknowledged) - self._delivered() <= SENDERS // 2)
         running = {name: process.pid for name, process in self.site.processes.items() if name in self.parts}
-        self.report.memory.append({name: (pid, _megabytes(pid)) for name, pid in running.items()})
+        self.report.memory.append({name: (pid, megabytes(pid)) for name, pid in running.items()})
 
     def _push(self, planning, cbct):
         """As a linac does: the whole export again, until it has gone through."""
@@ -117,10 +126,12 @@ class Storm:
 
     def _strike(self, kind, down_s, choice):
         self.report.faults[kind] += 1
-        if kind == "worker process":
-            self._until(self._workers)
-            workers = self._workers()
-            os.kill(workers[int(choice * len(workers))], signal.SIGKILL)
+        if kind in ("worker process", "worker paused"):
+            workers = self._until(self._workers)
+            pid = workers[int(choice * len(workers))]
+            _signal(pid, signal.SIGKILL if kind == "worker process" else signal.SIGSTOP)
+            if kind == "worker paused":
+                self._down_until[pid] = time.monotonic() + LEASE_S + down_s
         elif kind == "redis emptied":
             self._until(lambda: "redis" not in self._down_until)
             self.services["redis"].empty()
@@ -140,6 +151,8 @@ class Storm:
                 del self._down_until[name]
                 if name in self.services:
                     self.services[name].start()
+                elif isinstance(name, int):
+                    _signal(name, signal.SIGCONT)
             for name in {*self.parts, "tps"} - set(self._down_until):
                 if name in self.site.processes and self.site.processes[name].poll() is not None:
                     self.site.kill(name)
@@ -147,8 +160,8 @@ class Storm:
                     self.site.start_tps()
                 elif name not in self.site.processes:
                     self.site.launch(name, SCTNODE, *self.parts[name], "--config", self.site.config)
-            if condition():
-                return
+            if outcome := condition():
+                return outcome
             assert time.monotonic() < deadline, f"stalled: {[job for job in self._jobs() if job.state != 'delivered']}"
             time.sleep(0.1)
 
@@ -183,6 +196,11 @@ class Storm:
             assert "sctnode/" not in _tracebacks(self.site.log(name)), self.site.log(name)
 
 
+def _signal(pid, number):
+    with suppress(ProcessLookupError):
+        os.kill(pid, number)
+
+
 def _in_rounds(kinds, dice):
     while True:
         yield from dice.sample(kinds, len(kinds))
@@ -198,11 +216,3 @@ def _whole_image(path):
 
 def _tracebacks(log):
     return "".join(line for line in log.splitlines() if line.startswith('  File "'))
-
-
-def _megabytes(pid):
-    """Resident, with its children."""
-    with suppress(FileNotFoundError, ProcessLookupError):
-        pages = int(Path(f"/proc/{pid}/statm").read_text().split()[1])
-        return pages * os.sysconf("SC_PAGESIZE") / 1e6 + sum(map(_megabytes, children_of(pid)))
-    return 0

@@ -31,21 +31,31 @@ def _ae_title(value: str) -> str:
 
 
 def _host(value: str) -> str:
-    if not re.fullmatch(r"[\w.-]+|[0-9A-Fa-f.]*:[0-9A-Fa-f.]*:[0-9A-Fa-f:.]*", value, re.ASCII):
+    name, ipv6 = r"([\w-]{1,63}\.)*[\w-]{1,63}\.?", r"[0-9A-Fa-f]{0,4}(:[0-9A-Fa-f]{0,4}){2,7}(\.\d{1,3}){0,3}"
+    if not re.fullmatch(f"{name}|{ipv6}", value, re.ASCII):
         raise ValueError("must be a host name or an IP address, without a port")
     return value
 
 
 def _not_blank(value: object) -> object:
     # Path("") is the current folder, which nobody means.
-    if isinstance(value, str) and not value.strip():
+    if isinstance(value, str) and (not value.strip() or "\0" in value):
         raise ValueError("must name a folder or file")
     return value
 
 
 def _beside_the_configuration(path: Path, info: ValidationInfo) -> Path:
     """The context of validation is the folder of the file that is being loaded."""
-    return info.context / path.expanduser() if info.context else path
+    try:
+        return info.context / path.expanduser() if info.context else path
+    except RuntimeError:
+        raise ValueError("starts with ~ and a user whose home folder is not known") from None
+
+
+def _printable(value: str) -> str:
+    if not value.isprintable():
+        raise ValueError("must be one line of printable text")
+    return value
 
 
 Port = Annotated[int, Field(ge=1, le=65535), BeforeValidator(_not_a_truth_value)]
@@ -55,7 +65,7 @@ Gigabytes = Annotated[float, Field(ge=0, le=1e9), BeforeValidator(_not_a_truth_v
 PositiveSeconds = Annotated[Seconds, Field(gt=0)]
 AETitle = Annotated[str, AfterValidator(_ae_title)]
 Host = Annotated[str, AfterValidator(_host)]
-Name = Annotated[str, Field(min_length=1, max_length=64)]
+Name = Annotated[str, Field(min_length=1, max_length=64), AfterValidator(_printable)]
 Location = Annotated[Path, BeforeValidator(_not_blank), AfterValidator(_beside_the_configuration)]
 
 

@@ -52,6 +52,8 @@ def _read_toml(path: Path) -> dict[str, Any]:
         raise ConfigError(f"{path} is not UTF-8 text. Save it again as UTF-8.") from None
     except tomllib.TOMLDecodeError as error:
         raise ConfigError(f"{path} is not valid TOML: {error}.") from None
+    except (ValueError, RecursionError):
+        raise ConfigError(f"{path} holds a number that is too long, or lists that are nested too deep.") from None
 
 
 def _merged(file: object, environment: object) -> object:

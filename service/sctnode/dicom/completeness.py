@@ -95,12 +95,12 @@ def expected_steps(steps: Values) -> Values:
     runs = equal_runs(steps)
     means = [float(steps[run].mean()) for run in runs]
     lasting = [index for index, run in enumerate(runs) if len(run) >= LASTING_STEPS]
-    expected = steps.copy()
+    expected, finest = steps.copy(), min(means)
     for index, run in enumerate(runs):
         if index in lasting:
             continue
         nearest = [i for i in lasting if i < index][-1:] + [i for i in lasting if i > index][:1]
-        expected[run] = max((means[i] for i in nearest), default=min(means))
+        expected[run] = max((means[i] for i in nearest), default=finest)
         if 0 < index < len(runs) - 1 and abs(means[index - 1] - means[index + 1]) <= SAME_STEP_MM:
             expected[run] = np.minimum(expected[run], means[index - 1])
     return expected

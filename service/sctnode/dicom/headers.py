@@ -1,6 +1,5 @@
 """A cheap summary of one DICOM object: enough to file it, pair it and tell whether its series is whole."""
 
-import math
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime, time
@@ -14,6 +13,7 @@ from sctnode.dicom.files import reading
 from sctnode.dicom.identity import Identity, identity_of
 
 SOFTWARE_NAME = "sctnode"
+FARTHEST_MM = 100_000  # a coordinate beyond this is damage, and arithmetic on it can overflow
 CT_CLASSES = (uid.CTImageStorage, uid.EnhancedCTImageStorage, uid.LegacyConvertedEnhancedCTImageStorage)
 # How ManufacturerModelName starts on the linacs that we know of.
 CBCT_MODEL_NAMES = (
@@ -156,7 +156,7 @@ def _planes(dataset: Dataset) -> tuple[Plane, ...]:
 
 def _is_usable(plane: Plane) -> bool:
     sizes = len(plane.position_mm), len(plane.orientation)
-    return sizes == (3, 6) and all(map(math.isfinite, plane.position_mm + plane.orientation))
+    return sizes == (3, 6) and all(abs(value) < FARTHEST_MM for value in plane.position_mm + plane.orientation)
 
 
 def _listings(kind: Kind, dataset: Dataset) -> tuple[Listing, ...]:

@@ -82,8 +82,8 @@ def check_pixel_length(dataset: Dataset, count: int) -> None:
 def _pixel_length(dataset: Dataset) -> int:
     """Without reading pixels that are still on disk. A file that ends inside them has none."""
     element = dataset.get_item("PixelData", keep_deferred=True)
-    on_disk = isinstance(element, RawDataElement) and element.value is None
-    if on_disk and not dataset.file_meta.TransferSyntaxUID.is_deflated:
+    deflated = dataset.file_meta.TransferSyntaxUID.is_deflated
+    if isinstance(element, RawDataElement) and element.value is None and not deflated:
         return element.length * (element.value_tell + element.length <= Path(dataset.filename).stat().st_size)
     return len(dataset.PixelData)
 

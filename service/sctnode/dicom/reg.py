@@ -10,7 +10,7 @@ from sctnode.dicom.attributes import items, numbers, text
 from sctnode.dicom.completeness import listed_uids
 from sctnode.dicom.files import reading
 from sctnode.dicom.geometry import nearest_rotation
-from sctnode.dicom.headers import REG_KINDS, Header, referenced_uids
+from sctnode.dicom.headers import FARTHEST_MM, REG_KINDS, Header, referenced_uids
 from sctnode.errors import Refused
 from sctnode.imaging.volume import Matrix
 
@@ -80,9 +80,9 @@ def _rigid(item: _Item) -> Matrix:
     matrix = np.eye(4)
     if item.matrices is None:
         return matrix
-    if not item.matrices or any(len(values) != 16 or not np.isfinite(values).all() for values in item.matrices):
-        raise Refused("The REG has a missing or malformed matrix. Export the match again.")
-    for values in item.matrices:  # the first is applied first
+    for values in item.matrices or [()]:  # the first is applied first
+        if len(values) != 16 or not (np.abs([*values, *matrix.flat]) < FARTHEST_MM).all():
+            raise Refused("The REG has a missing or malformed matrix. Export the match again.")
         matrix = np.reshape(values, (4, 4)) @ matrix
     rotation = matrix[:3, :3]
     error = max(np.abs(rotation.T @ rotation - np.eye(3)).max(), np.abs(matrix[3] - [0, 0, 0, 1]).max())

@@ -134,7 +134,7 @@ def _add_image(
     run(_UPDATE_SERIES, {"series_id": series.id, "images": series.images + 1, "last_image_at": now})
     if not series.in_transfer:
         run(_ADD_TRANSFER, {"series_id": series.id, "association": association, "active_at": now})
-    tell_of_images(session, series, after(now, IMAGE_NEWS_DELAY_S))
+    tell_of_images(session, series.id, None if series.is_cbct else series.patient_id, after(now, IMAGE_NEWS_DELAY_S))
 
 
 def _add_series(session: Session, header: Header, config: Config, source: Source, now: datetime) -> None:

@@ -1,9 +1,8 @@
 """Telling jobs that objects have come which may concern them."""
 
 from datetime import datetime
-from typing import Any
 
-from sqlalchemy import ColumnElement, Row, Update, bindparam, case, literal, or_, select, update
+from sqlalchemy import ColumnElement, Update, bindparam, case, literal, or_, select, update
 from sqlalchemy.orm import Session
 
 from sctnode.jobs.states import State
@@ -22,9 +21,9 @@ def tell_jobs(session: Session, cbcts: ColumnElement[bool], due_at: datetime, *o
     session.execute(_telling(cbcts, literal(due_at, Job.due_at.type)).where(*only))
 
 
-def tell_of_images(session: Session, series: Row[Any], due_at: datetime) -> None:
-    """`tell_jobs` for those `depending_on` a series, quickly enough to do for each slice."""
-    statement, key = (_OF_CBCT, series.id) if series.is_cbct else (_OF_PLANNING_CT, series.patient_id)
+def tell_of_images(session: Session, series_id: int, planning_ct_of: str | None, due_at: datetime) -> None:
+    """`tell_jobs` for those `depending_on` a series, quickly enough for each slice. A planning CT names its patient."""
+    statement, key = (_OF_CBCT, series_id) if planning_ct_of is None else (_OF_PLANNING_CT, planning_ct_of)
     session.connection().execute(statement, {"key": key, "by": due_at})
 
 

@@ -33,7 +33,7 @@ def setback_of(error: BaseException) -> Setback | None:
             return Setback(f"The worker ran out of {kind}.", f"Give the workers more {kind}", spends_the_worker=True)
         if any(words in said for words in GPU_FAULTS):
             return Setback("The worker's GPU failed.", "Check the GPU and its driver", spends_the_worker=True)
-        if number in (errno.ENOSPC, errno.EDQUOT):
+        if number in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             return Setback("The disk was full.", "Free some space in data_dir")
         if number in (errno.EIO, errno.ESTALE, errno.EROFS, errno.EMFILE, errno.ENFILE):
             return Setback(f"The disk could not be used ({errno.errorcode[number]}).", "Check data_dir")

@@ -19,6 +19,9 @@ SILENT_S = 60
 class SupervisedWorker:
     """It stays in its parent's process group, so a signal to the group reaches it."""
 
+    ready: bool
+    _started: float
+
     def __init__(self, config: Config, queue: Queue) -> None:
         self._config, self._queue = config, queue
         self._has_worked, self._heard_at, self.asked_at = False, 0.0, 0.0

@@ -82,9 +82,11 @@ class Storage:
         context = self._association._accepted_cx.get(request.context_id)
         if context is None or not is_storage(context.abstract_syntax):
             raise Broken("it sent a C-STORE in a context that was not accepted for storage")
-        uids = {field: request.uid(field) for field in (Field.SOP_CLASS, Field.SOP_INSTANCE)}
-        fields = {**uids, Field.KIND: STORE_RESPONSE, Field.ANSWERED_ID: request.number(Field.ID)}
-        meta = FileMeta(uids[Field.SOP_CLASS], uids[Field.SOP_INSTANCE], context.transfer_syntax[0].encode())
+        meta = FileMeta(
+            request.uid(Field.SOP_CLASS), request.uid(Field.SOP_INSTANCE), context.transfer_syntax[0].encode()
+        )
+        fields: dict[Field, int | bytes] = {Field.KIND: STORE_RESPONSE, Field.ANSWERED_ID: request.number(Field.ID)}
+        fields |= {Field.SOP_CLASS: meta.sop_class, Field.SOP_INSTANCE: meta.sop_instance}
         fields[Field.STATUS], comment = self._store(meta, data)
         if comment:
             fields[Field.COMMENT] = comment.encode("ascii", "replace").replace(b"\\", b"/")[:64]

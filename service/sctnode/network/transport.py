@@ -55,7 +55,7 @@ class Wire(AssociationSocket):
     def ready(self) -> bool:
         while not (found := super().ready) and self._only_listens():
             with suppress(OSError, TypeError, ValueError):  # closed meanwhile, which the next look finds
-                select.select([self.socket], [], [], LOOK_S)
+                select.select([self.socket], [], [], LOOK_S)  # type: ignore[type-var]
         return found
 
     def recv(self, nr_bytes: int) -> bytearray:
