@@ -50,6 +50,8 @@ def main():
     parser.add_argument("--large", action="store_true")
     options = parser.parse_args()
     tune_torch()
+    import torch
+
     from sctmodels.bundle import STARTER, Card, read_bundle
     from sctmodels.devices import choose_device
     from sctmodels.training.recipe import load_recipe
@@ -64,7 +66,12 @@ def main():
     compare(card, networks, prepared)
     if options.large:
         design = load_recipe("resunet").design
-        compare(Card("resunet", design, card.preprocessing), design.networks(), prepared)
+        large = Card("resunet", design, card.preprocessing), design.networks(), prepared
+        compare(*large)
+        if prepared.hu.is_cuda:
+            print("Without TF32, which torch uses for float32 convolutions by default:")
+            torch.backends.cudnn.allow_tf32 = False
+            compare(*large)
 
 
 if __name__ == "__main__":
