@@ -25,6 +25,7 @@ class Coarse:
     grid: Grid
     planning: Tensor
     synthetic: Tensor
+    untrimmed: Tensor  # the model's own answer
     cbct: Tensor  # calibrated, whatever the model was given
     in_view: Tensor  # the share of each voxel
     illegible: Tensor  # the share that was measured, but too dark to use
@@ -46,7 +47,7 @@ class Scene:
     planning: Volume
     synthetic: Volume
     prepared: Prepared
-    today: Prediction
+    today: Prediction  # before the trim
 
     @cached_property
     def coarse(self) -> Coarse:
@@ -56,7 +57,8 @@ class Scene:
         planning, synthetic, raw, in_view, illegible = (resize(volume, grid.shape) for volume in volumes)
         bodies = (find_body(hu, grid.spacing_mm) for hu in (planning, synthetic))
         cbct = prepared.calibration.hu(raw).cpu()
-        return Coarse(grid, planning, synthetic, cbct, in_view.cpu(), illegible.cpu(), *bodies)
+        untrimmed = resize(self.today.hu, grid.shape).cpu()
+        return Coarse(grid, planning, synthetic, untrimmed, cbct, in_view.cpu(), illegible.cpu(), *bodies)
 
     def in_box(self, values: Tensor) -> Tensor:
         """From the grid that the network worked on to the planning CT's voxels within `prepared.box`."""

@@ -1,6 +1,6 @@
 """From two aligned volumes to a synthetic CT: field of view, calibration, network, stitching, image checks."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from sctmodels.inference import Model
 from sctnode.conversion.checks import check_images
@@ -30,8 +30,7 @@ def synthesise(cbct: Volume, planning: Volume, cbct_to_planning: Matrix, model: 
     today = model.predict(prepared.hu, prepared.region, prepared.conditions)
     if not today.hu.isfinite().all():
         raise Refused("The model gave values that are not numbers. Check the model, and the CBCT's grey values.")
-    if model.card.preprocessing.calibrate:
-        today = replace(today, hu=prepared.reference.trimmed(today.hu))
-    hu = stitch(upright.hu, prepared.box, today.hu, prepared.in_view * prepared.patient)
+    today_hu = prepared.reference.trimmed(today.hu) if model.card.preprocessing.calibrate else today.hu
+    hu = stitch(upright.hu, prepared.box, today_hu, prepared.in_view * prepared.patient)
     scene = Scene(cbct, upright, Volume(hu, upright.grid), prepared, today)
     return Synthesis(Volume(turn.undone(hu), planning.grid), check_images(scene, model.card.covers), scene)

@@ -8,7 +8,7 @@ from pydicom import DataElement, Dataset, FileMetaDataset, dcmread
 from pydicom.dataelem import RawDataElement
 from pydicom.filebase import DicomBytesIO
 from pydicom.filewriter import write_data_element, write_file_meta_info
-from pydicom.uid import CTImageStorage, ImplicitVRLittleEndian, generate_uid
+from pydicom.uid import UID, CTImageStorage, ImplicitVRLittleEndian, generate_uid
 from pydicom.valuerep import format_number_as_ds
 
 from sctnode.dicom.attributes import item
@@ -47,7 +47,7 @@ def encode_slices(volume: Volume, series: Dataset, rescale: Rescale) -> Iterator
         own.SliceLocation = position[2]
         own.add_new("PixelData", "OW", _pixel_data(hu, rescale))
         elements = shared | {element.tag: _encoded(element) for element in own}
-        dataset.file_meta.MediaStorageSOPInstanceUID, meta = uid, DicomBytesIO()
+        dataset.file_meta.MediaStorageSOPInstanceUID, meta = UID(uid), DicomBytesIO()
         write_file_meta_info(meta, dataset.file_meta)
         yield uid, b"".join([bytes(128), b"DICM", meta.getvalue(), *(elements[tag] for tag in sorted(elements))])
 

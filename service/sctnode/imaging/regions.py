@@ -34,11 +34,6 @@ class _Section:
     fat_share: float
 
 
-def region_of(volume: Volume) -> str:
-    """The commonest region of an upright CT."""
-    return max((shares := region_shares(volume)), key=shares.__getitem__)
-
-
 def region_shares(volume: Volume, slices: slice = slice(None)) -> dict[str, float]:
     """The share of each region among those slices of an upright CT. The other slices help to tell."""
     step_mm = volume.grid.spacing_mm[0]
@@ -89,8 +84,9 @@ def _section(volume: Volume, index: int) -> _Section | None:
         return None
     rows, columns = (np.flatnonzero(body.any(axis)) for axis in (1, 0))
     width_mm, depth_mm = len(columns) * _PIXEL_MM, len(rows) * _PIXEL_MM
-    aside_mm = np.abs(np.arange(hu.shape[1]) - np.argwhere(body)[:, 1].mean()) * _PIXEL_MM
-    inner = cv2.erode(body.view(np.uint8), np.ones((5, 5), np.uint8)) > 0
+    aside_mm = (np.arange(hu.shape[1]) - np.argwhere(body)[:, 1].mean()) * _PIXEL_MM
+    # No couch top is deep, not even one that touches the patient.
+    inner, deep = (cv2.erode(body.view(np.uint8), np.ones((side, side), np.uint8)) > 0 for side in (5, 11))
     bone, hollow = body & (hu > _BONE_HU), inner & (hu < -400)
     trunk = area_cm2 > 380 or width_mm > max(190, 1.3 * depth_mm)
     return _Section(
@@ -99,8 +95,8 @@ def _section(volume: Volume, index: int) -> _Section | None:
         trunk=trunk,
         lung=trunk and _cm2(hollow & (hu > -940)) > 0.1 * area_cm2,
         skull_or_airway=_cm2(hollow) > 0.5 or _cm2(_largest(hu > _BONE_HU) & (hu < _BONE_HU)) > 0.35 * area_cm2,
-        spine=_cm2(bone & (aside_mm < _MIDLINE_MM)) > 2,
-        hips=_cm2(_largest(bone & (aside_mm > 2 * _MIDLINE_MM))) > 4,
+        spine=_cm2(bone & (np.abs(aside_mm) < _MIDLINE_MM)) > 2,
+        hips=all(_cm2(_largest(bone & deep & (side * aside_mm > 2 * _MIDLINE_MM))) > 3 for side in (-1, 1)),
         fat_share=_cm2(inner & (hu > -150) & (hu < -50)) / area_cm2,
     )
 

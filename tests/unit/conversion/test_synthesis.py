@@ -134,7 +134,23 @@ def test_a_scan_that_reaches_past_the_planning_ct_is_held(head, starter_model):
 
 def test_a_scan_full_of_streaks_is_held(head, starter_model):
     streaks = 700 * np.sign(np.sin(X / 4 + Y / 9)) * (head > -500)
-    assert "plausible HU" in problems(scanned(head + streaks), Volume(head, GRID), starter_model)
+    assert {"plausible HU", "streaks and noise"} <= problems(scanned(head + streaks), Volume(head, GRID), starter_model)
+
+
+def test_a_scan_that_does_not_meet_the_planned_skin_at_its_end_is_held(head, starter_model):
+    bent = np.where(Z < -30, np.roll(head, 15, 2), head)
+    assert "step in the skin at the seam" in problems(scanned(head), Volume(bent, GRID), starter_model)
+
+
+def test_a_scan_whose_bone_was_clipped_is_held(head, starter_model):
+    assert "amount of bone" in problems(scanned(head.clip(max=100)), Volume(head, GRID), starter_model)
+
+
+def test_a_model_that_is_too_dense_is_held_although_the_trim_would_hide_it(head):
+    model = load_model(device="cpu")
+    for network in model.networks.values():
+        network.head.bias.data += 0.2
+    assert "level of soft tissue" in problems(scanned(head), Volume(head, GRID), model)
 
 
 def test_a_scan_that_lacks_much_of_the_patient_is_held(head, starter_model):

@@ -29,7 +29,7 @@ def step_in_values(coarse: Coarse) -> Finding:
         f"Soft tissue steps by {{:.0f}} HU where the CBCT meets the planning CT, {where} of the field of view. "
         "Look for a bright or dark rim in the CBCT. Approve it if no beam passes there."
     )
-    return at_most("step in HU at the seam", step_hu, 100, "HU", problem)
+    return at_most("step in HU at the seam", step_hu, 70, "HU", problem)
 
 
 def step_in_outline(coarse: Coarse) -> Finding:
@@ -48,7 +48,7 @@ def step_in_outline(coarse: Coarse) -> Finding:
         f"The skin steps by {{:.0f}} mm on average where the CBCT meets the planning CT, {where} of the field of view. "
         "Check the patient's posture and the alignment. Approve it if no beam passes there."
     )
-    return at_most("step in the skin at the seam", step_mm, 12, "mm", problem)
+    return at_most("step in the skin at the seam", step_mm, 11, "mm", problem)
 
 
 def _worst(steps: dict[str, float]) -> tuple[str, float]:

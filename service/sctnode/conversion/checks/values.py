@@ -17,9 +17,11 @@ def plausible_values(coarse: Coarse) -> Finding:
 
 
 def soft_tissue(coarse: Coarse) -> Finding:
-    change = (coarse.synthetic - coarse.planning)[deep_soft_tissue(coarse)]
+    """As the model gave it too, since the trim that follows would hide a model that is wrong."""
+    changes = ((hu - coarse.planning)[deep_soft_tissue(coarse)] for hu in (coarse.synthetic, coarse.untrimmed))
+    off_hu = max(abs(float(change.median())) if len(change) else 0.0 for change in changes)
     problem = f"Soft tissue as a whole is {{:.0f}} HU off the planning CT's. {_LOOK}"
-    return at_most("level of soft tissue", abs(float(change.median())) if len(change) else 0.0, 40, "HU", problem)
+    return at_most("level of soft tissue", off_hu, 40, "HU", problem)
 
 
 def bone(coarse: Coarse) -> Finding:

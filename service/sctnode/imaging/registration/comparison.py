@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from sctnode.imaging.registration.patches import Choice, Patches, pick_patches
 from sctnode.imaging.registration.pyramid import Pair, coarsened, level_pair
-from sctnode.imaging.registration.refinement import bent, refined
+from sctnode.imaging.registration.refinement import refined
 from sctnode.imaging.volume import Matrix, Volume
 
 LEAST_OVERLAP = 0.35  # Share of the CBCT's detail. With less on the planning CT, the rest counts as a mismatch.
@@ -34,14 +34,6 @@ class Comparison:
         return refined(self.close, cbct_to_planning, slack=0.1, steps=12, tolerance_mm=0.05)
 
     def likeness(self, cbct_to_planning: Matrix) -> float:
-        """About the share of the detail that coincides under a rigid alignment."""
-        return _likeness(self.broad, cbct_to_planning)
-
-    def likeness_when_bent(self, cbct_to_planning: Matrix) -> float:
-        """The same once posture is allowed for. Strangers' bones look alike, but seldom closely so."""
-        return _likeness(bent(self.close, cbct_to_planning, window_mm=20, steps=6), cbct_to_planning)
-
-
-def _likeness(patches: Patches, cbct_to_planning: Matrix) -> float:
-    _, correlation, weight = patches.compared(cbct_to_planning)
-    return float(weight @ correlation**12 / max(weight.sum(), LEAST_OVERLAP * patches.trust.sum(), 1e-6))
+        """About the share of the detail that coincides. Strangers' bones look alike, but seldom closely so."""
+        _, correlation, weight = self.broad.compared(cbct_to_planning)
+        return float(weight @ correlation**12 / max(weight.sum(), LEAST_OVERLAP * self.broad.trust.sum(), 1e-6))

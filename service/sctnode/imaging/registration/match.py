@@ -6,8 +6,8 @@ from sctnode.imaging.registration.comparison import Comparison
 from sctnode.imaging.registration.pyramid import within_reach
 from sctnode.imaging.volume import Matrix, Volume
 
-MATCH_LIMIT = 0.45
-OFFSET_LIMIT_MM = 8.0
+MATCH_LIMIT = 0.21
+OFFSET_LIMIT_MM = 7.0
 
 
 @dataclass(frozen=True)
@@ -51,4 +51,4 @@ def judge_alignment(cbct: Volume, planning: Volume, cbct_to_planning: Matrix) ->
         return Match(0.0, 0.0)
     near, far = (comparison.settled(start) for start in (cbct_to_planning, comparison.approached(cbct_to_planning)))
     fit = far if comparison.likeness(far) > 1.02 * comparison.likeness(near) else near
-    return Match(comparison.likeness_when_bent(fit), comparison.broad.apart_mm(fit, cbct_to_planning))
+    return Match(comparison.likeness(fit), comparison.broad.apart_mm(fit, cbct_to_planning))

@@ -1,9 +1,8 @@
 """Gauss-Newton steps to the nearest best alignment. Patches count by their fit, so changed anatomy drops out."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
-from scipy.spatial.distance import cdist
 from scipy.spatial.transform import Rotation
 
 from sctnode.imaging.registration.patches import Patches
@@ -57,21 +56,6 @@ def refined(patches: Patches, cbct_to_planning: Matrix, slack: float, steps: int
         if length_mm < tolerance_mm:
             break
     return cbct_to_planning
-
-
-def bent(patches: Patches, cbct_to_planning: Matrix, window_mm: float, steps: int) -> Patches:
-    """Each patch moved with its neighbours to where they fit best, as a neck or a jaw moves between two days."""
-    nearness = np.exp(-cdist(patches.centres_mm, patches.centres_mm, "sqeuclidean") / (2 * window_mm**2))
-    stiffness, longest_mm = patches.slope.mT @ patches.slope, patches.planning.voxel_mm
-    for _ in range(steps):
-        planned, correlation, weight = patches.compared(cbct_to_planning)
-        weight = weight * correlation**2 / (1.3 - correlation**2)
-        hessian = np.einsum("pq,qij->pij", nearness * (weight * correlation), stiffness)
-        pull = np.einsum("pq,qi->pi", nearness * weight, (planned[:, None] @ patches.slope)[:, 0])
-        damping = 0.02 * np.einsum("pii->p", hessian)[:, None, None] * np.eye(3) + 1e-9 * np.eye(3)
-        step_mm = np.linalg.solve(hessian + damping, pull[..., None])[..., 0]
-        patches = replace(patches, centres_mm=patches.centres_mm - step_mm.clip(-longest_mm, longest_mm))
-    return patches
 
 
 def loosest_motion(patches: Patches, cbct_to_planning: Matrix, length_mm: float) -> Matrix:

@@ -49,7 +49,7 @@ def register_rigid(cbct: Volume, planning: Volume) -> RigidFit:
         return RigidFit(np.eye(4), 0.0, f"One of the scans shows no detail to align. Check both, {SEND_REG}")
     best = _best(candidates)
     matrix = _polished(cbct, planning, best.cbct_to_planning)
-    score = comparison.likeness_when_bent(matrix)
+    score = comparison.likeness(matrix)
     if mismatch := _mismatch(score):
         return RigidFit(matrix, score, mismatch)
     return RigidFit(matrix, score, None, _ambiguity(comparison, best, candidates) or _twist(matrix))
