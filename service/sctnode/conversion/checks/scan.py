@@ -27,6 +27,6 @@ def streaks(coarse: Coarse) -> Finding:
     value = float(np.percentile(quartiles, 80, weights=sizes, method="inverted_cdf")) if slices else 0.0
     problem = (
         "The CBCT is heavily streaked or noisy: after calibration, its soft tissue is still off by {:.0f} HU. "
-        "If the alignment is right, look for metal, motion or a fault of the imager, and scan again if beams pass there."
+        "If the alignment is right, look for metal, motion or a fault of the imager. Scan again if beams pass there."
     )
     return at_most("streaks and noise", value, 150, "HU", problem)
