@@ -3,7 +3,8 @@
     python tests/benchmarks/dose.py CASE_DIR... --plan RTPLAN [--model BUNDLE] [--cache DIR]
 
 A case holds `cbct/`, `change.mha` (the truth less the planning CT) and `case.json`, and has `planning/` beside it.
-The plan is moved to the isocentre, and four structures are generated around that.
+The plan is moved to the isocentre, and four structures are generated around that. The row `ideal` is the truth in and
+near the patient, with the planning CT's couch: the best that a synthetic CT can do which keeps that couch.
 """
 
 import argparse
@@ -33,9 +34,10 @@ from sctnode.dose.fluence import ARC_STEP_DEGREES
 from sctnode.dose.plans import read_plan
 from sctnode.dose.recalculation import VOXEL_MM, dose_grid
 from sctnode.imaging.contours import Slab, Structure
+from sctnode.imaging.resampling import resample
 from sctnode.imaging.volume import Volume
 
-ROWS = ("synthetic", "raw", "planning")
+ROWS = ("synthetic", "raw", "planning", "ideal")
 ISOCENTRE = (250.0, -285.0, -175.0)
 SHAPES = (  # name, kind, centre from the isocentre and half axes in mm, and whether it tapers as an ellipsoid
     ("Target", "PTV", (0, 0, 0), (30, 28, 35), True),
@@ -104,6 +106,9 @@ def score(case, beams, model, options):
         "synthetic": lambda: synthetic_ct(case, model),
         "raw": lambda: raw_cbct(case, export, planning, model),
         "planning": lambda: planning.hu,
+        "ideal": lambda: np.where(
+            resample(Volume(region.astype("f4"), grid), planning.grid).hu > 0.5, true_hu, planning.hu
+        ),
     }
     for row in options.rows:
         dose = dose_on(scans[row](), planning, beams, grid, region, options)

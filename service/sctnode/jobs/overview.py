@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import date, datetime, time, timedelta
 
-from sqlalchemy import ColumnElement, Select, func, or_, select
+from sqlalchemy import ColumnElement, Select, and_, func, select
 from sqlalchemy.orm import Session, joinedload, selectinload
 
 from sctnode.config.web import Replanning
@@ -185,9 +185,11 @@ def _ids(state: State | None, wanted: JobFilter) -> Select[int]:
     if wanted.until:
         query = query.where(Job.created_at < datetime.combine(wanted.until + timedelta(days=1), time.min))
     if words := wanted.search.replace(",", " ").replace("^", " ").split()[:MAX_SEARCH_WORDS]:
-        found = _of_series(*map(_patient_has, words))
-        is_number = len(words) == 1 and words[0].isdecimal() and len(words[0]) < 10
-        query = query.where(or_(Job.id == int(words[0]), found) if is_number else found)
+        found = and_(*map(_patient_has, words))
+        if len(words) == 1 and words[0].isdecimal() and len(words[0]) < 10:
+            # By its CBCT, and so with its other versions: a condition on the job itself would have every job read.
+            found |= Series.id == select(Job.cbct_id).where(Job.id == int(words[0])).correlate(None).scalar_subquery()
+        query = query.where(_of_series(found))
     return query
 
 
@@ -196,5 +198,5 @@ def _patient_has(word: str) -> ColumnElement[bool]:
     return in_name | Series.patient_id.icontains(word, autoescape=True)
 
 
-def _of_series(*conditions: ColumnElement[bool]) -> ColumnElement[bool]:
-    return Job.cbct_id.in_(select(Series.id).where(*conditions))
+def _of_series(condition: ColumnElement[bool]) -> ColumnElement[bool]:
+    return Job.cbct_id.in_(select(Series.id).where(condition))
