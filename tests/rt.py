@@ -1,16 +1,14 @@
-"""Small RTDOSE and RTPLAN objects, and a water tank."""
+"""Small RTDOSE objects, and a water tank."""
 
 import numpy as np
 from pydicom.uid import ImplicitVRLittleEndian, RTDoseStorage
 
 from sctnode.dicom.attributes import item
-from sctnode.dicom.example_plans import beam, beside, openings, rtplan
+from sctnode.dicom.example_plans import beside
 from sctnode.dicom.examples import Patient, planning_ct_slices
 from sctnode.dicom.slices import decimal_strings
 from sctnode.dose.distribution import Dose
 from sctnode.imaging.volume import Grid, Volume
-
-__all__ = ["beam", "openings", "rtplan"]
 
 
 def write(dataset, path):

@@ -11,8 +11,8 @@ from scipy.ndimage import binary_dilation, binary_erosion, find_objects, label
 
 from sctnode.config.dose import DoseSettings
 from sctnode.dicom.exports import Series, open_instances
-from sctnode.dicom.files import Paths
-from sctnode.dicom.headers import Header, Kind
+from sctnode.dicom.files import Paths, open_dataset
+from sctnode.dicom.headers import Header, Kind, header_of
 from sctnode.dicom.identity import conflicts, require_one_patient
 from sctnode.dicom.reading import read_planning_ct
 from sctnode.dose.comparison import DosePair, left_out, role_of, structures_for
@@ -40,6 +40,7 @@ def recalculate(
     plan = read_plan(plan_file)
     planned, today = _only_series(planning, "planning CT"), _only_series(synthetic, "synthetic CT")
     _require_one_setup(plan, planned.first, today.first)
+    _require_made_on(plan.header, planned.first, structures)
     drawn = structures_for(structures, planned.first, "planning CT") if structures else ()
     scans = read_planning_ct(planned), read_planning_ct(today)
     _require_same_extent(scans[0].grid, scans[1].grid)
@@ -107,9 +108,19 @@ def _require_one_setup(plan: Plan, planning: Header, synthetic: Header) -> None:
         raise Refused("The series given as the planning CT is a synthetic CT. Check the two folders.")
     if synthetic.frame_uid != planning.frame_uid:
         raise Refused("The synthetic CT is not in the planning CT's frame of reference. Give the CT it was made on.")
-    # A plan may leave its frame out, as Monaco's do.
-    if plan.header.frame_uid not in ("", planning.frame_uid):
+
+
+def _require_made_on(plan: Header, planning: Header, structures: Path | None) -> None:
+    """A plan may leave its frame out, as Monaco's do. Then its structure set, which has one, ties it to the CT."""
+    if plan.frame_uid not in ("", planning.frame_uid):
         raise Refused("The plan is not in the planning CT's frame of reference. Give the CT that it was made on.")
+    if not plan.frame_uid:
+        given = open_dataset(structures, "The structure set") if structures else None
+        if given is None or header_of(given).sop_instance_uid not in plan.structure_set_uids:
+            raise Refused(
+                "The plan names no frame of reference, so only its own structure set can tie it to this CT. "
+                "Give that one as --structures."
+            )
 
 
 def _require_same_extent(planning: Grid, synthetic: Grid) -> None:

@@ -3,7 +3,8 @@
 from pydicom import dcmread
 
 from clinic.peers import wait_for
-from rt import beam, rtplan, squares, write
+from rt import squares, write
+from sctnode.dicom.example_plans import beam, rtplan
 from sctnode.dicom.examples import structure_set
 from sctnode.dicom.rois import Drawn
 from sctnode.dose.records import PLANNING_CONTOURS

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from dose_references import PUBLISHED, against_the_planning_system, at, depth_doses, doses_in
-from rt import beam, coordinates, tank
+from rt import coordinates, tank
+from sctnode.dicom.example_plans import beam
 from sctnode.errors import Refused
 from sctnode.imaging.volume import Volume
 

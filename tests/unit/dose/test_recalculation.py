@@ -4,12 +4,14 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from pydicom import dcmread
 from typer.testing import CliRunner
 
-from rt import beam, coordinates, rtplan, squares, tank, write
+from rt import coordinates, squares, tank, write
 from sctnode.cli.dose import dose_commands
 from sctnode.config import load_config
 from sctnode.config.dose import DoseSettings
+from sctnode.dicom.example_plans import beam, rtplan
 from sctnode.dicom.examples import Patient, planning_ct_slices, save, structure_set
 from sctnode.dicom.rois import Drawn
 from sctnode.dose import recalculation
@@ -70,6 +72,7 @@ def test_the_command_reports_only_the_change_and_says_what_it_is_not(files, tmp_
             lambda files: [setattr(each, "FrameOfReferenceUID", "1.2.3") for each in files.today],
             "synthetic CT is not in",
         ),
+        (lambda files: delattr(files.plan, "FrameOfReferenceUID"), "only its own structure set"),
         (lambda files: files.today.pop(), "not on the planning CT's grid"),
         (lambda files: files.plan.update(_beams(beam(isocentre=(0, 0, 400)))), "miss the patient"),
     ],
@@ -78,6 +81,12 @@ def test_inputs_that_do_not_belong_together_are_refused(files, tmp_path, spoil, 
     spoil(files)
     with pytest.raises(Refused, match=message):
         recalculate(*written(files, tmp_path), DoseSettings())
+
+
+def test_a_plan_without_a_frame_is_tied_to_the_ct_by_its_structure_set(files, tmp_path):
+    files.plan = rtplan([beam()], files.today[0], dcmread(files.structures))
+    del files.plan.FrameOfReferenceUID
+    assert recalculate(*written(files, tmp_path), DoseSettings()).structures[0].mean_change > 3
 
 
 def _beams(field):

@@ -6,8 +6,8 @@ from datetime import timedelta
 import pytest
 
 from clinic import scans
-from rt import beam, rtplan
 from sctnode.config.dose import DoseSettings
+from sctnode.dicom.example_plans import beam, rtplan
 from sctnode.dicom.examples import structure_set
 from sctnode.dose.alerts import alerts_for
 from sctnode.dose.records import Agreement, DoseChange, StructureChange
