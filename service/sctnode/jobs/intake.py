@@ -2,9 +2,11 @@
 
 import logging
 import uuid
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 
 from pydicom import Dataset
+from sqlalchemy import select
 
 from sctnode.config import Config, Source
 from sctnode.dicom.copies import same_content, same_description, same_place
@@ -20,7 +22,7 @@ from sctnode.jobs.disk import free_bytes, has_room_to_convert, reserve_bytes
 from sctnode.jobs.filing import MAX_IMAGES, end_transfer, file_object, linked_uids, note_missed_image, stored_copy
 from sctnode.jobs.holdings import instance_with_uid
 from sctnode.jobs.inbox import Draft, Inbox
-from sctnode.jobs.tables import Instance
+from sctnode.jobs.tables import Instance, Series
 
 log = logging.getLogger(__name__)
 
@@ -37,7 +39,8 @@ class Intake:
     def __init__(self, database: Database, config: Config, on_news: Callable[[], None], source: Source) -> None:
         self._database, self._config, self._on_news, self._source = database, config, on_news, source
         self._association, self._inbox, self._decoder = uuid.uuid4().hex, Inbox(config.data_dir), Decoder()
-        self._series_uids: set[str] = set()
+        self._brought: defaultdict[str, set[str]] = defaultdict(set)  # the images' UIDs, by series
+        self._grown: set[str] = set()  # the series of which an image was new
         self._failed = False
 
     def store(self, parts: Iterable[bytes | memoryview]) -> None:
@@ -59,9 +62,12 @@ class Intake:
 
     def release(self) -> None:
         # A sender that gives up after a failure also releases, and what it has sent until then leaves no gap.
-        if self._series_uids and not self._failed:
+        if self._brought and not self._failed:
             with self._database.writing() as session:
-                end_transfer(session, self._association, self._series_uids, utc_now())
+                # A few copies do not show that a series which broke off earlier is whole.
+                sizes = session.execute(select(Series.uid, Series.images).where(Series.uid.in_(self._brought)))
+                ended = {uid for uid, images in sizes if uid in self._grown or len(self._brought[uid]) >= images}
+                end_transfer(session, self._association, ended, utc_now())
             self._on_news()
 
     def close(self) -> None:
@@ -83,7 +89,9 @@ class Intake:
         if not draft.kept:
             self._compare_with_stored(draft, header, dataset)
         if header.kind is Kind.CT:
-            self._series_uids.add(header.series_uid)
+            self._brought[header.series_uid].add(header.sop_instance_uid)
+            if draft.kept:
+                self._grown.add(header.series_uid)
         elif draft.kept:
             self._on_news()
 

@@ -171,6 +171,22 @@ def test_the_node_refuses_before_the_disk_is_full_and_goes_on_once_there_is_room
     assert (bench.states, len(bench.job.inputs.cbct)) == (["sending"], SLICES)
 
 
+def test_only_the_whole_series_lifts_the_doubt_of_a_broken_transfer(bench):
+    cbct = elekta_cbct()
+    bench.push(*planning_ct())
+    with listener(bench) as address:
+        with association_with(address) as association:
+            for image in cbct:
+                association.send_c_store(image)
+            association.abort()
+        catch_up(bench, 60)
+        bench.convert()
+        for images, states in ((cbct[:3], ["held"]), (cbct, ["cancelled", "queued"])):
+            store(address, images)
+            bench.wait(0)
+            assert bench.states == states
+
+
 def test_a_release_that_cannot_be_recorded_is_not_answered(bench, monkeypatch):
     def down(*_):
         raise DatabaseUnavailable("It is down.")
