@@ -8,7 +8,7 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 TEST_PACKAGES := chromium dcmtk dicom3tools openssl orthanc plastimatch postgresql redis-server systemd
 
-.PHONY: demo test lint install starter
+.PHONY: demo test lint benchmark install starter
 
 demo: install
 	$(BIN)/sctnode demo $(ARGS)
@@ -22,6 +22,13 @@ lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+# On generated data, each beside its peer. About 30 minutes on two cores; docs/figures.md has the results.
+BENCHMARKS := turnaround conversion inference receiving backlog scheduler status_page scaling
+
+benchmark: install
+	deploy/install-packages.sh $(TEST_PACKAGES)
+	set -e; for name in $(BENCHMARKS); do echo "== $$name"; $(BIN)/python tests/benchmarks/$$name.py; done
 
 install: $(INSTALLED)
 
@@ -43,4 +50,4 @@ starter: install
 	$(BIN)/sctnode prepare '$(CTS)' --out build/starter-set --pairs 200 --validation-pairs 16 \
 		$(KEPT_BACK:%=--validate-on %) --credit '$(CREDIT)'
 	$(BIN)/sctnode train build/starter-set --recipe starter --out build/starter
-	cp build/starter/* models/sctmodels/starter/
+	cp build/starter/card.json build/starter/weights.safetensors models/sctmodels/starter/

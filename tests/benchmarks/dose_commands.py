@@ -7,11 +7,8 @@ neck, whose planning CT stands for the synthetic CT too. Each command is a new p
 """
 
 import argparse
-import os
-import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +17,7 @@ from pydicom import dcmread
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
 import dose_references as references
+from benchmarks.commands import timed
 from benchmarks.dose import ISOCENTRE, generated_structures
 from rt import rtdose, shifted, write
 from sctnode.dicom.examples import structure_set
@@ -32,13 +30,7 @@ PLANS = "breast-imrt/rtplan.dcm", "vmat-plans/monaco-vmat.dcm", "vmat-plans/ecli
 
 
 def run(what, *arguments):
-    started = time.perf_counter()
-    command = [Path(sys.executable).with_name("sctnode"), "dose", *arguments]
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
-        _, status, usage = os.wait4(process.pid, 0)
-    assert status == 0, what
-    clock_s, cpu_s = time.perf_counter() - started, usage.ru_utime + usage.ru_stime
-    print(f"{what}: {clock_s:.0f} s on the clock, {cpu_s:.0f} CPU s, {usage.ru_maxrss / 1e6:.1f} GB", flush=True)
+    timed(what, "dose", *arguments)
 
 
 def against_references(data, scratch):

@@ -1,0 +1,103 @@
+"""From a CBCT's last file to the last slice at the planning system, beside Plastimatch on the same cores.
+
+    python tests/benchmarks/turnaround.py [--rounds 3] [CBCT_DIR PLANNING_DIR]
+
+Plastimatch deforms the planning CT onto the CBCT, from DICOM to DICOM, as clinics do without a model. The images are a
+generated head and neck, or those given. They are sent as a Varian does, with a REG, and as an Elekta does, without.
+The quiet period is set to half a second, which the conversion outlasts.
+"""
+
+import argparse
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import ExitStack
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).parents[1]))
+
+from clinic.fractions import Fractions
+from clinic.peers import wait_for
+from clinic.site import Site, megabytes, workers_of
+from sctnode.conversion.alignment import align
+from sctnode.dicom.examples import write_example
+from sctnode.dicom.exports import open_export
+from sctnode.dicom.reading import read_cbct, read_planning_ct
+from sctnode.imaging.phantom import Fraction, phantom_fraction
+
+STAGES = [
+    {"xform": "align_center"},
+    {"xform": "rigid", "optim": "versor", "metric": "mi", "max_its": 50, "res_mm": "4 4 4"},
+    {"xform": "bspline", "impl": "plastimatch", "optim": "lbfgsb", "max_its": 30, "grid_spac": "40 40 40"},
+    {"max_its": 20, "grid_spac": "20 20 20", "res_mm": "2 2 2"},
+]
+
+
+def plastimatch_seconds(example):
+    images = {"fixed": "cbct.mha", "moving": "ct.mha", "img_out": "bent.mha", "default_value": -1000}
+    sections = [("GLOBAL", images), *(("STAGE", stage) for stage in STAGES)]
+    text = "".join(f"[{name}]\n" + "".join(f"{k}={v}\n" for k, v in keys.items()) for name, keys in sections)
+    with tempfile.TemporaryDirectory() as scratch:
+        Path(scratch, "stages").write_text(text)
+        started = time.perf_counter()
+        for arguments in (
+            ("convert", "--input", example.cbct_dir, "--output-img", "cbct.mha"),
+            ("convert", "--input", example.planning_dir, "--output-img", "ct.mha"),
+            ("register", "stages"),
+            ("convert", "--input", "bent.mha", "--output-dicom", "out"),
+        ):
+            subprocess.run(["plastimatch", *arguments], cwd=scratch, check=True, capture_output=True)
+        return time.perf_counter() - started
+
+
+def node_seconds(site, files, slices):
+    site.push(*files)
+    started = time.perf_counter()
+    wait_for(lambda: len(site.received()) == slices, "the series", seconds=120)
+    seconds = time.perf_counter() - started
+    wait_for(lambda: {job["state"] for job in site.jobs()} == {"delivered"}, "the delivery")
+    for path in site.received():
+        path.unlink()
+    return seconds
+
+
+def fraction_in(cbct_dir, planning_dir):
+    export = open_export(cbct_dir, planning_dir)
+    cbct, planning = read_cbct(export.cbct), read_planning_ct(export.planning)
+    return Fraction(planning, planning, cbct, align(export, cbct, planning).cbct_to_planning)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("folders", nargs="*", type=Path)
+    parser.add_argument("--rounds", type=int, default=3)
+    options = parser.parse_args()
+    fraction = fraction_in(*options.folders) if options.folders else phantom_fraction(seed=1)
+    with ExitStack() as stack:
+        site = Site(Path(stack.enter_context(tempfile.TemporaryDirectory())))
+        stack.callback(site.kill_all)
+        site.configure(source="quiet_s = 0.5")
+        site.start_tps()
+        site.start("node", "serve")
+        examples = [write_example(site.folder / vendor, fraction, vendor) for vendor in ("varian", "elekta")]
+        linacs = [Fractions(example, site.folder / "linac") for example in examples]
+        for patient, linac in enumerate(linacs):
+            site.push(*linac.planning(patient))
+        rounds = [
+            [
+                plastimatch_seconds(examples[1]),
+                *(node_seconds(site, linac.cbct(patient, day), linac.slices) for patient, linac in enumerate(linacs)),
+            ]
+            for day in range(options.rounds)
+        ]
+        memory = max(map(megabytes, workers_of(site.processes["node"])))
+    peer, *ours = map(statistics.median, zip(*rounds, strict=True))
+    for name, seconds in zip(("With a REG", "Without"), ours, strict=True):
+        print(f"{name}: {seconds:.1f} s, Plastimatch {peer:.1f} s: {peer / seconds:.1f} times as fast")
+    print(f"The convert worker then holds {memory:.0f} MB")
+
+
+if __name__ == "__main__":
+    main()
