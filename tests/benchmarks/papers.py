@@ -1,6 +1,6 @@
 """The papers' comparisons, with narrow networks on a small simulated set. Prints the table of docs/training.md.
 
-    python tests/benchmarks/papers.py SET --out FOLDER [--steps 600] [--processes 2] [--vgg FILE]
+    python tests/benchmarks/papers.py SET --out FOLDER [--steps 400] [--processes 2] [--vgg FILE]
 
 Every row has the same steps, patches, optimiser and test pairs. Rows already in FOLDER are not run again.
 """
@@ -56,8 +56,11 @@ def recipe_of(row, steps):
     network, planes, losses, percent, seed = row
     name, narrow = NARROW[network]
     planes = ("axial",) if planes == "2D" else tuple(PLANES)
-    design = replace(load_recipe(name).design, **narrow, planes=planes, sharing="none", correction=True)
-    short = {"epochs": 0, "steps": steps, "validations": 1, "learning_rate": 0.002, "schedule": "linear"}
+    # With the papers' scaling and optimiser, so short a run may or may not leave its first plateau.
+    quick = {"sharing": "none", "correction": True, "hu_per_unit": 500}
+    design = replace(load_recipe(name).design, **narrow, **quick, planes=planes)
+    short = {"epochs": 0, "steps": steps, "validations": 1, "learning_rate": 0.003, "schedule": "linear"}
+    short |= {"optimiser": "muon", "gradient_limit": 1, "l1_loss": 0.25}
     small = {"patch_pixels": 48, "patch_slices": 48, "calibrate": True, "data_fraction": percent / 100}
     return replace(load_recipe("resunet"), design=design, seed=seed, **short, **small, **LOSSES[losses])
 
@@ -99,7 +102,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("set", type=Path)
     parser.add_argument("--out", type=Path, required=True)
-    parser.add_argument("--steps", type=int, default=600)
+    parser.add_argument("--steps", type=int, default=400)
     parser.add_argument("--processes", type=int, default=2)
     parser.add_argument("--vgg", type=Path)
     options = parser.parse_args()
