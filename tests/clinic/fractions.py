@@ -39,10 +39,13 @@ class Fractions:
 
 
 def tiny_bundle(folder):
-    """Untrained, so it leaves the calibrated CBCT as it is."""
+    """Its weights are zero, so it leaves the calibrated CBCT as it is."""
     from sctmodels.bundle import Card, write_bundle
     from sctmodels.design import Design, Preprocessing
 
     design = Design(widths=(4, 4, 4, 4), planes=("axial",))
-    write_bundle(folder, Card("tiny", design, Preprocessing(coarsest_mm=(10, 10, 10))), design.networks())
+    networks = design.networks()
+    for weights in networks.parameters():
+        weights.data.zero_()
+    write_bundle(folder, Card("tiny", design, Preprocessing(coarsest_mm=(10, 10, 10))), networks)
     return folder
