@@ -17,6 +17,7 @@ _PIXEL_MM, _SLICE_MM = 2.5, 6
 _BONE_HU = 170
 _SMALLEST_CM2 = 12
 _MIDLINE_MM = 25  # to each side
+_HEAD_SECTIONS = 6  # an airway or a skull is longer than a pocket of gas
 _THIGHS_MM = 100  # so much of the legs under the pubic bone is still the pelvis
 
 
@@ -72,7 +73,7 @@ def _region(section: _Section, sections: list[_Section], step_mm: float) -> str:
 
 
 def _has_a_head(sections: list[_Section]) -> bool:
-    return sum(section.skull_or_airway and not section.trunk for section in sections) >= 3
+    return sum(section.skull_or_airway and not section.trunk for section in sections) >= _HEAD_SECTIONS
 
 
 def _section(volume: Volume, index: int) -> _Section | None:

@@ -6,7 +6,7 @@ from sctnode.imaging.registration.comparison import Comparison
 from sctnode.imaging.registration.pyramid import within_reach
 from sctnode.imaging.volume import Matrix, Volume
 
-MATCH_LIMIT = 0.21
+MATCH_LIMIT = 0.23
 OFFSET_LIMIT_MM = 7.0
 
 
