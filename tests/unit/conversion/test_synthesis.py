@@ -142,6 +142,11 @@ def test_a_scan_that_does_not_meet_the_planned_skin_at_its_end_is_held(head, sta
     assert "step in the skin at the seam" in problems(scanned(head), Volume(bent, GRID), starter_model)
 
 
+def test_a_scan_with_a_few_bright_slices_is_held(head, starter_model):
+    band = 600 * (abs(Z - 10) < 5) * (head > -500)
+    assert "bright or dark slices" in problems(scanned(head + band), Volume(head, GRID), starter_model)
+
+
 def test_a_scan_whose_bone_was_clipped_is_held(head, starter_model):
     assert "amount of bone" in problems(scanned(head.clip(max=100)), Volume(head, GRID), starter_model)
 

@@ -5,6 +5,7 @@ from sctnode.conversion.scene import Coarse, Scene
 from sctnode.imaging.findings import Finding, at_most
 
 _LOOK = "Look for streaks or motion in the CBCT, and check the alignment and the model."
+_LEAST_SLICE_CM2 = 20
 _DENSEST_BONE_HU = 1500  # metal would outweigh the skeleton
 _LITTLE_BONE = 10_000  # in HU x cc. A change in less than this is not worth a percentage.
 
@@ -22,6 +23,17 @@ def soft_tissue(coarse: Coarse) -> Finding:
     off_hu = max(abs(float(change.median())) if len(change) else 0.0 for change in changes)
     problem = f"Soft tissue as a whole is {{:.0f}} HU off the planning CT's. {_LOOK}"
     return at_most("level of soft tissue", off_hu, 40, "HU", problem)
+
+
+def bands(coarse: Coarse) -> Finding:
+    """A few slices that are wrong throughout vanish in every average over the scan."""
+    changes = (
+        image[soft] for image, soft in zip(coarse.synthetic - coarse.planning, deep_soft_tissue(coarse), strict=True)
+    )
+    least = _LEAST_SLICE_CM2 * 100 / (coarse.grid.spacing_mm[1] * coarse.grid.spacing_mm[2])
+    off_hu = max((abs(float(change.median())) for change in changes if len(change) > least), default=0.0)
+    problem = f"In one slice, most of the soft tissue is {{:.0f}} HU off the planning CT's. {_LOOK}"
+    return at_most("bright or dark slices", off_hu, 170, "HU", problem)
 
 
 def bone(coarse: Coarse) -> Finding:
