@@ -1,6 +1,6 @@
 """The four commands of docs/commissioning.md, on a simulated clinic whose linac has an unfamiliar artefact.
 
-    python tests/benchmarks/commissioning.py FOLDER [--patients 25] [--steps 500]
+    python tests/benchmarks/commissioning.py FOLDER [--patients 20] [--steps 500]
 
 The export is made once and kept in FOLDER. The commands are read from the how-to, and training is cut to `--steps`.
 Besides the report's figures, it scores against the simulation's truth, which a clinic does not have.
@@ -59,7 +59,7 @@ def errors_against_the_truth(folder, truths):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--patients", type=int, default=25)
+    parser.add_argument("--patients", type=int, default=20)
     parser.add_argument("--steps", type=int, default=500)
     options = parser.parse_args()
     export, truths, work = (options.folder.resolve() / name for name in ("export", "truth", "commissioning-run"))

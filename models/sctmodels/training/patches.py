@@ -77,7 +77,7 @@ class Pool:
             self._target_hu[offset:end] = pair.target_hu.masked_fill(~pair.region, _UNSCORED).flatten()
             voxels = _centres_in(pair, self._recipe.hard_patches)
             centres.append(torch.cat([voxels.new_tensor([offset, *pair.hu.shape]).expand(len(voxels), -1), voxels], 1))
-            conditions.append(pair.conditions.expand(len(voxels), -1))
+            conditions.append(pair.conditions.repeat(len(voxels), 1))  # a view would keep the whole file mapped
             offset = end
         chosen = torch.randint(_CENTRES_IN_A_PAIR * len(centres), (_CENTRES,), device=self._device)
         self._centres[:], self._conditions[:] = torch.cat(centres)[chosen], torch.cat(conditions)[chosen]
