@@ -1,6 +1,6 @@
 """Errors against a known truth, of the calibration alone and of a model.
 
-    python tests/benchmarks/accuracy.py [--model BUNDLE] [--picture FILE] [CASE_DIR...]
+    python tests/benchmarks/accuracy.py [--model BUNDLE] [--picture FILE | CASE_DIR...]
 
 Without cases it uses six generated heads. A case holds `cbct/`, `change.mha` (the truth less the planning CT) and
 `regions.mha` (0 around the body, 1 to 6 in it, of which 2 is lost tissue), and has `planning/` beside it.
@@ -28,6 +28,7 @@ from sctnode.imaging.resampling import resample
 from sctnode.imaging.volume import Volume
 
 LOST = 2
+SEEDS = range(5_000_000, 5_000_006)
 
 
 def calibration_alone():
@@ -81,11 +82,13 @@ def placed(day):
 
 
 def draw(day, model, path):
-    """An axial and a coronal slice through the largest new cavity."""
+    """An axial and a coronal slice through where most tissue has become air."""
     synthetic = synthesise(day.cbct, day.planning, day.cbct_to_planning, model).volume
     volumes = {"Planning CT": day.planning, "CBCT (simulated)": resample(placed(day), day.today.grid)}
     volumes |= {"Synthetic CT": synthetic, "Truth": day.today}
-    opened = torch.from_numpy((synthetic.hu < -900) & (day.planning.hu > -100)).float()
+    opened = (
+        filled(torch.from_numpy(day.today.hu > -300)) & torch.from_numpy(day.planning.hu - day.today.hu > 800)
+    ).float()
     z, y, _ = np.unravel_index(
         int(torch.nn.functional.avg_pool3d(opened[None], (3, 11, 11), 1, (1, 5, 5)).argmax()), opened.shape
     )
@@ -104,13 +107,13 @@ def main():
     parser.add_argument("--picture", type=Path)
     options = parser.parse_args()
     models = {"calibration alone": calibration_alone(), "model": load_model(options.model, "cpu")}
-    days = [] if options.cases else [phantom_fraction(seed) for seed in range(5_000_000, 5_000_006)]
+    if options.picture:
+        return draw(phantom_fraction(SEEDS[0]), models["model"], options.picture)
+    days = [] if options.cases else list(map(phantom_fraction, SEEDS))
     for name, model in models.items():
         rows = {case.name: [score_case(case, model)] for case in options.cases}
         for label, scores in (rows or {"generated": [score_generated(day, model) for day in days]}).items():
             print(label, name, {key: round(float(np.mean([row[key] for row in scores])), 2) for key in scores[0]})
-    if options.picture and days:
-        draw(days[0], models["model"], options.picture)
 
 
 if __name__ == "__main__":
