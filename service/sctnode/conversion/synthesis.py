@@ -30,7 +30,7 @@ def synthesise(cbct: Volume, planning: Volume, cbct_to_planning: Matrix, model: 
     today = model.predict(prepared.hu, prepared.region, prepared.conditions)
     if not today.hu.isfinite().all():
         raise Refused("The model gave values that are not numbers. Check the model, and the CBCT's grey values.")
-    today_hu = prepared.reference.trimmed(today.hu) if model.card.preprocessing.calibrate else today.hu
+    today_hu = prepared.reference.trimmed_but_for_air(today.hu) if model.card.preprocessing.calibrate else today.hu
     hu = stitch(upright.hu, prepared.box, today_hu, prepared.in_view * prepared.patient)
     scene = Scene(cbct, upright, Volume(hu, upright.grid), prepared, today)
     return Synthesis(Volume(turn.undone(hu), planning.grid), check_images(scene, model.card.covers), scene)

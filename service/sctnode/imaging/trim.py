@@ -10,6 +10,7 @@ from sctnode.imaging.flow import Neighbourhoods, biweight
 
 HIGHEST_HU = 2200  # metal says nothing about tissue
 SOFTENING_VOXELS = (0.5, 0.65, 0.65)  # makes a comparison blind to noise and to small misalignment
+_LUNG_HU = -920  # at its darkest
 _WINDOWS_MM = ((22, 0.002), (8, 0.004))  # each with the weight below which the wider one's offsets stand
 _TOLERANCES = (1.6, 1.0)  # for each pass
 
@@ -55,3 +56,9 @@ class Reference:
         """An image over the same extent, on any grid, brought to this one's grey scale."""
         coarse = gaussian(resize(hu, self.hu.shape).clamp(-1000, HIGHEST_HU), SOFTENING_VOXELS)
         return hu - _offset_at(self._offsets(coarse), *_air_and_bone(hu))
+
+    def trimmed_but_for_air(self, hu: Tensor) -> Tensor:
+        """The offset for air is measured mostly at edges, and must not lift what a model has made plain air."""
+        plain_air = ((_LUNG_HU - hu) / 50).clamp_(0, 1)
+        trimmed = self.trimmed(hu)
+        return trimmed.addcmul_((trimmed - hu).clamp_(min=0), plain_air, value=-1)

@@ -31,7 +31,8 @@ class SupervisedWorker:
         """Raise if the worker could never start. Once it has worked, keep it running."""
         alive = self._process.is_alive()
         problem = self._read_reports()
-        if alive and self.ready and time.monotonic() > self._heard_at + max(SILENT_S, 2 * self._config.limits.lease_s):
+        silent = time.monotonic() > self._heard_at + max(SILENT_S, 2 * self._config.limits.lease_s)
+        if frozen := alive and self.ready and silent:
             problem = "It had frozen."  # and may hold the embedded database's lock
         if alive and not problem:
             return
@@ -39,7 +40,7 @@ class SupervisedWorker:
         problem = problem or f"It ended with exit status {self._process.exitcode}."
         if not self._has_worked:
             raise SctnodeError(f"The {self._queue} worker cannot start. {problem}")
-        if time.monotonic() >= self._started + RESTART_PAUSE_S:
+        if frozen or time.monotonic() >= self._started + RESTART_PAUSE_S:
             log.error("The %s worker is started again. %s", self._queue, problem)
             self.wait(0)
             self._start()
