@@ -5,7 +5,7 @@ from sctnode.conversion.scene import Coarse, Scene
 from sctnode.imaging.findings import Finding, at_most
 
 _LOOK = "Look for streaks or motion in the CBCT, and check the alignment and the model."
-_LEAST_SLICE_CM2 = 20
+_LEAST_SLICE_CM2 = 10
 _DENSEST_BONE_HU = 1500  # metal would outweigh the skeleton
 _LITTLE_BONE = 10_000  # in HU x cc. A change in less than this is not worth a percentage.
 
