@@ -49,6 +49,6 @@ def judge_alignment(cbct: Volume, planning: Volume, cbct_to_planning: Matrix) ->
     comparison = Comparison.of(cbct, near_cbct)
     if not len(comparison.broad):
         return Match(0.0, 0.0)
-    near, far = (comparison.settled(start) for start in (cbct_to_planning, comparison.approached(cbct_to_planning)))
-    fit = far if comparison.likeness(far) > 1.02 * comparison.likeness(near) else near
-    return Match(comparison.likeness(fit), comparison.broad.apart_mm(fit, cbct_to_planning))
+    fits = [comparison.settled(start) for start in (cbct_to_planning, comparison.approached(cbct_to_planning))]
+    near, far = (Match(comparison.likeness(fit), comparison.broad.apart_mm(fit, cbct_to_planning)) for fit in fits)
+    return far if far.likeness > 1.02 * near.likeness else near
