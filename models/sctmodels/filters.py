@@ -1,52 +1,32 @@
 """Separable filters on the last three axes of a tensor, as matrix products: quick on CPU and GPU at any width."""
 
-import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
+from functools import lru_cache
 
 import numpy as np
 import torch
+from scipy.linalg import toeplitz
 from scipy.special import ive
 from torch import Tensor
 from torch.nn.functional import interpolate
 
-_BAND_ROWS = 32
-_FEW_VOXELS = 200_000
+from sctmodels.lines import LineMap
+
+_MAPS_KEPT = 64
 
 
-def _bands(matrix: Tensor) -> Iterator[tuple[slice, slice]]:
-    """A few rows at a time, with the columns where they are not zero."""
-    used = matrix.numpy() != 0
-    for start in range(0, len(matrix), _BAND_ROWS):
-        columns = np.flatnonzero(used[start : start + _BAND_ROWS].any(0))
-        yield slice(start, start + _BAND_ROWS), slice(columns[0], columns[-1] + 1)
-
-
-def along(volume: Tensor, matrix: Tensor, axis: int) -> Tensor:
-    """Multiply every line along `axis` (0, 1, 2 for z, y, x) by `matrix`, which has no row of zeros."""
-    dim = volume.ndim - 3 + axis
-    lines = volume.reshape(math.prod(volume.shape[:dim]), volume.shape[dim], -1)
-    result = volume.new_empty(len(lines), len(matrix), lines.shape[2])
-    # On a CPU, skipping the zeros keeps the time in proportion to the voxels.
-    whole = volume.is_cuda or max(lines.numel(), result.numel()) < _FEW_VOXELS
-    for rows, columns in [(slice(None), slice(None))] if whole else _bands(matrix):
-        band = matrix[rows, columns]
-        if axis == 2:
-            torch.mm(lines[:, columns, 0], band.T, out=result[:, rows, 0])
-        else:
-            torch.bmm(band.expand(len(lines), -1, -1), lines[:, columns], out=result[:, rows])
-    return result.view(*volume.shape[:dim], len(matrix), *volume.shape[dim + 1 :])
+@lru_cache(_MAPS_KEPT)
+def _blurring(size: int, sigma: float) -> LineMap:
+    # Unlike a sampled bell curve, this kernel has the stated variance below one voxel too.
+    taps = ive(np.arange(size), sigma**2)
+    matrix = toeplitz(np.where(taps < 1e-5 * taps[0], 0, taps).astype(np.float32))
+    return LineMap(matrix / matrix.sum(1, keepdims=True))
 
 
 def gaussian(volume: Tensor, sigma_voxels: Sequence[float]) -> Tensor:
     for axis, sigma in enumerate(sigma_voxels):
         if sigma > 0:
-            size = volume.shape[axis - 3]
-            # Unlike a sampled bell curve, this kernel has the stated variance below one voxel too.
-            taps = ive(np.arange(size), sigma**2)
-            taps[taps < 1e-5 * taps[0]] = 0
-            index = torch.arange(size, device=volume.device)
-            matrix = torch.from_numpy(taps).to(volume)[(index[:, None] - index).abs()]
-            volume = along(volume, matrix / matrix.sum(1, keepdim=True), axis)
+            volume = _blurring(volume.shape[axis - 3], float(sigma)).along(volume, axis)
     return volume
 
 
@@ -54,11 +34,12 @@ def gaussian_mm(volume: Tensor, sigma_mm: float, spacing_mm: Sequence[float]) ->
     return gaussian(volume, [sigma_mm / step for step in spacing_mm])
 
 
-def _resizing(old: int, new: int, device: torch.device) -> Tensor:
+@lru_cache(_MAPS_KEPT)
+def _resizing(old: int, new: int) -> LineMap:
     if new > old:
-        return interpolate(torch.eye(old, device=device)[None, None], (new, old), mode="bicubic")[0, 0]
-    edges = torch.linspace(0, old, new + 1, device=device)[:, None]
-    return (edges - torch.arange(old, device=device)).clamp(0, 1).diff(dim=0) * (new / old)
+        return LineMap(interpolate(torch.eye(old)[None, None], (new, old), mode="bicubic")[0, 0].numpy())
+    edges = torch.linspace(0, old, new + 1)[:, None]
+    return LineMap(((edges - torch.arange(old)).clamp(0, 1).diff(dim=0) * (new / old)).numpy())
 
 
 def resize(volume: Tensor, shape: Sequence[int]) -> Tensor:
@@ -66,8 +47,15 @@ def resize(volume: Tensor, shape: Sequence[int]) -> Tensor:
     # Products along x are the slowest, so they get the smallest volume.
     fewer, more = ([axis for axis in range(3) if sign * (shape[axis] - volume.shape[axis - 3]) > 0] for sign in (-1, 1))
     for axis in (*fewer, *reversed(more)):
-        volume = along(volume, _resizing(volume.shape[axis - 3], shape[axis], volume.device), axis)
+        volume = _resizing(volume.shape[axis - 3], shape[axis]).along(volume, axis)
     return volume
+
+
+def resized_slices(volume: Tensor, shape: Sequence[int], slices: slice) -> Tensor:
+    """Those slices of `resize(volume, shape)`, without computing the others."""
+    count = volume.shape[-3]
+    part = volume[..., slices, :, :] if count == shape[0] else _resizing(count, shape[0]).along(volume, 0, slices)
+    return resize(part, (part.shape[-3], *shape[1:]))
 
 
 def _with_neighbours(volume: Tensor, combine: Callable[..., Tensor]) -> Tensor:

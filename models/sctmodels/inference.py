@@ -1,21 +1,24 @@
 """Running a model on a volume, plane by plane."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 from pathlib import Path
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
 from sctmodels.bundle import STARTER, Card, read_bundle
 from sctmodels.design import PLANES
 from sctmodels.devices import choose_device, inference_precision
-from sctmodels.filters import bounding_box
+from sctmodels.slabs import for_each_slab
+from sctmodels.threads import side_by_side
 
 # A CPU is quickest while a batch's features stay in its cache; a GPU wants few, large batches.
-_BATCH_PIXELS = {"cpu": 150_000, "cuda": 3_000_000}
+_BATCH_PIXELS = {"cpu": 120_000, "cuda": 3_000_000}
 _CONTEXT_PIXELS = 4
 
 
@@ -44,39 +47,66 @@ class Model:
     @torch.inference_mode()
     def predict(self, hu: Tensor, region: Tensor, conditions: Sequence[float]) -> Prediction:
         """The planes' fused answer within the mask `region`, and the input elsewhere."""
-        numbers = torch.tensor([conditions], device=self.device)
-        planes = [self._one_plane(plane, hu, region, numbers) for plane in self.card.design.planes]
-        highest, lowest, total = (reduce(join, planes) for join in (torch.maximum, torch.minimum, torch.add))
-        median = self.card.design.fusion == "median" and len(planes) == 3
-        fused = total - highest - lowest if median else total / len(planes)
-        return Prediction(torch.where(region, fused, hu), (highest - lowest).mul_(region))
+        design, numbers = self.card.design, torch.tensor([conditions], device=self.device)
+        answers, batches = [hu.clone() for _ in design.planes], []
+        for plane, answer in zip(design.planes, answers, strict=True):
+            slices, wanted, out = (volume.permute(PLANES[plane]) for volume in (hu, region, answer))
+            network = self.networks[design.network_of(plane)]
+            batches += [partial(self._answer, network, slices, box, numbers, out) for box in self._boxes(wanted)]
+        self._run(batches)
 
-    def _one_plane(self, plane: str, hu: Tensor, region: Tensor, conditions: Tensor) -> Tensor:
-        design, result = self.card.design, hu.clone()
-        slices, wanted, answers = (volume.permute(PLANES[plane]) for volume in (hu, region, result))
-        count, height, width = slices.shape
-        reach, cell = design.neighbours, design.size_multiple
-        padded = pad(slices[None], (0, cell, 0, cell, reach, reach), "replicate")[0]
-        stacks = padded.unfold(0, 2 * reach + 1, 1).permute(0, 3, 1, 2)
+        def fuse(slices: slice) -> None:
+            """Into the first answer, with the range in a volume of its own."""
+            planes = [answer[slices] for answer in answers]
+            highest, lowest, total = (reduce(join, planes) for join in (torch.maximum, torch.minimum, torch.add))
+            median = design.fusion == "median" and len(planes) == 3
+            fused = total - highest - lowest if median else total / len(planes)
+            torch.mul(highest - lowest, region[slices], out=disagreement[slices])
+            torch.where(region[slices], fused, hu[slices], out=planes[0])
+
+        disagreement = answers[-1] if answers[1:] else torch.empty_like(hu)
+        for_each_slab(fuse, hu.shape, self.device)
+        return Prediction(answers[0], disagreement)
+
+    def _run(self, batches: Sequence[Callable[[], None]]) -> None:
+        side_by_side(batches, self.device)
+
+    def _boxes(self, wanted: Tensor) -> Iterator[tuple[slice, ...]]:
+        """A few slices each, with the rows and columns that they need. These may reach past the end."""
+        design, (count, height, width) = self.card.design, wanted.shape
         step = max(_BATCH_PIXELS[self.device.type] // (height * width * design.bulk), 1)
+        shadows = [wanted.view(torch.uint8).amax(axis).cpu().numpy() for axis in (2, 1)]
         for start in range(0, count, step):
-            if not (batch := wanted[start : start + step]).any():
+            slices = slice(start, min(start + step, count))
+            used = [np.flatnonzero(shadow[slices].any(0)) for shadow in shadows]
+            if not len(used[0]):
                 continue
             if design.imported:  # it may normalise over the slice, so that a crop would change its answer
-                rows, columns = slice(height), slice(width)
+                yield slices, slice(0, height), slice(0, width)
             else:
-                rows, columns = bounding_box(batch, (0, _CONTEXT_PIXELS, _CONTEXT_PIXELS))[1:]
-                rows, columns = _on_the_lattice(rows, cell), _on_the_lattice(columns, cell)
-            stack = stacks[start : start + step, :, rows, columns]
-            target = answers[start : start + step, rows, columns]
-            answer = design.apply(self.networks[design.network_of(plane)], stack, conditions, self.precision)
-            target.copy_(answer[:, : target.shape[1], : target.shape[2]])
-        return result
+                yield (
+                    slices,
+                    *(_around(*each, design.size_multiple) for each in zip(used, (height, width), strict=True)),
+                )
+
+    def _answer(self, network: nn.Module, hu: Tensor, box: tuple[slice, ...], conditions: Tensor, out: Tensor) -> None:
+        design, (slices, rows, columns), target = self.card.design, box, out[box]
+        first, stop, (_, height, width) = (
+            slices.start - design.neighbours,
+            slices.stop + design.neighbours,
+            target.shape,
+        )
+        beyond = 0, columns.stop - columns.start - width, 0, rows.stop - rows.start - height
+        part = hu[max(first, 0) : stop, rows, columns].contiguous()
+        padded = pad(part[None], (*beyond, max(-first, 0), max(stop - len(hu), 0)), "replicate")[0]
+        stacks = padded.unfold(0, 2 * design.neighbours + 1, 1).permute(0, 3, 1, 2)
+        target.copy_(design.apply(network, stacks, conditions, self.precision)[:, :height, :width])
 
 
-def _on_the_lattice(side: slice, cell: int) -> slice:
-    """Widen to whole cells of the coarsest level, so that a pixel's answer does not depend on where its crop starts."""
-    return slice(side.start - side.start % cell, side.stop + -side.stop % cell)
+def _around(used: NDArray[np.intp], size: int, cell: int) -> slice:
+    """In whole cells of the coarsest level, so that a pixel's answer does not depend on where its crop starts."""
+    start, stop = max(int(used[0]) - _CONTEXT_PIXELS, 0), min(int(used[-1]) + 1 + _CONTEXT_PIXELS, size)
+    return slice(start - start % cell, stop + -stop % cell)
 
 
 def ready_to_run(

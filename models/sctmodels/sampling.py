@@ -9,8 +9,7 @@ from torch import Tensor
 from torch.nn.functional import grid_sample
 
 from sctmodels.filters import curvature
-
-_SLICES_AT_A_TIME = 8
+from sctmodels.slabs import for_each_slab
 
 
 def positions(shape: Sequence[int], device: torch.device, matrix: NDArray[np.float64] | None = None) -> Tensor:
@@ -34,10 +33,12 @@ def sample_affine(volume: Tensor, shape: Sequence[int], matrix: NDArray[np.float
     to_unit = np.r_[np.c_[np.diag(2 / sizes), 1 / sizes - 1], [[0, 0, 0, 1]]] @ matrix
     first = positions((1, *shape[1:]), volume.device, to_unit).flip(0).movedim(0, -1).flatten()
     step = volume.new_tensor(to_unit[:3, 2]).repeat(shape[1] * shape[2])
-    result, slices = volume.new_empty(*shape), torch.arange(shape[0], device=volume.device)[:, None]
-    count = shape[0] if volume.is_cuda else _SLICES_AT_A_TIME
-    for z, out in zip(slices.split(count), result.split(count), strict=True):
-        out.copy_(_sampled(volume, torch.addcmul(first, z.float(), step).view(*out.shape, 3), outside))
+    result, z = volume.new_empty(*shape), torch.arange(shape[0], device=volume.device).float()[:, None]
+
+    def fill(slices: slice) -> None:
+        result[slices] = _sampled(volume, torch.addcmul(first, z[slices], step).view(-1, *shape[1:], 3), outside)
+
+    for_each_slab(fill, shape, volume.device)
     return result
 
 

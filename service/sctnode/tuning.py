@@ -1,11 +1,23 @@
-"""Settings that torch reads from the environment as it starts."""
+"""Settings that libraries read from the environment as they start. Child processes inherit them."""
 
 import os
 
+# With glibc's defaults, the holes between a conversion's volumes grow to twice what it uses, and are never given back.
+_MALLOC = "arena_max=1", "tcache_count=0", "mxfast=0", "mmap_threshold=12000000", "trim_threshold=64000000", "hugetlb=1"
+
 
 def tune_torch() -> None:
-    """Call before torch is imported. Child processes inherit the settings, and a user's own values stand."""
+    """Call before torch and numpy are imported. A user's own values stand."""
     # Without huge pages, faulting in each new volume takes longer than the arithmetic on it.
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     # By default idle threads spin for so long that any other busy process slows a conversion tenfold.
     os.environ.setdefault("GOMP_SPINCOUNT", "3000")
+    # numpy's products are too thin to share among threads, which would only compete with torch's.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+
+def tune_workers() -> None:
+    """For the processes that are started after this call, and convert for months."""
+    if "GLIBC_TUNABLES" not in os.environ:
+        os.environ["GLIBC_TUNABLES"] = ":".join(f"glibc.malloc.{setting}" for setting in _MALLOC)
+        os.environ["THP_MEM_ALLOC_ENABLE"] = "0"  # malloc asks for huge pages itself; torch's way leaves holes

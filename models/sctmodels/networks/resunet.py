@@ -5,13 +5,19 @@ from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import interpolate, relu
+from torch.nn.functional import conv2d, interpolate, pad, pixel_shuffle, relu
 
 
 def _convolution(inputs: int, outputs: int, size: int = 3, stride: int = 1, gain: float = 1.0) -> nn.Conv2d:
     layer = nn.Conv2d(inputs, outputs, size, stride, size // 2)
     nn.init.normal_(layer.weight, std=gain * (inputs * size**2) ** -0.5)
     return layer
+
+
+def _to_one_channel(layer: nn.Conv2d, features: Tensor) -> Tensor:
+    """`layer(features)`. A processor computes 16 channels in the time of one, so each gets a pixel of a 4 x 4 tile."""
+    shifted = torch.cat([pad(layer.weight, (x, 3 - x, y, 3 - y)) for y in range(4) for x in range(4)])
+    return pixel_shuffle(conv2d(features, shifted, None, 4, 1), 4) + layer.bias
 
 
 class ResidualBlock(nn.Module):
@@ -22,7 +28,7 @@ class ResidualBlock(nn.Module):
         self.first, self.second = _convolution(width, width, gain=1.4), _convolution(width, width, gain=0.2)
 
     def forward(self, features: Tensor) -> Tensor:
-        return features + self.second(relu(self.first(features), inplace=True))
+        return self.second(relu(self.first(features), inplace=True)).add_(features)
 
 
 class AttentiveSkip(nn.Module):
@@ -35,7 +41,7 @@ class AttentiveSkip(nn.Module):
 
     def forward(self, deep: Tensor, skip: Tensor) -> Tensor:
         coarse = interpolate(self.narrow(deep), scale_factor=2.0)
-        return torch.addcmul(coarse, skip, torch.sigmoid(self.attention(coarse + skip)))
+        return torch.addcmul(coarse, skip, self.attention(coarse + skip).sigmoid_())
 
 
 class ResUNet(nn.Module):
@@ -60,4 +66,4 @@ class ResUNet(nn.Module):
         features = self.centre(features)
         for join, block in zip(self.skips, self.decoder, strict=True):
             features = block(join(features, skipped.pop()))
-        return self.head(features)
+        return _to_one_channel(self.head, features)

@@ -7,7 +7,7 @@ import torch
 from scipy.spatial.transform import Rotation
 from torch import Tensor
 
-from sctmodels.filters import along
+from sctmodels.lines import LineMap
 
 
 class Dice:
@@ -48,7 +48,7 @@ class Dice:
             at = torch.arange(size, device=self.device)[:, None] / step + self.between(0.5, 1.5)
             distance = at - torch.arange(field.shape[axis], device=self.device)
             basis = torch.exp(-(distance**2).clamp(max=25))
-            field = along(field, basis / basis.norm(dim=1, keepdim=True), axis)
+            field = LineMap((basis / basis.norm(dim=1, keepdim=True)).cpu().numpy()).along(field, axis)
         return field
 
     def voxel_in(self, mask: Tensor) -> list[int] | None:

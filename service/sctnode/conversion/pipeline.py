@@ -2,10 +2,11 @@
 
 import time
 from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+
+from threadpoolctl import threadpool_limits
 
 from sctmodels.inference import Model, load_model
 from sctnode.conversion.alignment import AlignmentSource, align
@@ -13,7 +14,7 @@ from sctnode.conversion.changes import report_changes
 from sctnode.conversion.companions import companion_makers
 from sctnode.conversion.inputs import check_completeness, check_identity, check_plan, planned_structures
 from sctnode.conversion.review import review_of
-from sctnode.conversion.synthesis import synthesise
+from sctnode.conversion.synthesis import lay_groundwork, synthesise_on
 from sctnode.dicom.exports import open_export
 from sctnode.dicom.files import Paths
 from sctnode.dicom.folders import require_vacant
@@ -73,7 +74,8 @@ def convert(
         if on_step:
             on_step(name)
         started = time.perf_counter()
-        yield
+        with threadpool_limits(1, "blas"):  # as `tune_torch` has it, for callers who had loaded numpy before
+            yield
         timings_s[name] = time.perf_counter() - started
 
     require_vacant(Path(out))
@@ -86,16 +88,16 @@ def convert(
         alignment = align(export, cbct_volume, planning_volume)
     with step("synthesise"):  # field of view, calibration, network, stitching and the image checks
         model = model or load_model()
-        synthesis = synthesise(cbct_volume, planning_volume, alignment.cbct_to_planning, model)
+        ground = lay_groundwork(cbct_volume, planning_volume, alignment.cbct_to_planning, model)
+        del cbct_volume, planning_volume
+        synthesis = synthesise_on(ground, model)
         changes = report_changes(synthesis.scene, planned.targets if planned else ())
         findings += [readable, *alignment.findings, *synthesis.findings, *changes]
-    with step("write"), ThreadPoolExecutor(1) as meanwhile:
-        structures = planned.structures if planned else ()
-        shown = meanwhile.submit(review_of, synthesis.scene, structures) if review else None
+    with step("write"):
         provenance = Provenance(export.cbct.first, alignment.source, version, model.sha256, model.commissioned)
         makers = companion_makers(export.cbct, alignment, synthesis.scene, planned, findings)
         wanted = profiles or {"default": Profile()}
         outputs = write_outputs(synthesis.volume, export.planning, provenance, Path(out), wanted, makers)
-        if review and shown:
-            shown.result().save(review)
+        if review:
+            review_of(synthesis.scene, planned.structures if planned else ()).save(review)
     return Conversion(outputs, alignment.source, tuple(findings), model.sha256, timings_s)

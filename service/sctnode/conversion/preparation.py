@@ -5,6 +5,7 @@ Training sets are made by this same code.
 
 import math
 from dataclasses import dataclass
+from functools import cached_property, partial
 
 import numpy as np
 import torch
@@ -12,6 +13,8 @@ from torch import Tensor
 
 from sctmodels.design import CONDITIONS, Preprocessing
 from sctmodels.filters import bounding_box, gaussian_mm, resize
+from sctmodels.slabs import resized_by_slabs, voxelwise
+from sctmodels.threads import side_by_side
 from sctnode.conversion.working_grid import reached_box, working_grid
 from sctnode.errors import NoOverlap
 from sctnode.imaging.body import filled, find_body
@@ -30,8 +33,8 @@ class Prepared:
     grid: Grid
     hu: Tensor  # the CBCT, continued by the planning CT outside the field of view
     raw: Tensor  # the CBCT in its own grey scale
-    uncalibrated: Tensor  # `hu` as a model without calibration gets it
     planning: Tensor
+    usable: Tensor  # measured, and bright enough to read
     in_view: Tensor  # 1 inside the field of view, falling to 0 at its edge
     illegible: Tensor  # measured, but too dark to use, and so not in view
     patient: Tensor  # 1 in the patient of either day, falling to 0 just outside the skin
@@ -39,9 +42,19 @@ class Prepared:
     calibration: Calibration
     reference: Reference
 
-    @property
+    @cached_property
     def region(self) -> Tensor:
         return (self.in_view > 0) & (self.patient > 0)
+
+    @property
+    def share(self) -> Tensor:
+        """How much of each voxel is today's in the synthetic CT."""
+        return self.in_view * self.patient
+
+    @property
+    def uncalibrated(self) -> Tensor:
+        """`hu` as a model without calibration gets it."""
+        return torch.where(self.usable, self.raw, self.planning)
 
 
 @dataclass(frozen=True)
@@ -53,7 +66,7 @@ class _PlannedBody:
     def find(cls, planning: Volume, slices: slice, device: torch.device) -> "_PlannedBody":
         """On whole slices, so that a lung which the field of view cuts open still counts as inside."""
         grid = _coarse(planning.grid.cropped((slices, *(slice(0, size) for size in planning.grid.shape[1:]))))
-        hu = resize(torch.from_numpy(planning.hu[slices]).to(device), grid.shape)
+        hu = resized_by_slabs(torch.from_numpy(planning.hu[slices]).to(device), grid.shape)
         if not (solid := hu > -400).any():
             raise NoOverlap
         box = bounding_box(solid, (0, 4, 4))
@@ -78,13 +91,19 @@ def _resampled(cbct: Volume, seen: Mask, grid: Grid, device: torch.device) -> tu
     measured = averaged_for(cbct, grid.spacing_mm)
     np.copyto(measured, np.nan, where=~seen)
     values = values_on(grid, torch.from_numpy(measured).to(device), cbct.grid, math.nan)
-    return values.nan_to_num(AIR_HU), values.isfinite()
+    known = values == values  # a fifth of the time of isfinite
+    return values.nan_to_num_(AIR_HU), known
 
 
 def _patient_of_either_day(hu: Tensor, grid: Grid, planned: _PlannedBody) -> Tensor:
     coarse = _coarse(grid)
-    either = filled(find_body(resize(hu, coarse.shape), coarse.spacing_mm) | planned.on(coarse))
-    return (resize(gaussian_mm(either.float(), 2, coarse.spacing_mm), grid.shape) * 8 - 0.5).clamp_(0, 1)
+    either = filled(find_body(resized_by_slabs(hu, coarse.shape), coarse.spacing_mm) | planned.on(coarse))
+    soft = gaussian_mm(either.float(), 2, coarse.spacing_mm)
+    return voxelwise(lambda share: (share * 8 - 0.5).clamp_(0, 1), grid.shape, soft)
+
+
+def _in_view(usable: Tensor, grid: Grid) -> Tensor:
+    return gaussian_mm(usable.float(), 2, grid.spacing_mm).mul_(4).sub_(2.9).clamp_(0, 1).masked_fill_(~usable, 0)
 
 
 def _conditions(fit: Calibration, grid: Grid) -> tuple[float, ...]:
@@ -102,21 +121,28 @@ def prepare(cbct: Volume, planning: Volume, preprocessing: Preprocessing, device
     values, measured = _resampled(cbct, seen, grid, device)
 
     coarse = _coarse(grid)
-    few_values, few_planning, few_measured = (resize(v, coarse.shape) for v in (values, planning_hu, measured.float()))
+    few_values, few_planning, few_measured = (
+        resized_by_slabs(v, coarse.shape) for v in (values, planning_hu, measured)
+    )
     fit, as_blurred, reference = calibrate(few_values, few_planning, few_measured, coarse.spacing_mm)
     usable = measured & fit.legible(measured.shape)
-    calibrated = torch.where(usable, as_blurred.trimmed(torch.where(usable, fit.hu(values), planning_hu)), planning_hu)
-    uncalibrated = torch.where(usable, values, planning_hu)
+
+    def continued(hu: Tensor) -> Tensor:
+        return torch.where(usable, hu, planning_hu, out=hu)
+
+    calibrated = continued(as_blurred.trimmed(continued(fit.hu(values))))
+    masks = partial(_in_view, usable, grid), partial(_patient_of_either_day, calibrated, grid, planned)
+    in_view, patient = side_by_side(masks, device)
     return Prepared(
         box=box,
         grid=grid,
-        hu=calibrated if preprocessing.calibrate else uncalibrated,
+        hu=calibrated if preprocessing.calibrate else continued(values.clone()),
         raw=values,
-        uncalibrated=uncalibrated,
         planning=planning_hu,
-        in_view=(gaussian_mm(usable.float(), 2, grid.spacing_mm) * 4 - 2.9).clamp_(0, 1) * usable,
+        usable=usable,
+        in_view=in_view,
         illegible=measured & ~usable,
-        patient=_patient_of_either_day(calibrated, grid, planned),
+        patient=patient,
         conditions=_conditions(fit, grid) if preprocessing.calibrate else (0.0,) * CONDITIONS,
         calibration=fit,
         reference=reference,

@@ -1,50 +1,51 @@
 """The images for the review screen, cropped to the field of view and the patient around it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
 from sctnode.conversion.scene import Scene
 from sctnode.imaging.contours import Structure
 from sctnode.imaging.review import Review
-from sctnode.imaging.volume import AIR_HU, Box
+from sctnode.imaging.volume import AIR_HU, Box, Floats
 
 _ALONG_MM, _AROUND_MM = 60, 12
 _STRIDE = 4
 
 
-def review_of(scene: Scene, structures: Sequence[Structure]) -> Review:
+def review_of(scene: Scene, structures: Sequence[Structure]) -> Review[Iterable[NDArray]]:
+    """Its slices are made as they are saved, so that no layer is ever in memory whole."""
     prepared, box = scene.prepared, _shown_box(scene, structures)
     grid = scene.planning.grid.cropped(box)
-    inner = tuple(slice(a.start - b.start, a.stop - b.start) for a, b in zip(prepared.box, box, strict=True))
+    along, *in_plane = (slice(a.start - b.start, a.stop - b.start) for a, b in zip(prepared.box, box, strict=True))
 
-    def set_in(values: Tensor, outside: float) -> NDArray[np.int16]:
-        layer = np.full(grid.shape, outside, np.int16)
-        layer[inner] = _whole(scene.in_box(values))
-        return layer
+    def set_in(values: Tensor, outside: float, stored: Callable[[Floats], NDArray]) -> Iterator[NDArray]:
+        inner, blank = scene.in_box(values).numpy(), stored(np.full(grid.shape[1:], outside, np.float32))
+        for index in range(grid.shape[0]):
+            image = blank.copy()
+            if along.start <= index < along.stop:
+                image[*in_plane] = stored(inner[index - along.start])
+            yield image
 
     air = float(prepared.calibration.air.median())
     return Review(
         grid=grid,
-        cbct=set_in(prepared.raw, AIR_HU),
-        synthetic=_whole(torch.from_numpy(scene.synthetic.hu[box])),
-        planning=_whole(torch.from_numpy(scene.planning.hu[box])),
-        disagreement=set_in(scene.today.disagreement_hu, 0),
-        field_of_view=scene.field_of_view[box],
+        cbct=set_in(prepared.raw, AIR_HU, _whole),
+        synthetic=map(_whole, scene.synthetic.hu[box]),
+        planning=map(_whole, scene.planning.hu[box]),
+        disagreement=set_in(scene.today.disagreement_hu, 0, _whole),
+        field_of_view=set_in(prepared.in_view, 0, lambda share: share > 0.5),
         cbct_air=air,
         cbct_water=2 * prepared.calibration.skin_value - air,
         structures=tuple(structure for structure in structures if structure.slabs),
     )
 
 
-def _whole(values: Tensor) -> NDArray[np.int16]:
-    result = torch.empty(values.shape, dtype=torch.int16)
-    for image, out in zip(values, result, strict=True):  # by slices, which stay in the cache
-        out.copy_(image.round().clamp_(-(2**15), 2**15 - 1))
-    return result.numpy()
+def _whole(hu: Floats) -> NDArray[np.int16]:
+    rounded = np.rint(hu)
+    return rounded.clip(-(2**15), 2**15 - 1, out=rounded).astype(np.int16)
 
 
 def _shown_box(scene: Scene, structures: Sequence[Structure]) -> Box:

@@ -2,20 +2,25 @@
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import torch
+from scipy.ndimage import minimum_filter
 from torch import Tensor
 
 from sctmodels.filters import resize
 from sctmodels.inference import Prediction
+from sctmodels.slabs import resized_by_slabs
+from sctmodels.threads import side_by_side
 from sctnode.conversion.preparation import Prepared
 from sctnode.imaging.body import find_body
 from sctnode.imaging.resampling import coarsened
 from sctnode.imaging.volume import Grid, Mask, Volume
 
 COARSE_MM = 3
+SOFT_HU = 150  # fat and muscle lie within so much of water
+GAS_HU = -700
 
 
 @dataclass(frozen=True)
@@ -36,14 +41,20 @@ class Coarse:
     def voxel_cc(self) -> float:
         return math.prod(self.grid.spacing_mm) / 1000
 
-    @property
+    @cached_property
     def inside(self) -> Tensor:
         return self.in_view > 0.98
+
+    @cached_property
+    def deep_soft_tissue(self) -> Tensor:
+        """What was soft tissue at planning, a voxel clear of bone and air, and has become neither air nor gas."""
+        soft = minimum_filter((self.planning.abs() < SOFT_HU).numpy(), 3)
+        return torch.from_numpy(soft) & self.inside & (self.synthetic > GAS_HU)
 
 
 @dataclass(frozen=True)
 class Scene:
-    cbct: Volume
+    cbct_sample: Volume  # a voxel every few millimetres
     planning: Volume
     synthetic: Volume
     prepared: Prepared
@@ -53,12 +64,13 @@ class Scene:
     def coarse(self) -> Coarse:
         prepared, grid = self.prepared, coarsened(self.prepared.grid, COARSE_MM)
         scans = (torch.from_numpy(scan.hu[prepared.box]) for scan in (self.planning, self.synthetic))
-        volumes = *scans, prepared.raw, prepared.in_view, prepared.illegible.float()
-        planning, synthetic, raw, in_view, illegible = (resize(volume, grid.shape) for volume in volumes)
-        bodies = (find_body(hu, grid.spacing_mm) for hu in (planning, synthetic))
-        cbct = prepared.calibration.hu(raw).cpu()
-        untrimmed = resize(self.today.hu, grid.shape).cpu()
-        return Coarse(grid, planning, synthetic, untrimmed, cbct, in_view.cpu(), illegible.cpu(), *bodies)
+        volumes = *scans, self.today.hu, prepared.in_view, prepared.illegible, prepared.raw
+        planning, synthetic, untrimmed, in_view, illegible, raw = (resized_by_slabs(v, grid.shape) for v in volumes)
+        bodies = side_by_side(
+            [partial(find_body, hu, grid.spacing_mm) for hu in (planning, synthetic)], planning.device
+        )
+        others = untrimmed, prepared.calibration.hu(raw), in_view, illegible
+        return Coarse(grid, planning, synthetic, *(volume.cpu() for volume in (*others, *bodies)))
 
     def in_box(self, values: Tensor) -> Tensor:
         """From the grid that the network worked on to the planning CT's voxels within `prepared.box`."""

@@ -4,13 +4,16 @@ from dataclasses import dataclass
 
 from sctmodels.inference import Model
 from sctnode.conversion.checks import check_images
-from sctnode.conversion.preparation import prepare
+from sctnode.conversion.preparation import Prepared, prepare
 from sctnode.conversion.scene import Scene
 from sctnode.errors import Refused
 from sctnode.imaging.findings import Finding
 from sctnode.imaging.orientation import Turn
+from sctnode.imaging.resampling import thinned
 from sctnode.imaging.stitching import stitch
-from sctnode.imaging.volume import Matrix, Volume
+from sctnode.imaging.volume import Grid, Matrix, Volume
+
+_SAMPLE_MM = 4
 
 
 @dataclass(frozen=True)
@@ -20,17 +23,36 @@ class Synthesis:
     scene: Scene
 
 
-def synthesise(cbct: Volume, planning: Volume, cbct_to_planning: Matrix, model: Model) -> Synthesis:
-    # Upright, the network sees the same arrays however the patient lay and the scanners stored them.
+@dataclass(frozen=True)
+class Groundwork:
+    """All that the rest needs of the two scans, so that the CBCT can leave memory before the network runs."""
+
+    turn: Turn  # upright, the network sees the same arrays however the patient lay and the scanners stored them
+    written_grid: Grid
+    planning: Volume
+    cbct_sample: Volume
+    prepared: Prepared
+
+
+def lay_groundwork(cbct: Volume, planning: Volume, cbct_to_planning: Matrix, model: Model) -> Groundwork:
     turn = Turn.upright(planning.grid)
     upright = turn.of(planning)
     cbct = Volume(cbct.hu, cbct.grid.moved(cbct_to_planning))
     cbct = Turn.upright(cbct.grid).of(cbct)
     prepared = prepare(cbct, upright, model.card.preprocessing, model.device)
+    return Groundwork(turn, planning.grid, upright, thinned(cbct, _SAMPLE_MM), prepared)
+
+
+def synthesise_on(ground: Groundwork, model: Model) -> Synthesis:
+    prepared, planning = ground.prepared, ground.planning
     today = model.predict(prepared.hu, prepared.region, prepared.conditions)
-    if not today.hu.isfinite().all():
+    if not today.hu.sum().isfinite():
         raise Refused("The model gave values that are not numbers. Check the model, and the CBCT's grey values.")
     today_hu = prepared.reference.trimmed_but_for_air(today.hu) if model.card.preprocessing.calibrate else today.hu
-    hu = stitch(upright.hu, prepared.box, today_hu, prepared.in_view * prepared.patient)
-    scene = Scene(cbct, upright, Volume(hu, upright.grid), prepared, today)
-    return Synthesis(Volume(turn.undone(hu), planning.grid), check_images(scene, model.card.covers), scene)
+    hu = stitch(planning.hu, prepared.box, today_hu, prepared.share)
+    scene = Scene(ground.cbct_sample, planning, Volume(hu, planning.grid), prepared, today)
+    return Synthesis(Volume(ground.turn.undone(hu), ground.written_grid), check_images(scene, model.card.covers), scene)
+
+
+def synthesise(cbct: Volume, planning: Volume, cbct_to_planning: Matrix, model: Model) -> Synthesis:
+    return synthesise_on(lay_groundwork(cbct, planning, cbct_to_planning, model), model)

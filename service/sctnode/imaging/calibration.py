@@ -13,6 +13,7 @@ from torch import Tensor
 
 from sctmodels.filters import curvature, gaussian, gaussian_mm, gradient, length_squared, resize
 from sctmodels.sampling import positions, sample
+from sctmodels.slabs import voxelwise
 from sctnode.errors import NoOverlap
 from sctnode.imaging.flow import Neighbourhoods, biweight, flow_step
 from sctnode.imaging.trim import HIGHEST_HU, SOFTENING_VOXELS, Reference
@@ -46,17 +47,22 @@ class Calibration:
 
     def hu(self, cbct: Tensor) -> Tensor:
         fields = torch.stack([1 / self.gain, self.gain / self.bone_gain - 1, self.air])
-        per_unit, bone_excess, air = resize(fields, cbct.shape)
-        hu = (cbct - resize(self.shading, cbct.shape)).mul_(per_unit)
-        hu.addcmul_((hu - _BONE_HU).clamp_(min=0), bone_excess)
-        # The shading is that of tissue. What is hardly brighter than the air nearby must not be lifted by it.
-        ceiling = (cbct - air).mul_(per_unit).clamp_(min=0).square_().div_(_SURELY_MATTER_HU**2 / 1000).sub_(1000)
-        return torch.minimum(hu, ceiling)
+        return voxelwise(_to_hu, cbct.shape, cbct, self.shading, fields)
 
     def legible(self, shape: torch.Size) -> Tensor:
         """False where a dark rim leaves tissue as dark as air, so that the scan has in effect seen nothing."""
         air, gain = resize(torch.stack([self.air, self.gain]), self.shading.shape)
-        return resize((self.shading - air) / gain, shape) > 1.6 * _SURELY_MATTER_HU
+        tissue_hu = (self.shading - air) / gain
+        return voxelwise(lambda hu: hu > 1.6 * _SURELY_MATTER_HU, shape, tissue_hu, dtype=torch.bool)
+
+
+def _to_hu(cbct: Tensor, shading: Tensor, fields: Tensor) -> Tensor:
+    per_unit, bone_excess, air = fields
+    hu = (cbct - shading).mul_(per_unit)
+    hu.addcmul_((hu - _BONE_HU).clamp_(min=0), bone_excess)
+    # The shading is that of tissue. What is hardly brighter than the air nearby must not be lifted by it.
+    ceiling = (cbct - air).mul_(per_unit).clamp_(min=0).square_().div_(_SURELY_MATTER_HU**2 / 1000).sub_(1000)
+    return torch.minimum(hu, ceiling)
 
 
 @dataclass(frozen=True)

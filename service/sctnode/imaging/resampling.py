@@ -21,6 +21,13 @@ def resample(volume: Volume, grid: Grid) -> Volume:
     return Volume(values_on(grid, torch.from_numpy(volume.hu), volume.grid, AIR_HU).numpy(), grid)
 
 
+def thinned(volume: Volume, spacing_mm: float) -> Volume:
+    """A copy of only every so many voxels, which lie about that far apart."""
+    z, y, x = (max(round(spacing_mm / step), 1) for step in volume.grid.spacing_mm)
+    hu = volume.hu[::z, ::y, ::x].copy()
+    return Volume(hu, Grid(hu.shape, volume.grid.index_to_patient @ np.diag([x, y, z, 1])))
+
+
 def averaged_for(volume: Volume, spacing_mm: tuple[float, ...]) -> Floats:
     """A copy in which each voxel is mixed with its neighbours so far that sampling at `spacing_mm` wastes no dose."""
     kernels = []

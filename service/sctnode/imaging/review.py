@@ -1,32 +1,38 @@
 """What a physicist looks through before approving a series, kept so that any one slice is quick to read."""
 
 import json
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from sctnode.errors import SctnodeError
 from sctnode.imaging.contours import Slab, Structure
-from sctnode.imaging.volume import Grid, Mask
+from sctnode.imaging.volume import Grid
 
 LAYERS = "cbct", "synthetic", "planning", "disagreement", "field_of_view"
 _INDEX, _POINTS = "review.json", "points.npy"
 
+Layer = TypeVar("Layer", bound=Iterable[NDArray])  # a volume, or its slices one by one
+
 
 @dataclass(frozen=True, eq=False)
-class Review:
-    """Volumes on one upright grid: z runs to the head, y to the back and x to the patient's left."""
+class Review(Generic[Layer]):
+    """Volumes on one upright grid: z runs to the head, y to the back and x to the patient's left.
+
+    The field of view is a mask, and the other layers hold 16-bit integers.
+    """
 
     grid: Grid
-    cbct: NDArray[np.int16]  # aligned, in its own grey scale
-    synthetic: NDArray[np.int16]
-    planning: NDArray[np.int16]
-    disagreement: NDArray[np.int16]  # of the model's planes, in HU
-    field_of_view: Mask
+    cbct: Layer  # aligned, in its own grey scale
+    synthetic: Layer
+    planning: Layer
+    disagreement: Layer  # of the model's planes, in HU
+    field_of_view: Layer
     cbct_air: float
     cbct_water: float
     structures: tuple[Structure, ...]
@@ -42,14 +48,22 @@ class Review:
         try:
             folder.mkdir(parents=True, exist_ok=True)
             with ThreadPoolExecutor() as writers:
-                list(writers.map(lambda layer: np.save(folder / f"{layer}.npy", getattr(self, layer)), LAYERS))
+                list(writers.map(lambda layer: self._save_layer(layer, folder), LAYERS))
             np.save(folder / _POINTS, np.concatenate([np.empty((0, 3)), *polygons]))
             (folder / _INDEX).write_text(json.dumps(index))
         except OSError as error:
             raise SctnodeError(f"The review images cannot be written: {error.strerror}. Free some space.") from None
 
+    def _save_layer(self, layer: str, folder: Path) -> None:
+        with (folder / f"{layer}.npy").open("wb") as file:
+            for image in map(np.ascontiguousarray, getattr(self, layer)):
+                if not file.tell():
+                    header = np.lib.format.header_data_from_array_1_0(image) | {"shape": self.grid.shape}
+                    np.lib.format.write_array_header_1_0(file, header)
+                file.write(image.data)
 
-def open_review(folder: Path) -> Review:
+
+def open_review(folder: Path) -> Review[NDArray]:
     """The volumes are mapped into memory, not read."""
     try:
         index = json.loads((folder / _INDEX).read_bytes())

@@ -3,7 +3,8 @@
 import torch
 from torch import Tensor
 
-from sctmodels.filters import resize
+from sctmodels.filters import resized_slices
+from sctmodels.slabs import for_each_slab
 from sctnode.imaging.volume import AIR_HU, Box, Floats
 
 
@@ -14,6 +15,10 @@ def stitch(planning_hu: Floats, box: Box, today_hu: Tensor, share: Tensor) -> Fl
     """
     result = planning_hu.copy()
     part = torch.from_numpy(result)[box]
-    today_hu, share = resize(torch.stack([today_hu, share]), part.shape).cpu()
-    part.lerp_(today_hu.clamp_(min=AIR_HU), share.clamp_(0, 1).masked_fill_(share < 0.02, 0))
+
+    def blend(slices: slice) -> None:
+        hu, weight = (resized_slices(volume, part.shape, slices).cpu() for volume in (today_hu, share))
+        part[slices].lerp_(hu.clamp(min=AIR_HU), weight.clamp(0, 1).masked_fill_(weight < 0.02, 0))
+
+    for_each_slab(blend, part.shape, today_hu.device)
     return result

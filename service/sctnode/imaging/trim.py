@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from sctmodels.filters import gaussian, resize
+from sctmodels.filters import gaussian
+from sctmodels.slabs import resized_by_slabs, voxelwise
 from sctnode.imaging.flow import Neighbourhoods, biweight
 
 HIGHEST_HU = 2200  # metal says nothing about tissue
@@ -20,13 +21,18 @@ def _air_and_bone(hu: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _offset_at(offsets: Tensor, air: Tensor, bone: Tensor) -> Tensor:
-    """Each voxel's offset, from those of the three classes on the lattice."""
+    """Each voxel's offset, from those of the three classes."""
     of_air, of_tissue, of_bone = offsets
-    return (
-        resize(of_tissue, air.shape)
-        .addcmul(resize(of_air - of_tissue, air.shape), air)
-        .addcmul_(resize(of_bone, air.shape), bone)
-    )
+    return torch.lerp(of_tissue, of_air, air).addcmul_(of_bone, bone)
+
+
+def _trimmed(hu: Tensor, offsets: Tensor) -> Tensor:
+    return hu - _offset_at(offsets, *_air_and_bone(hu))
+
+
+def _trimmed_but_for_air(hu: Tensor, offsets: Tensor) -> Tensor:
+    trimmed, plain_air = _trimmed(hu, offsets), ((_LUNG_HU - hu) / 50).clamp_(0, 1)
+    return trimmed.addcmul_((trimmed - hu).clamp_(min=0), plain_air, value=-1)
 
 
 @dataclass(frozen=True)
@@ -39,11 +45,12 @@ class Reference:
 
     def _offsets(self, hu: Tensor) -> Tensor:
         """By how much each class is too bright, on the lattice. Anatomy that has changed is left out."""
+        hu = gaussian(resized_by_slabs(hu, self.hu.shape).clamp(-1000, HIGHEST_HU), SOFTENING_VOXELS)
         local, residual, (air, bone) = self.local, hu - self.hu, _air_and_bone((hu + self.hu) / 2)
         shares, misfit = (air, 1 - air, bone), (120 + 200 * air + 500 * bone).reciprocal_()
         offsets, unit = hu.new_zeros(3, *local.lattice), torch.eye(3, device=hu.device)
         for tolerance in _TOLERANCES:
-            left = (residual - _offset_at(offsets, air, bone)).mul_(misfit).div_(tolerance)
+            left = (residual - voxelwise(_offset_at, hu.shape, offsets, air, bone)).mul_(misfit).div_(tolerance)
             normal, pull = local.least_squares(shares, residual, biweight(left).mul_(self.trust))
             offsets = torch.zeros_like(offsets)
             for window_mm, doubt in _WINDOWS_MM:
@@ -54,11 +61,8 @@ class Reference:
 
     def trimmed(self, hu: Tensor) -> Tensor:
         """An image over the same extent, on any grid, brought to this one's grey scale."""
-        coarse = gaussian(resize(hu, self.hu.shape).clamp(-1000, HIGHEST_HU), SOFTENING_VOXELS)
-        return hu - _offset_at(self._offsets(coarse), *_air_and_bone(hu))
+        return voxelwise(_trimmed, hu.shape, hu, self._offsets(hu))
 
     def trimmed_but_for_air(self, hu: Tensor) -> Tensor:
         """The offset for air is measured mostly at edges, and must not lift what a model has made plain air."""
-        plain_air = ((_LUNG_HU - hu) / 50).clamp_(0, 1)
-        trimmed = self.trimmed(hu)
-        return trimmed.addcmul_((trimmed - hu).clamp_(min=0), plain_air, value=-1)
+        return voxelwise(_trimmed_but_for_air, hu.shape, hu, self._offsets(hu))

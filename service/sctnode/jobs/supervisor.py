@@ -9,6 +9,7 @@ from sctnode.config import Config
 from sctnode.errors import SctnodeError
 from sctnode.jobs.broker import Queue
 from sctnode.jobs.worker import run_worker
+from sctnode.tuning import tune_workers
 
 log = logging.getLogger(__name__)
 
@@ -58,6 +59,7 @@ class SupervisedWorker:
         self._reports.close()
 
     def _start(self) -> None:
+        tune_workers()
         # Not fork: the parent has threads, and CUDA cannot be used after one.
         context = multiprocessing.get_context("spawn")
         self._reports, report = context.Pipe(duplex=False)

@@ -42,7 +42,7 @@ class Case:
         masks = torch.stack([target.computed, target.body, target.changed, target.changed | ~target.known])
         computed, body, changed, unknown = resize(masks.float(), shape) > 0.5
         reference_hu = torch.where(unknown, resize(prepared.hu, shape), target.ct_hu)
-        share = resize(prepared.in_view * prepared.patient, shape)
+        share = resize(prepared.share, shape)
         deformed_hu, reference_hu, raw = (
             torch.from_numpy(stitch(scans.planning.hu, prepared.box, hu, share)[prepared.box].copy())
             for hu in (target.ct_hu, reference_hu, resize(prepared.uncalibrated, shape))

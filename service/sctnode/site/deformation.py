@@ -51,7 +51,7 @@ def _find_shift_mm(planning_hu: Tensor, source: Grid, prepared: Prepared) -> Ten
         local = Neighbourhoods(grid.shape, grid.spacing_mm)
         fixed = gaussian_mm(resize(today, grid.shape), voxel_mm / 3, grid.spacing_mm)
         moving = gaussian_mm(resize(planning_hu, few.shape), voxel_mm / 3, few.spacing_mm)
-        trust = resize(prepared.in_view * prepared.patient, grid.shape)
+        trust = resize(prepared.share, grid.shape)
         shift_mm = resize(shift_mm, local.lattice)
         for _ in range(steps):
             moved = sample(moving, _bent_positions(grid, few, shift_mm))

@@ -6,12 +6,10 @@ from collections.abc import Collection
 import numpy as np
 from scipy.ndimage import binary_erosion
 
-from sctnode.conversion.checks.measures import GAS_HU, percent
-from sctnode.conversion.scene import Coarse, Scene
+from sctnode.conversion.checks.measures import percent
+from sctnode.conversion.scene import GAS_HU, Coarse, Scene
 from sctnode.imaging.findings import Finding, at_most
 from sctnode.imaging.regions import region_shares
-
-_SAMPLE_MM = 4
 
 
 def covered_by_the_model(scene: Scene, covers: Collection[str]) -> Finding:
@@ -29,18 +27,17 @@ def covered_by_the_model(scene: Scene, covers: Collection[str]) -> Finding:
 
 
 def beyond_the_grid(scene: Scene) -> Finding:
-    cbct, planning = scene.cbct, scene.planning.grid
-    strides = [max(round(_SAMPLE_MM / step), 1) for step in cbct.grid.spacing_mm]
-    solid = cbct.hu[:: strides[0], :: strides[1], :: strides[2]] > scene.prepared.calibration.skin_value
+    cbct, planning = scene.cbct_sample, scene.planning.grid
+    solid = cbct.hu > scene.prepared.calibration.skin_value
     solid = binary_erosion(solid, np.ones((1, 3, 3)), iterations=2)  # leaves neither couch nor mask
     matrix = np.linalg.inv(planning.index_to_patient) @ cbct.grid.index_to_patient
-    at = (np.argwhere(solid) * strides)[:, ::-1] @ matrix[:3, :3].T + matrix[:3, 3]
+    at = np.argwhere(solid)[:, ::-1] @ matrix[:3, :3].T + matrix[:3, 3]
     beyond = int(((at < -1) | (at > planning.shape[::-1])).any(1).sum())
     problem = (
         "Today's scan reaches past the planning CT: about {:.0f} cc of the patient are not in the synthetic CT. "
         "Approve it if no beam passes there; otherwise a longer planning CT is needed."
     )
-    volume_cc = beyond * math.prod(strides) * math.prod(cbct.grid.spacing_mm) / 1000
+    volume_cc = beyond * math.prod(cbct.grid.spacing_mm) / 1000
     return at_most("beyond the planning CT", volume_cc, 10, "cc", problem)
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from sctnode.conversion.checks.measures import deep_soft_tissue, percent
+from sctnode.conversion.checks.measures import percent
 from sctnode.conversion.scene import Coarse
 from sctnode.imaging.findings import Finding, at_most
 
@@ -21,7 +21,7 @@ def streaks(coarse: Coarse) -> Finding:
 
     So neither a pocket of gas counts, nor the streaks of fillings in a few slices.
     """
-    off, soft = (coarse.cbct - coarse.planning).abs().numpy(), deep_soft_tissue(coarse).numpy()
+    off, soft = (coarse.cbct - coarse.planning).abs().numpy(), coarse.deep_soft_tissue.numpy()
     slices = [image[where] for image, where in zip(off, soft, strict=True) if where.any()]
     quartiles, sizes = [np.percentile(values, 75) for values in slices], list(map(len, slices))
     value = float(np.percentile(quartiles, 80, weights=sizes, method="inverted_cdf")) if slices else 0.0

@@ -7,7 +7,6 @@ from scipy.ndimage import minimum_filter
 from torch import Tensor
 
 from sctmodels.filters import bounding_box, gaussian_mm
-from sctnode.conversion.checks.measures import deep_soft_tissue
 from sctnode.conversion.scene import Coarse
 from sctnode.imaging.findings import Finding, at_most
 
@@ -17,7 +16,7 @@ _LEAST_SKIN_CM2 = 10
 
 
 def step_in_values(coarse: Coarse) -> Finding:
-    change, soft = coarse.synthetic - coarse.planning, deep_soft_tissue(coarse)
+    change, soft = coarse.synthetic - coarse.planning, coarse.deep_soft_tissue
     changes = {name: change[part & soft] for name, part in _parts(coarse)}
     steps = {
         name: abs(float(values.median()))

@@ -1,7 +1,7 @@
 """Whether the synthetic CT's values are those of tissue, and whether the model was sure of them."""
 
-from sctnode.conversion.checks.measures import GAS_HU, SOFT_HU, deep_soft_tissue, percent
-from sctnode.conversion.scene import Coarse, Scene
+from sctnode.conversion.checks.measures import percent
+from sctnode.conversion.scene import GAS_HU, SOFT_HU, Coarse, Scene
 from sctnode.imaging.findings import Finding, at_most
 
 _LOOK = "Look for streaks or motion in the CBCT, and check the alignment and the model."
@@ -19,7 +19,7 @@ def plausible_values(coarse: Coarse) -> Finding:
 
 def soft_tissue(coarse: Coarse) -> Finding:
     """As the model gave it too, since the trim that follows would hide a model that is wrong."""
-    changes = ((hu - coarse.planning)[deep_soft_tissue(coarse)] for hu in (coarse.synthetic, coarse.untrimmed))
+    changes = ((hu - coarse.planning)[coarse.deep_soft_tissue] for hu in (coarse.synthetic, coarse.untrimmed))
     off_hu = max(abs(float(change.median())) if len(change) else 0.0 for change in changes)
     problem = f"Soft tissue as a whole is {{:.0f}} HU off the planning CT's. {_LOOK}"
     return at_most("level of soft tissue", off_hu, 40, "HU", problem)
@@ -28,7 +28,7 @@ def soft_tissue(coarse: Coarse) -> Finding:
 def bands(coarse: Coarse) -> Finding:
     """A few slices that are wrong throughout vanish in every average over the scan."""
     changes = (
-        image[soft] for image, soft in zip(coarse.synthetic - coarse.planning, deep_soft_tissue(coarse), strict=True)
+        image[soft] for image, soft in zip(coarse.synthetic - coarse.planning, coarse.deep_soft_tissue, strict=True)
     )
     least = _LEAST_SLICE_CM2 * 100 / (coarse.grid.spacing_mm[1] * coarse.grid.spacing_mm[2])
     off_hu = max((abs(float(change.median())) for change in changes if len(change) > least), default=0.0)

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from sctnode.imaging.registration.pyramid import Level, Pair, product, transformed, values_at
+from sctnode.imaging.registration.pyramid import Level, Pair, transformed, values_at
 from sctnode.imaging.volume import Floats, Matrix
 
 SIDE = 5
@@ -122,4 +122,4 @@ def _detrended(values: Floats) -> Floats:
     """Each patch less its mean and its linear trend, which is all that shading amounts to over so short a way."""
     trends = np.vstack([np.ones(SIDE**3), _offsets()]).astype(np.float32)
     trends /= np.linalg.norm(trends, axis=1, keepdims=True)
-    return values - product(product(values, trends.T), trends)
+    return values - values @ trends.T @ trends

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from sctmodels.lines import LineMap
 from sctmodels.sampling import sample
 from sctnode.imaging.orientation import Turn
 from sctnode.imaging.resampling import box_around
@@ -74,11 +75,6 @@ def values_at(array: Floats, indices: NDArray[np.floating], outside: float | Non
     """Linear interpolation at (column, row, slice) indices, given as [a, b, c, 3]."""
     at = torch.from_numpy(indices).float().movedim(-1, 0).flip(0)
     return sample(torch.from_numpy(array), at, outside).numpy()
-
-
-def product(left: Floats, right: Floats) -> Floats:
-    """`left @ right` on torch's threads. NumPy's own spin between calls, and take the cores from torch."""
-    return (torch.from_numpy(left) @ torch.from_numpy(right)).numpy()
 
 
 def _air_and_tissue(hu: Floats, floor: float = -np.inf) -> tuple[float, float]:
@@ -159,6 +155,4 @@ def _gaussian_rows(size: int, stride: float, blur: float) -> tuple[Floats, float
 def _along(axis: int, kernel: Floats, array: Floats) -> Floats:
     if array.shape[axis] == 1:  # Constant along this axis, and stored so.
         kernel = kernel.sum(1, keepdims=True)
-    if axis == 0:
-        return product(kernel, array.reshape(len(array), -1)).reshape(-1, *array.shape[1:])
-    return product(kernel, array) if axis == 1 else product(array, kernel.T)
+    return LineMap(kernel).along(torch.from_numpy(array), axis).numpy()
