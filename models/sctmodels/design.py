@@ -112,8 +112,10 @@ class Design:
         """
         channels = self.scaled(slices_hu)
         if not self.imported:
-            constant = conditions[:, :, None, None].expand(len(channels), -1, *channels.shape[2:])
-            channels = torch.cat([channels, constant], 1).to(precision, memory_format=torch.channels_last)
+            count, depth, height, width = channels.shape
+            both = channels.new_empty(count, height, width, depth + CONDITIONS, dtype=precision).permute(0, 3, 1, 2)
+            both[:, :depth], both[:, depth:] = channels, conditions[:, :, None, None]
+            channels = both
         zero_hu, hu_per_unit = self.output_scaling or (self.zero_hu, self.hu_per_unit)
         answer_hu = network(channels)[:, 0].float() * hu_per_unit
         middle_hu = slices_hu[:, self.neighbours].clamp(min=self.clip_hu[0])

@@ -14,6 +14,7 @@ from torch.nn.functional import pad
 from sctmodels.bundle import STARTER, Card, read_bundle
 from sctmodels.design import PLANES
 from sctmodels.devices import choose_device, inference_precision
+from sctmodels.networks.convolution import fuse
 from sctmodels.slabs import for_each_slab
 from sctmodels.threads import side_by_side
 
@@ -55,17 +56,17 @@ class Model:
             batches += [partial(self._answer, network, slices, box, numbers, out) for box in self._boxes(wanted)]
         self._run(batches)
 
-        def fuse(slices: slice) -> None:
+        def join(slices: slice) -> None:
             """Into the first answer, with the range in a volume of its own."""
             planes = [answer[slices] for answer in answers]
-            highest, lowest, total = (reduce(join, planes) for join in (torch.maximum, torch.minimum, torch.add))
+            highest, lowest, total = (reduce(step, planes) for step in (torch.maximum, torch.minimum, torch.add))
             median = design.fusion == "median" and len(planes) == 3
             fused = total - highest - lowest if median else total / len(planes)
             torch.mul(highest - lowest, region[slices], out=disagreement[slices])
             torch.where(region[slices], fused, hu[slices], out=planes[0])
 
         disagreement = answers[-1] if answers[1:] else torch.empty_like(hu)
-        for_each_slab(fuse, hu.shape, self.device)
+        for_each_slab(join, hu.shape, self.device)
         return Prediction(answers[0], disagreement)
 
     def _run(self, batches: Sequence[Callable[[], None]]) -> None:
@@ -112,7 +113,10 @@ def _around(used: NDArray[np.intp], size: int, cell: int) -> slice:
 def ready_to_run(
     card: Card, networks: nn.ModuleDict, device: torch.device, precision: torch.dtype | None = None
 ) -> Model:
-    precision = precision or inference_precision(device, whole_image=not card.design.correction)
+    native = inference_precision(device, whole_image=not card.design.correction)
+    precision = precision or native
+    if device.type == "cpu" and precision in (native, torch.float32):
+        fuse(networks)
     networks = networks.eval().to(device, precision, memory_format=torch.channels_last)  # type: ignore[call-overload]
     return Model(card, networks, device, precision)
 

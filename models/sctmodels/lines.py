@@ -39,7 +39,7 @@ class LineMap:
         return result.view(*volume.shape[:dim], len(matrix), *volume.shape[dim + 1 :])
 
     def _by_bands(self, lines: NDArray[np.float32], axis: int, wanted: slice, result: NDArray[np.float32]) -> None:
-        """Skipping the zeros keeps the time in proportion to the voxels. numpy is quicker at thin matrices than torch."""
+        """Skipping the zeros keeps the time in proportion to the voxels. numpy is quicker at this than torch."""
         matrix, (starts, stops) = self.matrix[wanted], (ends[wanted] for ends in self._reach)
         step = len(matrix) if max(lines.size, result.size) < _FEW_VOXELS else _BAND_ROWS[axis]
         with np.errstate(all="ignore"):

@@ -1,5 +1,10 @@
-"""Arithmetic on large volumes, a few slices at a time: these stay in a core's cache, and need next to no memory."""
+"""Arithmetic on large volumes, a few slices at a time: these stay in a core's cache, and need next to no memory.
 
+Each function that is given here gets the same slices of all volumes, resized to one shape. It must treat every voxel
+alone, and change no argument.
+"""
+
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 
@@ -7,21 +12,20 @@ import torch
 from torch import Tensor
 
 from sctmodels.filters import resize, resized_slices
-from sctmodels.threads import side_by_side
+from sctmodels.threads import Outcome, side_by_side
 
-_SLAB_VOXELS = 350_000
+_SLAB_VOXELS = 200_000
 
 
-def for_each_slab(work: Callable[[slice], object], shape: Sequence[int], device: torch.device) -> None:
+def for_each_slab(work: Callable[[slice], Outcome], shape: Sequence[int], device: torch.device) -> list[Outcome]:
     """A GPU gets all slices at once."""
-    step = max(_SLAB_VOXELS // (shape[1] * shape[2]), 1) if device.type == "cpu" else shape[0]
-    side_by_side([partial(work, slice(start, start + step)) for start in range(0, shape[0], step)], device)
+    step = math.ceil(_SLAB_VOXELS / (shape[1] * shape[2])) if device.type == "cpu" else shape[0]
+    return side_by_side([partial(work, slice(start, start + step)) for start in range(0, shape[0], step)], device)
 
 
 def voxelwise(
     function: Callable[..., Tensor], shape: Sequence[int], *volumes: Tensor, dtype: torch.dtype = torch.float32
 ) -> Tensor:
-    """`function` of the volumes, each resized to `shape`. It must treat every voxel alone, and change no argument."""
     result = volumes[0].new_empty(*shape, dtype=dtype)
 
     def fill(slices: slice) -> None:
@@ -31,12 +35,16 @@ def voxelwise(
     return result
 
 
-def resized_by_slabs(volume: Tensor, shape: Sequence[int]) -> Tensor:
-    """`resize`, for a large volume or mask that becomes a smaller one."""
-    flat = volume.new_empty(len(volume), *shape[1:], dtype=torch.float32)
+def averages(function: Callable[..., Tensor], shape: Sequence[int], *volumes: Tensor, to: Sequence[int]) -> Tensor:
+    """What `voxelwise` would give, resized `to` fewer voxels. The function may stack several results in front."""
 
-    def fill(slices: slice) -> None:
-        flat[slices] = resize(volume[slices].float(), flat[slices].shape)
+    def flattened(slices: slice) -> Tensor:
+        values = function(*(resized_slices(volume, shape, slices) for volume in volumes))
+        return resize(values, (values.shape[-3], *to[1:]))
 
-    for_each_slab(fill, volume.shape, volume.device)
-    return resize(flat, shape)
+    return resize(torch.cat(for_each_slab(flattened, shape, volumes[0].device), -3), to)
+
+
+def shrunk(volume: Tensor, shape: Sequence[int]) -> Tensor:
+    """`resize`, for a large volume or mask."""
+    return averages(Tensor.float, volume.shape, volume, to=shape)

@@ -2,8 +2,16 @@
 
 import os
 
-# With glibc's defaults, the holes between a conversion's volumes grow to twice what it uses, and are never given back.
-_MALLOC = "arena_max=1", "tcache_count=0", "mxfast=0", "mmap_threshold=12000000", "trim_threshold=64000000", "hugetlb=1"
+_MALLOC = {
+    # With glibc's defaults, the holes between a conversion's volumes grow to twice what it uses.
+    "arena_max": 1,
+    "tcache_count": 0,
+    "mxfast": 0,
+    # What a usual conversion has freed is kept for the next, which would spend a second on faulting it in.
+    "mmap_threshold": 200 * 10**6,
+    "trim_threshold": 10**9,
+    "hugetlb": 1,
+}
 
 
 def tune_torch() -> None:
@@ -19,5 +27,5 @@ def tune_torch() -> None:
 def tune_workers() -> None:
     """For the processes that are started after this call, and convert for months."""
     if "GLIBC_TUNABLES" not in os.environ:
-        os.environ["GLIBC_TUNABLES"] = ":".join(f"glibc.malloc.{setting}" for setting in _MALLOC)
+        os.environ["GLIBC_TUNABLES"] = ":".join(f"glibc.malloc.{name}={value}" for name, value in _MALLOC.items())
         os.environ["THP_MEM_ALLOC_ENABLE"] = "0"  # malloc asks for huge pages itself; torch's way leaves holes

@@ -18,10 +18,17 @@ def eager(card, networks, device):
 
     from sctmodels.inference import Model
 
+    class Eager(Model):
+        def _run(self, batches):
+            """One after the other, each on all of torch's threads."""
+            for batch in batches:
+                batch()
+
     networks = copy.deepcopy(networks).eval().to(device)
     for network in networks.values():
         network.register_forward_pre_hook(lambda _, inputs: (inputs[0].contiguous(),))
-    return Model(card, networks, device, torch.float32)
+        network.head.in_tiles = network.head.forward
+    return Eager(card, networks, device, torch.float32)
 
 
 def compare(card, networks, prepared, rounds=3):

@@ -5,19 +5,9 @@ from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import conv2d, interpolate, pad, pixel_shuffle, relu
+from torch.nn.functional import interpolate
 
-
-def _convolution(inputs: int, outputs: int, size: int = 3, stride: int = 1, gain: float = 1.0) -> nn.Conv2d:
-    layer = nn.Conv2d(inputs, outputs, size, stride, size // 2)
-    nn.init.normal_(layer.weight, std=gain * (inputs * size**2) ** -0.5)
-    return layer
-
-
-def _to_one_channel(layer: nn.Conv2d, features: Tensor) -> Tensor:
-    """`layer(features)`. A processor computes 16 channels in the time of one, so each gets a pixel of a 4 x 4 tile."""
-    shifted = torch.cat([pad(layer.weight, (x, 3 - x, y, 3 - y)) for y in range(4) for x in range(4)])
-    return pixel_shuffle(conv2d(features, shifted, None, 4, 1), 4) + layer.bias
+from sctmodels.networks.convolution import Convolution
 
 
 class ResidualBlock(nn.Module):
@@ -25,10 +15,10 @@ class ResidualBlock(nn.Module):
 
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.first, self.second = _convolution(width, width, gain=1.4), _convolution(width, width, gain=0.2)
+        self.first, self.second = Convolution(width, width, gain=1.4), Convolution(width, width, gain=0.2)
 
     def forward(self, features: Tensor) -> Tensor:
-        return self.second(relu(self.first(features), inplace=True)).add_(features)
+        return self.second.plus(self.first.then(features, "relu"), features)
 
 
 class AttentiveSkip(nn.Module):
@@ -36,12 +26,12 @@ class AttentiveSkip(nn.Module):
 
     def __init__(self, deep: int, width: int) -> None:
         super().__init__()
-        self.narrow = _convolution(deep, width, 1)
-        self.attention = _convolution(width, width, 1)
+        self.narrow = Convolution(deep, width, 1)
+        self.attention = Convolution(width, width, 1)
 
     def forward(self, deep: Tensor, skip: Tensor) -> Tensor:
         coarse = interpolate(self.narrow(deep), scale_factor=2.0)
-        return torch.addcmul(coarse, skip, self.attention(coarse + skip).sigmoid_())
+        return torch.addcmul(coarse, skip, self.attention.then(coarse + skip, "sigmoid"))
 
 
 class ResUNet(nn.Module):
@@ -50,13 +40,13 @@ class ResUNet(nn.Module):
     def __init__(self, inputs: int, widths: Sequence[int]) -> None:
         super().__init__()
         steps = list(pairwise(widths))
-        self.stem = _convolution(inputs, widths[0], gain=2)
+        self.stem = Convolution(inputs, widths[0], gain=2)
         self.encoder = nn.ModuleList(ResidualBlock(width) for width, _ in steps)
-        self.down = nn.ModuleList(_convolution(width, deep, stride=2) for width, deep in steps)
+        self.down = nn.ModuleList(Convolution(width, deep, stride=2) for width, deep in steps)
         self.centre = nn.Sequential(*(ResidualBlock(widths[-1]) for _ in range(5)))
         self.skips = nn.ModuleList(AttentiveSkip(deep, width) for width, deep in reversed(steps))
         self.decoder = nn.ModuleList(ResidualBlock(width) for width, _ in reversed(steps))
-        self.head = _convolution(widths[0], 1, gain=0.02)
+        self.head = Convolution(widths[0], 1, gain=0.02)
 
     def forward(self, slices: Tensor) -> Tensor:
         features, skipped = self.stem(slices), []
@@ -66,4 +56,4 @@ class ResUNet(nn.Module):
         features = self.centre(features)
         for join, block in zip(self.skips, self.decoder, strict=True):
             features = block(join(features, skipped.pop()))
-        return _to_one_channel(self.head, features)
+        return self.head.in_tiles(features)

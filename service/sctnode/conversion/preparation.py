@@ -13,7 +13,7 @@ from torch import Tensor
 
 from sctmodels.design import CONDITIONS, Preprocessing
 from sctmodels.filters import bounding_box, gaussian_mm, resize
-from sctmodels.slabs import resized_by_slabs, voxelwise
+from sctmodels.slabs import shrunk, voxelwise
 from sctmodels.threads import side_by_side
 from sctnode.conversion.working_grid import reached_box, working_grid
 from sctnode.errors import NoOverlap
@@ -66,7 +66,7 @@ class _PlannedBody:
     def find(cls, planning: Volume, slices: slice, device: torch.device) -> "_PlannedBody":
         """On whole slices, so that a lung which the field of view cuts open still counts as inside."""
         grid = _coarse(planning.grid.cropped((slices, *(slice(0, size) for size in planning.grid.shape[1:]))))
-        hu = resized_by_slabs(torch.from_numpy(planning.hu[slices]).to(device), grid.shape)
+        hu = shrunk(torch.from_numpy(planning.hu[slices]).to(device), grid.shape)
         if not (solid := hu > -400).any():
             raise NoOverlap
         box = bounding_box(solid, (0, 4, 4))
@@ -97,7 +97,7 @@ def _resampled(cbct: Volume, seen: Mask, grid: Grid, device: torch.device) -> tu
 
 def _patient_of_either_day(hu: Tensor, grid: Grid, planned: _PlannedBody) -> Tensor:
     coarse = _coarse(grid)
-    either = filled(find_body(resized_by_slabs(hu, coarse.shape), coarse.spacing_mm) | planned.on(coarse))
+    either = filled(find_body(shrunk(hu, coarse.shape), coarse.spacing_mm) | planned.on(coarse))
     soft = gaussian_mm(either.float(), 2, coarse.spacing_mm)
     return voxelwise(lambda share: (share * 8 - 0.5).clamp_(0, 1), grid.shape, soft)
 
@@ -122,7 +122,7 @@ def prepare(cbct: Volume, planning: Volume, preprocessing: Preprocessing, device
 
     coarse = _coarse(grid)
     few_values, few_planning, few_measured = (
-        resized_by_slabs(v, coarse.shape) for v in (values, planning_hu, measured)
+        shrunk(v, coarse.shape) for v in (values, planning_hu, measured)
     )
     fit, as_blurred, reference = calibrate(few_values, few_planning, few_measured, coarse.spacing_mm)
     usable = measured & fit.legible(measured.shape)

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from sctmodels.filters import resize
 from sctmodels.inference import Prediction
-from sctmodels.slabs import resized_by_slabs
+from sctmodels.slabs import shrunk
 from sctmodels.threads import side_by_side
 from sctnode.conversion.preparation import Prepared
 from sctnode.imaging.body import find_body
@@ -65,7 +65,7 @@ class Scene:
         prepared, grid = self.prepared, coarsened(self.prepared.grid, COARSE_MM)
         scans = (torch.from_numpy(scan.hu[prepared.box]) for scan in (self.planning, self.synthetic))
         volumes = *scans, self.today.hu, prepared.in_view, prepared.illegible, prepared.raw
-        planning, synthetic, untrimmed, in_view, illegible, raw = (resized_by_slabs(v, grid.shape) for v in volumes)
+        planning, synthetic, untrimmed, in_view, illegible, raw = (shrunk(v, grid.shape) for v in volumes)
         bodies = side_by_side(
             [partial(find_body, hu, grid.spacing_mm) for hu in (planning, synthetic)], planning.device
         )

@@ -15,7 +15,7 @@ from sctmodels.filters import curvature, gaussian, gaussian_mm, gradient, length
 from sctmodels.sampling import positions, sample
 from sctmodels.slabs import voxelwise
 from sctnode.errors import NoOverlap
-from sctnode.imaging.flow import Neighbourhoods, biweight, flow_step
+from sctnode.imaging.flow import Neighbourhoods, Problem, biweight, flow_step
 from sctnode.imaging.trim import HIGHEST_HU, SOFTENING_VOXELS, Reference
 
 FIT_SPACING_MM = 2.4
@@ -95,8 +95,9 @@ def _first_guess(scan: _Scan, planning: Tensor) -> Calibration:
     return Calibration(water.expand(scan.local.shape), gain, gain, floor.expand(scan.local.lattice))
 
 
-def _local_mean(values: Tensor, weight: Tensor, start: Tensor, local: Neighbourhoods) -> Tensor:
-    total, mass, mean = local.pooled(weight * values), local.pooled(weight), start
+def _local_mean(total: Tensor, mass: Tensor, start: Tensor, local: Neighbourhoods) -> Tensor:
+    """From the pooled weighted values, and the pooled weights."""
+    mean = start
     for sigma_mm, doubt in _SHADING_MM:
         mean = mean + local.blurred(total - mass * mean, sigma_mm) / (local.blurred(mass, sigma_mm) + doubt)
     return mean
@@ -105,46 +106,59 @@ def _local_mean(values: Tensor, weight: Tensor, start: Tensor, local: Neighbourh
 def _with_air(fit: Calibration, scan: _Scan, planning: Tensor) -> Calibration:
     above_hu = (scan.values - fit.air.mean()) / fit.gain.mean()
     weight = biweight(above_hu / 400).mul_(scan.trust).mul_(planning < -950)
-    return replace(fit, air=_local_mean(scan.values, weight, fit.air, scan.local))
+    total, mass = scan.local.pooled(weight * scan.values), scan.local.pooled(weight)
+    return replace(fit, air=_local_mean(total, mass, fit.air, scan.local))
 
 
-def _with_shading(fit: Calibration, scan: _Scan, planned: Tensor, limit_hu: float) -> Calibration:
+def _with_shading(fit: Calibration, scan: _Scan, planned: Tensor, slope: Tensor, limit_hu: float) -> Calibration:
     """Fit in flat tissue, leaving out what differs by more than the limit: that is anatomy which has changed."""
     local, gain = scan.local, scan.local.spread(fit.gain)
-    steepness = length_squared(gradient(planned, local.spacing_mm))
-    flat = scan.trust * ((planned > -900) & (planned < 200)) / (1 + steepness / 35**2).square()
-    observed = scan.values - gain * planned
-    limit = gain * limit_hu * (1 + 8 * scan.rims[-1])
-    weight = biweight((observed - fit.shading).div_(limit)).mul_(flat)
+    observed = torch.addcmul(scan.values, gain, planned, value=-1)
 
-    inner = weight * (1 - 2 * scan.rims[-1]).clamp_(min=0.02)
-    shading = local.spread(_local_mean(observed, inner, (inner * observed).sum() / (inner.sum() + 1e-9), local))
+    def weigh(misfit: Tensor, gain: Tensor, planned: Tensor, slope: Tensor, trust: Tensor, rim: Tensor) -> Tensor:
+        flat = trust * ((planned > -900) & (planned < 200)) / (1 + length_squared(slope) / 35**2).square()
+        return biweight(misfit / (gain * limit_hu * (1 + 8 * rim))).mul_(flat)
 
-    normal, pull = local.least_squares(scan.rims.unbind(), observed - shading, weight)
+    def away_from_the_rim(observed: Tensor, weight: Tensor, rim: Tensor) -> Tensor:
+        inner = weight * (1 - 2 * rim).clamp_(min=0.02)
+        return torch.stack([inner * observed, inner])
+
+    def in_the_rim(rims: Tensor, observed: Tensor, shading: Tensor, weight: Tensor) -> Problem:
+        return rims.unbind(), observed - shading, weight
+
+    weight = voxelwise(weigh, local.shape, observed - fit.shading, gain, planned, slope, scan.trust, scan.rims[-1])
+    total, mass = local.averages(away_from_the_rim, observed, weight, scan.rims[-1])
+    shading = local.spread(_local_mean(total, mass, total.sum() / (mass.sum() + 1e-9), local))
+
+    normal, pull = local.least_squares(in_the_rim, scan.rims, observed, shading, weight)
     normal = local.blurred(normal, _RIM_ALONG_MM).permute(2, 3, 4, 0, 1)
     pull = local.blurred(pull, _RIM_ALONG_MM).permute(1, 2, 3, 0)
     heights = torch.linalg.solve(normal + 1e-4 * torch.eye(2, device=pull.device), pull).permute(3, 0, 1, 2)
     for height, rim in zip(heights, scan.rims, strict=True):
-        shading = shading.addcmul(local.spread(height), rim)
+        shading.addcmul_(local.spread(height), rim)
     return replace(fit, shading=shading)
 
 
-def _with_gains(fit: Calibration, scan: _Scan, planned: Tensor) -> Calibration:
-    """Compare the height of the edges that both scans show. Where there are none, depth predicts the gain."""
-    local, bony = scan.local, planned > _BONE_HU
-    expected, found = gradient(planned, local.spacing_mm), gradient(scan.values - fit.shading, local.spacing_mm)
+def _edge_ratios(expected: Tensor, found: Tensor, planned: Tensor, gains: Tensor, trust: Tensor, rim: Tensor) -> Tensor:
+    """For soft tissue and for bone: each edge's weight, and that times the logarithm of its gain."""
     planned_height, height = (length_squared(slope).add_(1e-6).sqrt_() for slope in (expected, found))
-    now = torch.where(bony, local.spread(fit.bone_gain), local.spread(fit.gain))
-    log_gain = (height / planned_height).log_()
+    bony = (planned > _BONE_HU).float()
+    now, log_gain = torch.lerp(gains[0], gains[1], bony), (height / planned_height).log_()
     # The weights favour neither scan, so an edge that has moved errs as often up as down.
     parallel = ((expected * found).sum(0) / (height * planned_height) * 4 - 2.8).clamp_(0, 1)
     weaker = (torch.minimum(planned_height, height / now) - 20).clamp_(min=0).square_()
     agreement = (1 + ((log_gain - now.log()) / 0.5).square()).pow_(-2)
-    usable = scan.trust * (planned < HIGHEST_HU - 400) * (1 - 3 * scan.rims[0]).clamp_(min=0)
+    usable = trust * (planned < HIGHEST_HU - 400) * (1 - 3 * rim).clamp_(min=0)
     weight = usable * parallel * agreement * weaker / (weaker + 70**2)
-    classes = torch.stack([weight * ~bony, weight * bony])
-    mass, total = local.pooled(classes), local.pooled(classes * log_gain)
+    classes = torch.stack([weight * (1 - bony), weight * bony])
+    return torch.stack([classes, classes * log_gain])
 
+
+def _with_gains(fit: Calibration, scan: _Scan, planned: Tensor, expected: Tensor) -> Calibration:
+    """Compare the height of the edges that both scans show. Where there are none, depth predicts the gain."""
+    local, gains = scan.local, torch.stack([fit.gain, fit.bone_gain])
+    found = gradient(scan.values - fit.shading, local.spacing_mm)
+    mass, total = local.averages(_edge_ratios, expected, found, planned, gains, scan.trust, scan.rims[0])
     gains, slope = _gain_by_depth(mass, total, scan.path, fit.gain.log().mean())
     for sigma_mm, doubt in _GAIN_MM:
         gains = gains + local.blurred(total - mass * gains, sigma_mm) / (local.blurred(mass, sigma_mm) + doubt)
@@ -192,10 +206,11 @@ def calibrate(
     widest = seen.amax(0, keepdim=True)  # the narrowing ends have no rim
     rims = torch.stack([1 - gaussian_mm(widest, depth_mm, spacing_mm) for depth_mm in _RIM_DEPTH_MM])
     path = _mean_path(local.pooled((planning / 1000 + 1).clamp(0, 2)), local.lattice_mm)
-    scan = _Scan(weighted / (share + 1e-6), (share > 0.9).float(), rims.clamp(max=0.5), path, local)
+    scan = _Scan(weighted / (share + 1e-6), (share > 0.9).float(), rims.clamp(max=0.5).expand(-1, *local.shape), path, local)
     fit = _with_air(_first_guess(scan, planning), scan, planning)
+    slope = gradient(planning, spacing_mm)
     for limit_hu in (700, 400):
-        fit = _with_shading(fit, scan, planning, limit_hu)
+        fit = _with_shading(fit, scan, planning, slope, limit_hu)
 
     home, shift_mm = positions(local.shape, cbct.device), cbct.new_zeros(3, *local.lattice)
     step_mm, planned = cbct.new_tensor(spacing_mm).view(3, 1, 1, 1), planning
@@ -212,5 +227,6 @@ def calibrate(
         if number:
             fit = _with_blur(fit, scan, moved + fit.blur_mm2[0] * bends[0] + fit.blur_mm2[1] * bends[1], bends)
         planned = moved + fit.blur_mm2[0] * bends[0] + fit.blur_mm2[1] * bends[1]
-        fit = _with_shading(_with_gains(fit, scan, planned), scan, planned, limit_hu)
+        slope = gradient(planned, spacing_mm)
+        fit = _with_shading(_with_gains(fit, scan, planned, slope), scan, planned, slope, limit_hu)
     return fit, Reference(planned, scan.trust, local), Reference(moved, scan.trust, local)

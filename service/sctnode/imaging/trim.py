@@ -1,13 +1,14 @@
 """The last, small correction of an image that is already close to HU: smooth offsets for air, tissue and bone."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor
 
 from sctmodels.filters import gaussian
-from sctmodels.slabs import resized_by_slabs, voxelwise
-from sctnode.imaging.flow import Neighbourhoods, biweight
+from sctmodels.slabs import shrunk, voxelwise
+from sctnode.imaging.flow import Neighbourhoods, Problem, biweight
 
 HIGHEST_HU = 2200  # metal says nothing about tissue
 SOFTENING_VOXELS = (0.5, 0.65, 0.65)  # makes a comparison blind to noise and to small misalignment
@@ -24,6 +25,12 @@ def _offset_at(offsets: Tensor, air: Tensor, bone: Tensor) -> Tensor:
     """Each voxel's offset, from those of the three classes."""
     of_air, of_tissue, of_bone = offsets
     return torch.lerp(of_tissue, of_air, air).addcmul_(of_bone, bone)
+
+
+def _by_class(tolerance: float, hu: Tensor, planned: Tensor, trust: Tensor, offsets: Tensor) -> Problem:
+    residual, (air, bone) = hu - planned, _air_and_bone((hu + planned) / 2)
+    left = (residual - _offset_at(offsets, air, bone)).div_((120 + 200 * air + 500 * bone).mul_(tolerance))
+    return (air, 1 - air, bone), residual, biweight(left).mul_(trust)
 
 
 def _trimmed(hu: Tensor, offsets: Tensor) -> Tensor:
@@ -45,13 +52,11 @@ class Reference:
 
     def _offsets(self, hu: Tensor) -> Tensor:
         """By how much each class is too bright, on the lattice. Anatomy that has changed is left out."""
-        hu = gaussian(resized_by_slabs(hu, self.hu.shape).clamp(-1000, HIGHEST_HU), SOFTENING_VOXELS)
-        local, residual, (air, bone) = self.local, hu - self.hu, _air_and_bone((hu + self.hu) / 2)
-        shares, misfit = (air, 1 - air, bone), (120 + 200 * air + 500 * bone).reciprocal_()
+        hu = gaussian(shrunk(hu, self.hu.shape).clamp(-1000, HIGHEST_HU), SOFTENING_VOXELS)
+        local = self.local
         offsets, unit = hu.new_zeros(3, *local.lattice), torch.eye(3, device=hu.device)
         for tolerance in _TOLERANCES:
-            left = (residual - voxelwise(_offset_at, hu.shape, offsets, air, bone)).mul_(misfit).div_(tolerance)
-            normal, pull = local.least_squares(shares, residual, biweight(left).mul_(self.trust))
+            normal, pull = local.least_squares(partial(_by_class, tolerance), hu, self.hu, self.trust, offsets)
             offsets = torch.zeros_like(offsets)
             for window_mm, doubt in _WINDOWS_MM:
                 near = local.blurred(normal, window_mm).permute(2, 3, 4, 0, 1) + doubt * unit

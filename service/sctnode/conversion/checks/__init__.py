@@ -1,7 +1,9 @@
 """Checks on the images themselves. One that fails holds the job. `tests/benchmarks/checks.py` sets the limits."""
 
 from collections.abc import Collection
+from functools import partial
 
+from sctmodels.threads import side_by_side
 from sctnode.conversion.checks.extent import beyond_the_grid, covered_by_the_model, overlap
 from sctnode.conversion.checks.scan import legible, streaks
 from sctnode.conversion.checks.seam import step_in_outline, step_in_values
@@ -13,9 +15,6 @@ COARSE_CHECKS = overlap, legible, streaks, step_in_values, step_in_outline, plau
 
 
 def check_images(scene: Scene, covers: Collection[str]) -> tuple[Finding, ...]:
-    return (
-        covered_by_the_model(scene, covers),
-        beyond_the_grid(scene),
-        *(check(scene.coarse) for check in COARSE_CHECKS),
-        planes_agree(scene),
-    )
+    checks = [partial(covered_by_the_model, scene, covers), partial(beyond_the_grid, scene)]
+    checks += [*(partial(check, scene.coarse) for check in COARSE_CHECKS), partial(planes_agree, scene)]
+    return tuple(side_by_side(checks, scene.today.hu.device))
