@@ -50,7 +50,9 @@ class Bench:
             for header in headers:
                 path = header.sop_instance_uid
                 kept.append(
-                    file_object(session, header, path, uuid.uuid4().hex, self.config, source, association, self.now)
+                    file_object(
+                        session.connection(), header, path, uuid.uuid4().hex, self.config, source, association, self.now
+                    )
                 )
             if release:
                 end_transfer(session, association, {header.series_uid for header in headers}, self.now)

@@ -28,8 +28,9 @@ class StockedBench(Bench):
         with self.database.writing() as session, closing(Inbox(self.config.data_dir)) as inbox:
             for dataset in datasets:
                 with inbox.receiving([encoded(dataset)], self.now.date()) as draft:
+                    draft.make_durable()
                     what = header_of(dataset), draft.name, draft.sha256
-                    draft.kept = file_object(session, *what, self.config, source, association, self.now)
+                    draft.kept = file_object(session.connection(), *what, self.config, source, association, self.now)
                 kept.append(draft.kept)
             end_transfer(session, association, {dataset.SeriesInstanceUID for dataset in datasets}, self.now)
         self.wait(0)

@@ -13,7 +13,7 @@ from sctnode.jobs.broker import celery_app, check_broker
 from sctnode.jobs.clock import utc_now
 from sctnode.jobs.contacts import ECHO_TIMEOUT_S
 from sctnode.jobs.database import open_database
-from sctnode.jobs.disk import free_bytes, is_low, reserve_bytes
+from sctnode.jobs.disk import disk_of
 from sctnode.jobs.files import DATABASE, RECEIVED, REPORTS, RESULTS, UPLOADS, make_data_dir
 from sctnode.jobs.holdings import unrecognised_series
 from sctnode.jobs.models import Scope, activations_in_force, label
@@ -59,14 +59,15 @@ def _disk(config: Config) -> str:
         tempfile.TemporaryFile(dir=config.data_dir).close()
     except OSError as error:
         raise SctnodeError(f"{config.data_dir} cannot be written: {error.strerror}.") from None
-    free_gb = free_bytes(config) / 1e9
-    if free_bytes(config) < reserve_bytes(config):
+    disk = disk_of(config)
+    free_gb = disk.free_bytes / 1e9
+    if not disk.takes_objects:
         raise SctnodeError(f"only {free_gb:.1f} GB are free in {config.data_dir}, so objects would be refused.")
     holding = [config.data_dir / name for name in (RECEIVED, RESULTS, REPORTS, UPLOADS, DATABASE)]
     exposed = [each for each in holding if each.exists() and each.stat().st_mode & (stat.S_IROTH | stat.S_IXOTH)]
     if exposed and config.data_dir.stat().st_mode & stat.S_IXOTH:
         raise SctnodeError(f"other users can read {exposed[0]}. Run: chmod -R go= {config.data_dir}")
-    return f"{free_gb:.0f} GB free in {config.data_dir}{', which is low' if is_low(config) else ''}"
+    return f"{free_gb:.0f} GB free in {config.data_dir}{', which is low' if disk.low else ''}"
 
 
 def _retention(config: Config) -> str:

@@ -2,6 +2,7 @@
 
 import gc
 import logging
+import sys
 import threading
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping
@@ -27,6 +28,8 @@ from sctnode.operations.duties import housekeeping
 log = logging.getLogger(__name__)
 
 WATCH_S = 0.1
+# A slice is written while it is parsed. By default, each of the writer's system calls would wait 5 ms for its turn.
+SWITCH_S = 0.0001
 DRAIN_S = 25  # container runtimes commonly allow 30
 
 
@@ -60,6 +63,7 @@ def running_node(config: Config, roles: Collection[Role]) -> Iterator[Node]:
         scheduler = stack.enter_context(_scheduling(database, config, news)) if Role.SCHEDULER in roles else None
         node = Node(database, workers, scheduler)
         if Role.LISTENER in roles:
+            sys.setswitchinterval(SWITCH_S)
             stack.enter_context(listening(config, partial(Intake, database, config, news.set)))
             log.info("Listening for DICOM as %s on %s:%d", config.dicom.ae_title, config.dicom.host, config.dicom.port)
             if not (config.sources or config.archives):

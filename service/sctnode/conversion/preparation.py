@@ -121,9 +121,7 @@ def prepare(cbct: Volume, planning: Volume, preprocessing: Preprocessing, device
     values, measured = _resampled(cbct, seen, grid, device)
 
     coarse = _coarse(grid)
-    few_values, few_planning, few_measured = (
-        shrunk(v, coarse.shape) for v in (values, planning_hu, measured)
-    )
+    few_values, few_planning, few_measured = (shrunk(v, coarse.shape) for v in (values, planning_hu, measured))
     fit, as_blurred, reference = calibrate(few_values, few_planning, few_measured, coarse.spacing_mm)
     usable = measured & fit.legible(measured.shape)
 

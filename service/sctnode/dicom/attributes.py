@@ -9,7 +9,7 @@ from pydicom.multival import MultiValue
 from pydicom.tag import BaseTag
 
 MAX_VALUE_BYTES = 65_536
-PLAIN_VRS = frozenset({"UI", "CS", "DS", "IS", "DA", "TM", "DT", "LO", "SH"})
+PLAIN_VRS = frozenset({"UI", "CS", "DS", "IS", "DA", "TM", "DT", "LO", "SH", "PN"})
 ESCAPE = b"\x1b"  # switches to another character set
 
 
@@ -40,15 +40,20 @@ def numbers(dataset: Dataset, keyword: str) -> tuple[float, ...]:
     return tuple(float(part) for part in texts(dataset, keyword))
 
 
+def _sequence(dataset: Dataset, keyword: str) -> Sequence[Dataset]:
+    # pydicom would find out that it is absent by way of two exceptions.
+    return (dataset.get(keyword) or ()) if keyword_dict[keyword] in dataset.keys() else ()  # noqa: SIM118
+
+
 def items(dataset: Dataset, *path: str) -> Iterator[Dataset]:
     """Every item at the end of a path of nested sequences."""
-    for each in dataset.get(path[0]) or ():
+    for each in _sequence(dataset, path[0]):
         yield from items(each, *path[1:]) if path[1:] else [each]
 
 
 def per_frame(dataset: Dataset, functional_group: str) -> Sequence[Dataset]:
     """For each frame, the dataset that holds a functional group's attributes. A classic image holds its own."""
-    frames = dataset.get("PerFrameFunctionalGroupsSequence")
+    frames = _sequence(dataset, "PerFrameFunctionalGroupsSequence")
     if not frames:
         return [dataset]
     shared = next(items(dataset, "SharedFunctionalGroupsSequence", functional_group), dataset)

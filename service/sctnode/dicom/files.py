@@ -4,8 +4,10 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from io import BytesIO
 from itertools import islice
 from pathlib import Path
+from typing import BinaryIO
 
 from pydicom import Dataset
 from pydicom.filereader import read_partial
@@ -16,6 +18,7 @@ from sctnode.dicom.nesting import check_nesting
 from sctnode.errors import Refused, SctnodeError
 
 MAX_FILES = 20_000
+DEFERRED_BYTES = 4096
 ROI_CONTOUR_SEQUENCE = 0x30060039
 # Without a preamble, a file opens with an early element of the meta group or of group 0008, in either byte order.
 BARE_OPENING = rb"\x02\x00[\x00-\x10]\x00|\x08\x00[\x00-\x16]\x00|\x00\x08\x00[\x00-\x16]"
@@ -42,19 +45,30 @@ def open_dataset(path: Path, what: str | None = None, *, contours: bool = False)
     """
     what = what or f"The file {path.name}"
     with reading(what), path.open("rb") as file:
-        opening = file.read(132)
-        if opening[128:] != b"DICM" and not re.match(BARE_OPENING, opening):
-            if path.suffix.lower() == ".dcm":
-                raise Refused(f"{what} is empty or is not DICOM. Export it again, or remove it.")
-            return None
-        check_nesting(file, 132 if opening[128:] == b"DICM" else 0, what, None if contours else ROI_CONTOUR_SEQUENCE)
-        file.seek(0)
-        dataset = read_partial(file, stop_when=None if contours else _at_contours, defer_size=4096, force=True)
-        if not dataset.file_meta.get("TransferSyntaxUID"):
-            implicit, little = dataset.original_encoding
-            explicit_syntax = ExplicitVRLittleEndian if little else ExplicitVRBigEndian
-            dataset.file_meta.TransferSyntaxUID = ImplicitVRLittleEndian if implicit else explicit_syntax
-        return dataset
+        dataset = _parse(file, what, contours, DEFERRED_BYTES)
+    if dataset is None and path.suffix.lower() == ".dcm":
+        raise Refused(f"{what} is empty or is not DICOM. Export it again, or remove it.")
+    return dataset
+
+
+def dataset_in(content: bytes, what: str) -> Dataset | None:
+    """`open_dataset` for a file that is in memory."""
+    with reading(what):
+        return _parse(BytesIO(content), what, contours=False, defer_size=None)
+
+
+def _parse(file: BinaryIO, what: str, contours: bool, defer_size: int | None) -> Dataset | None:
+    opening = file.read(132)
+    if opening[128:] != b"DICM" and not re.match(BARE_OPENING, opening):
+        return None
+    check_nesting(file, 132 if opening[128:] == b"DICM" else 0, what, None if contours else ROI_CONTOUR_SEQUENCE)
+    file.seek(0)
+    dataset = read_partial(file, stop_when=None if contours else _at_contours, defer_size=defer_size, force=True)
+    if not dataset.file_meta.get("TransferSyntaxUID"):
+        implicit, little = dataset.original_encoding
+        explicit_syntax = ExplicitVRLittleEndian if little else ExplicitVRBigEndian
+        dataset.file_meta.TransferSyntaxUID = ImplicitVRLittleEndian if implicit else explicit_syntax
+    return dataset
 
 
 @contextmanager

@@ -83,7 +83,9 @@ def _pixel_length(dataset: Dataset) -> int:
     """Without reading pixels that are still on disk. A file that ends inside them has none."""
     element = dataset.get_item("PixelData", keep_deferred=True)
     deflated = dataset.file_meta.TransferSyntaxUID.is_deflated
-    if isinstance(element, RawDataElement) and element.value is None and not deflated:
+    if isinstance(element, RawDataElement) and element.value is not None:
+        return len(element.value)
+    if isinstance(element, RawDataElement) and not deflated:
         return element.length * (element.value_tell + element.length <= Path(dataset.filename).stat().st_size)
     return len(dataset.PixelData)
 

@@ -20,7 +20,7 @@ from sctnode.jobs.broker import Queue
 from sctnode.jobs.clock import after, utc_now
 from sctnode.jobs.damage import sha256s_of
 from sctnode.jobs.database import Database, DatabaseUnavailable
-from sctnode.jobs.disk import has_room_to_convert
+from sctnode.jobs.disk import disk_of
 from sctnode.jobs.earlier import restore_doubt
 from sctnode.jobs.files import remove_other_attempts, result_folder
 from sctnode.jobs.leases import renewing
@@ -90,7 +90,7 @@ def claim_conversion(session: Session, job_id: int, config: Config, now: datetim
     catch_up(session, job, config, now)
     if job.state is not State.QUEUED or job.inputs is None:
         return None
-    if not has_room_to_convert(config):
+    if not disk_of(config).has_room_to_convert:
         job.reason = "The disk is nearly full. The job goes on by itself once there is room in data_dir."
         return None
     move(job, State.RUNNING, "", now)

@@ -1,6 +1,5 @@
 """Stored files that are no longer what was written: finding them, and putting a good copy in their place."""
 
-import hashlib
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
@@ -13,6 +12,7 @@ from sctnode.dicom.folders import sync
 from sctnode.dicom.headers import Header, Kind
 from sctnode.errors import Refused
 from sctnode.jobs.database import Database
+from sctnode.jobs.files import sha256_of
 from sctnode.jobs.inbox import Draft
 from sctnode.jobs.records import Inputs
 from sctnode.jobs.states import State
@@ -20,11 +20,6 @@ from sctnode.jobs.tables import Instance, Job, Series
 
 HASHING_THREADS = 4
 NAMES = {Kind.RTSTRUCT: "a structure set", Kind.RTPLAN: "a plan", Kind.LOCALIZER: "a localizer"}
-
-
-def sha256_of(path: Path) -> str:
-    with path.open("rb", buffering=0) as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def sha256s_of(data_dir: Path, names: Sequence[str]) -> tuple[str, ...]:

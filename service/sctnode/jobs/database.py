@@ -9,7 +9,7 @@ from pathlib import Path
 from sqlite3 import Connection as SQLiteConnection
 from typing import TypeVar
 
-from sqlalchemy import URL, Engine, create_engine, event, make_url
+from sqlalchemy import URL, Connection, Engine, create_engine, event, make_url
 from sqlalchemy.exc import ArgumentError, DBAPIError
 from sqlalchemy.exc import TimeoutError as PoolTimeout
 from sqlalchemy.orm import Session
@@ -43,7 +43,13 @@ class Database:
 
     @contextmanager
     def writing(self) -> Iterator[Session]:
-        """A transaction that is committed durably at the end, and that no other writer runs beside.
+        """A `transaction`, for the ORM."""
+        with self.transaction() as connection, Session(connection, expire_on_commit=False) as session, session.begin():
+            yield session
+
+    @contextmanager
+    def transaction(self) -> Iterator[Connection]:
+        """One that is committed durably at the end, and that no other writer runs beside.
 
         Writes last milliseconds. Taking turns makes every read-then-write safe, such as a claim, or a late
         slice against a finishing conversion, and leaves no order of locks to get wrong.
@@ -52,9 +58,9 @@ class Database:
         if not self._turn.acquire(timeout=BUSY_S):
             raise DatabaseUnavailable(f"The database has been busy for {BUSY_S} s. Check it and its disk.")
         try:
-            with _explained(), Session(self.engine, expire_on_commit=False) as session, session.begin():
-                session.connection().exec_driver_sql(first)
-                yield session
+            with _explained(), self.engine.begin() as connection:
+                connection.exec_driver_sql(first)
+                yield connection
         finally:
             self._turn.release()
 
@@ -81,8 +87,8 @@ def open_database(config: Config) -> Iterator[Database]:
     url = config.database_url
     database = Database(_postgres(url.get_secret_value()) if url else _sqlite(config.data_dir / DATABASE))
     try:
-        with database.writing() as session:
-            migrate(session.connection())
+        with database.transaction() as connection:
+            migrate(connection)
         yield database
     finally:
         database.engine.dispose()

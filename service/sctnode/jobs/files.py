@@ -3,6 +3,7 @@
 The database holds paths relative to `data_dir`, so hosts may mount it in different places.
 """
 
+import hashlib
 import shutil
 from pathlib import Path
 
@@ -23,13 +24,22 @@ def make_data_dir(data_dir: Path) -> None:
         raise SctnodeError(f"data_dir {data_dir} cannot be used: {error.strerror}.") from None
 
 
+def sha256_of(path: Path) -> str:
+    with path.open("rb", buffering=0) as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
 def result_folder(data_dir: Path, job_id: int, lease: str) -> Path:
     """Each attempt has its own, so a worker that has lost its lease cannot touch the series that is sent."""
     return data_dir / RESULTS / f"{job_id}-{lease}"
 
 
+def job_number(result_folder: Path) -> str:
+    return result_folder.name.partition("-")[0]
+
+
 def remove_other_attempts(kept: Path) -> None:
     """What workers that died have left of this job."""
-    for folder in kept.parent.glob(f"{kept.name.partition('-')[0]}-*"):
+    for folder in kept.parent.glob(f"{job_number(kept)}-*"):
         if folder != kept:
             shutil.rmtree(folder, ignore_errors=True)

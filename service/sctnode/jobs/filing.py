@@ -3,9 +3,11 @@
 A slice's statements are built once, and go past the ORM, which would take several milliseconds over them.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import datetime
 
-from sqlalchemy import bindparam, delete, exists, insert, or_, select, update
+from sqlalchemy import Connection, Row, bindparam, delete, exists, insert, literal_column, or_, select, update
 from sqlalchemy.orm import Session
 
 from sctnode.config import Config, Source
@@ -28,21 +30,20 @@ IMAGE_NEWS_DELAY_S = 1
 # Today's REG hardly ever concerns the patient's delivered fractions, so looking at those must not slow today's.
 PAST_FRACTIONS_DELAY_S = 20
 
-_SEEN = select(
-    exists().where(Instance.uid == bindparam("instance_uid")),
-    exists().where(WrittenSeries.uid == bindparam("series_uid")),
-)
-_SERIES = select(
+# One row, whose series columns are null if there is none yet.
+_STANDING = select(
+    exists().where(Instance.uid == bindparam("instance_uid")).label("known"),
+    exists().where(WrittenSeries.uid == bindparam("series_uid")).label("written_here"),
     *(Series.id, Series.is_cbct, Series.patient_id, Series.images),
     exists().where(Transfer.series_id == Series.id, Transfer.association == bindparam("by")).label("in_transfer"),
-).where(Series.uid == bindparam("series_uid"))
+).outerjoin_from(select(literal_column("1").label("one")).subquery(), Series, Series.uid == bindparam("series_uid"))
 _ADD_INSTANCE, _ADD_TRANSFER = insert(Instance), insert(Transfer)
 _UPDATE_SERIES = update(Series).where(Series.id == bindparam("series_id"))
 _UPDATE_TRANSFERS = update(Transfer).where(Transfer.association == bindparam("by"))
 
 
 def file_object(
-    session: Session,
+    connection: Connection,
     header: Header,
     path: str,
     sha256: str,
@@ -52,27 +53,29 @@ def file_object(
     now: datetime,
 ) -> bool:
     """Record an object whose file is on disk. Return False for a copy, and for the node's own output."""
-    run = session.connection().execute
+    run = connection.execute
     run(_UPDATE_TRANSFERS, {"by": association, "active_at": now})
-    known, written_here = run(_SEEN, {"instance_uid": header.sop_instance_uid, "series_uid": header.series_uid}).one()
-    if known and not _replaces_known(session, header, sha256, config, now):
-        return False
+    keys = {"instance_uid": header.sop_instance_uid, "series_uid": header.series_uid, "by": association}
+    standing = run(_STANDING, keys).one()
+    if standing.known:
+        with _orm(connection) as session:
+            if not _replaces_known(session, header, sha256, config, now):
+                return False
     # By UID too, since a planning system may drop the attributes that name this software.
-    if header.own_output or written_here:
+    if header.own_output or standing.written_here:
         return False
     row = {"uid": header.sop_instance_uid, "kind": header.kind, "series_uid": header.series_uid, "header": header}
     row |= {"patient_id": header.identity.patient_id, "path": path, "sha256": sha256, "received_at": now}
     added = run(_ADD_INSTANCE, row)
     if header.kind is Kind.CT:
-        _add_image(session, header, config, source, association, now)
+        if standing.id is None:
+            with _orm(connection) as session:
+                _add_series(session, header, config, source, now)
+            standing = run(_STANDING, keys).one()
+        _add_image(connection, header, standing, association, now)
     elif header.kind in (*COMPANION_KINDS, Kind.LOCALIZER):
-        links, patient = linked_uids(header), of_patient(header.identity.patient_id)
-        session.add_all(Link(uid=uid, instance_id=added.inserted_primary_key[0]) for uid in links)  # type: ignore[index]
-        sort_unrecognised(session, config, now, patient)
-        tell_jobs(session, or_(Series.uid.in_(links), Series.frame_uid.in_(links)), now)
-        tell_jobs(session, patient, now, Job.state != State.DELIVERED)
-        tell_jobs(session, patient, after(now, PAST_FRACTIONS_DELAY_S))
-    session.flush()
+        with _orm(connection) as session:
+            _add_companion(session, header, added.inserted_primary_key[0], config, now)  # type: ignore[index]
     return True
 
 
@@ -118,23 +121,34 @@ def _replaces_known(session: Session, header: Header, sha256: str, config: Confi
     edited = stored_copy(session, header, sha256) is None
     if edited:  # the earlier file stays, since a job may have been converted with it
         known.uid, known.kind = f"{known.uid} (earlier copy {known.id})", Kind.OTHER
-    session.flush()
     return edited
 
 
-def _add_image(
-    session: Session, header: Header, config: Config, source: Source, association: str, now: datetime
-) -> None:
-    run, wanted = session.connection().execute, {"series_uid": header.series_uid, "by": association}
-    if (series := run(_SERIES, wanted).first()) is None:
-        _add_series(session, header, config, source, now)
-        series = run(_SERIES, wanted).one()
+@contextmanager
+def _orm(connection: Connection) -> Iterator[Session]:
+    """For what is rare, within the same transaction."""
+    with Session(connection) as session, session.begin():
+        yield session
+
+
+def _add_companion(session: Session, header: Header, instance_id: int, config: Config, now: datetime) -> None:
+    links, patient = linked_uids(header), of_patient(header.identity.patient_id)
+    session.add_all(Link(uid=uid, instance_id=instance_id) for uid in links)
+    sort_unrecognised(session, config, now, patient)
+    tell_jobs(session, or_(Series.uid.in_(links), Series.frame_uid.in_(links)), now)
+    tell_jobs(session, patient, now, Job.state != State.DELIVERED)
+    tell_jobs(session, patient, after(now, PAST_FRACTIONS_DELAY_S))
+
+
+def _add_image(connection: Connection, header: Header, series: Row, association: str, now: datetime) -> None:
+    run = connection.execute
     if series.images + len(header.planes) > MAX_IMAGES:
         raise Refused(f"Its series has over {MAX_IMAGES:,} images.")
     run(_UPDATE_SERIES, {"series_id": series.id, "images": series.images + 1, "last_image_at": now})
     if not series.in_transfer:
         run(_ADD_TRANSFER, {"series_id": series.id, "association": association, "active_at": now})
-    tell_of_images(session, series.id, None if series.is_cbct else series.patient_id, after(now, IMAGE_NEWS_DELAY_S))
+    planning_ct_of = None if series.is_cbct else series.patient_id
+    tell_of_images(connection, series.id, planning_ct_of, after(now, IMAGE_NEWS_DELAY_S))
 
 
 def _add_series(session: Session, header: Header, config: Config, source: Source, now: datetime) -> None:
@@ -152,4 +166,3 @@ def _add_series(session: Session, header: Header, config: Config, source: Source
     session.add(series)
     session.flush()
     sort_new(session, series, config, now)
-    session.flush()

@@ -11,14 +11,14 @@ from sqlalchemy import select
 from sctnode.config import Config, Source
 from sctnode.dicom.copies import same_content, same_description, same_place
 from sctnode.dicom.decoding import Decoder, DecodingError
-from sctnode.dicom.files import open_dataset, reading
+from sctnode.dicom.files import dataset_in, open_dataset, reading
 from sctnode.dicom.headers import Header, Kind, header_of
 from sctnode.dicom.pixels import check_matrix, check_pixel_length
 from sctnode.errors import DiskFull, Refused
 from sctnode.jobs.clock import utc_now
 from sctnode.jobs.damage import is_intact, replace_stored
 from sctnode.jobs.database import Database
-from sctnode.jobs.disk import free_bytes, has_room_to_convert, reserve_bytes
+from sctnode.jobs.disk import Disk, disk_of
 from sctnode.jobs.filing import MAX_IMAGES, end_transfer, file_object, linked_uids, note_missed_image, stored_copy
 from sctnode.jobs.holdings import instance_with_uid
 from sctnode.jobs.inbox import Draft, Inbox
@@ -45,10 +45,10 @@ class Intake:
 
     def store(self, parts: Iterable[bytes | memoryview]) -> None:
         try:
-            if not has_room_to_convert(self._config):
+            if not (disk := disk_of(self._config)).has_room_to_convert:
                 raise DiskFull
             with self._inbox.receiving(parts, utc_now().date()) as draft:
-                self._file(draft)
+                self._file(draft, disk)
         except Exception:
             self._failed = True
             raise
@@ -74,20 +74,20 @@ class Intake:
         self._inbox.close()
         self._decoder.close()
 
-    def _file(self, draft: Draft) -> None:
-        dataset = open_dataset(draft.path, OBJECT) or Dataset()
-        header = _checked_header(dataset)
-        if free_bytes(self._config) < reserve_bytes(self._config):
+    def _file(self, draft: Draft, disk: Disk) -> None:
+        dataset = dataset_in(draft.content, OBJECT) if draft.content else open_dataset(draft.path, OBJECT)
+        header = _checked_header(dataset or Dataset())
+        if not disk.takes_objects:
             with self._database.writing() as session:
                 note_missed_image(session, header, self._association, utc_now())
             raise DiskFull
-        draft.wait_until_durable()
-        with self._database.writing() as session:
+        with self._database.transaction() as connection:
             sender = self._config, self._source, self._association
-            # Set before the commit, since one that fails may still have gone through.
-            draft.kept = file_object(session, header, draft.name, draft.sha256, *sender, utc_now())
+            is_new = file_object(connection, header, draft.name, draft.sha256, *sender, utc_now())
+            draft.make_durable()
+            draft.kept = is_new  # set before the commit, since one that fails may still have gone through
         if not draft.kept:
-            self._compare_with_stored(draft, header, dataset)
+            self._compare_with_stored(draft, header)
         if header.kind is Kind.CT:
             self._brought[header.series_uid].add(header.sop_instance_uid)
             if draft.kept:
@@ -95,7 +95,7 @@ class Intake:
         elif draft.kept:
             self._on_news()
 
-    def _compare_with_stored(self, draft: Draft, header: Header, dataset: Dataset) -> None:
+    def _compare_with_stored(self, draft: Draft, header: Header) -> None:
         """The first copy stays unless it is damaged, so acknowledging one that differs would lose it."""
         with self._database.reading() as session:
             stored = stored_copy(session, header, draft.sha256)
@@ -104,15 +104,16 @@ class Intake:
         if not is_intact(self._config.data_dir / stored.path, stored.sha256):
             if not same_place(stored.header, header):
                 raise Refused(OTHER_CONTENT)
-        elif stored.sha256 == draft.sha256 or self._stored_one_serves(stored, dataset):
+        elif stored.sha256 == draft.sha256 or self._stored_one_serves(stored, draft):
             return
         with self._database.writing() as session:
             replace_stored(session, self._config.data_dir, stored.id, draft, utc_now())
         log.warning("%s was damaged, and a copy from %r has taken its place", stored.path, self._source.ae_title)
         self._on_news()
 
-    def _stored_one_serves(self, stored: Instance, dataset: Dataset) -> bool:
+    def _stored_one_serves(self, stored: Instance, draft: Draft) -> bool:
         """False if its compressed pixels came damaged. Raises Refused if the two differ."""
+        dataset = open_dataset(draft.path, OBJECT) or Dataset()
         earlier = open_dataset(self._config.data_dir / stored.path, "The stored copy") or Dataset()
         if same_content(earlier, dataset, OBJECT):
             return True

@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-from sqlalchemy import ColumnElement, Update, bindparam, case, literal, or_, select, update
+from sqlalchemy import ColumnElement, Connection, Update, bindparam, case, literal, or_, select, update
 from sqlalchemy.orm import Session
 
 from sctnode.jobs.states import State
@@ -21,10 +21,10 @@ def tell_jobs(session: Session, cbcts: ColumnElement[bool], due_at: datetime, *o
     session.execute(_telling(cbcts, literal(due_at, Job.due_at.type)).where(*only))
 
 
-def tell_of_images(session: Session, series_id: int, planning_ct_of: str | None, due_at: datetime) -> None:
+def tell_of_images(connection: Connection, series_id: int, planning_ct_of: str | None, due_at: datetime) -> None:
     """`tell_jobs` for those `depending_on` a series, quickly enough for each slice. A planning CT names its patient."""
     statement, key = (_OF_CBCT, series_id) if planning_ct_of is None else (_OF_PLANNING_CT, planning_ct_of)
-    session.connection().execute(statement, {"key": key, "by": due_at})
+    connection.execute(statement, {"key": key, "by": due_at})
 
 
 def _telling(cbcts: ColumnElement[bool], by: ColumnElement[datetime]) -> Update:

@@ -1,6 +1,5 @@
 """How the node stands: is all well, and does anything need a person?"""
 
-import shutil
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -13,7 +12,7 @@ from sctnode.config import Config, Peer
 from sctnode.jobs.broker import Queue
 from sctnode.jobs.contacts import ARCHIVE, DESTINATION, contacts
 from sctnode.jobs.details import ScanView, scan_view
-from sctnode.jobs.disk import is_low
+from sctnode.jobs.disk import Disk, disk_of
 from sctnode.jobs.holdings import newest_planning_cts, unrecognised_series
 from sctnode.jobs.overview import count_jobs
 from sctnode.jobs.presence import live_workers
@@ -38,13 +37,6 @@ class PeerView:
     reachable: bool | None  # None until it has been tried
     problem: str | None
     tried_at: datetime | None
-
-
-@dataclass(frozen=True)
-class Disk:
-    free_bytes: int
-    total_bytes: int
-    low: bool
 
 
 @dataclass(frozen=True)
@@ -74,7 +66,7 @@ def standing_of(session: Session, config: Config, not_ready: Sequence[str], now:
         WorkerView(each.name, each.queue, each.device, each.model_name, each.started_at)
         for each in live_workers(session, now)
     ]
-    destinations, disk = list(_peers(session, DESTINATION, config.destinations)), _disk(config)
+    destinations, disk = list(_peers(session, DESTINATION, config.destinations)), disk_of(config)
     archives = list(_peers(session, ARCHIVE, config.archives))
     return Standing(
         problems=list(_problems(workers, destinations, archives, disk, not_ready)),
@@ -114,11 +106,6 @@ def _peers(session: Session, role: str, peers: Sequence[Peer]) -> Iterator[PeerV
             yield PeerView(to.name, contact.problem is None, contact.problem, contact.at)
         else:
             yield PeerView(to.name, None, None, None)
-
-
-def _disk(config: Config) -> Disk:
-    total, _, free = shutil.disk_usage(config.data_dir)
-    return Disk(free, total, is_low(config))
 
 
 def _turnaround(session: Session) -> Turnaround | None:

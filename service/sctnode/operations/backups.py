@@ -22,9 +22,9 @@ from sctnode.dicom.folders import sync
 from sctnode.errors import SctnodeError
 from sctnode.jobs import audit
 from sctnode.jobs.account_tables import Account
-from sctnode.jobs.damage import is_intact, sha256_of
+from sctnode.jobs.damage import is_intact
 from sctnode.jobs.database import Database
-from sctnode.jobs.files import DATABASE, MODELS, RECEIVED, REPORTS, RESULTS
+from sctnode.jobs.files import DATABASE, MODELS, RECEIVED, REPORTS, RESULTS, sha256_of
 from sctnode.jobs.operation_tables import Backup
 from sctnode.jobs.presence import live_workers
 from sctnode.jobs.tables import Instance, Job

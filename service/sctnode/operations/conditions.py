@@ -14,7 +14,7 @@ from sctnode.jobs.clock import after, in_words
 from sctnode.jobs.contacts import ARCHIVE, DESTINATION, contacts
 from sctnode.jobs.course import replanning_reasons
 from sctnode.jobs.daily_doses import DailyDose, DoseState
-from sctnode.jobs.disk import free_bytes, is_low
+from sctnode.jobs.disk import disk_of
 from sctnode.jobs.overview import NEEDS_A_PERSON
 from sctnode.jobs.presence import dead_workers, live_workers
 from sctnode.jobs.states import State
@@ -102,8 +102,8 @@ def _of_peers(session: Session, config: Config) -> Iterator[Alert]:
 
 
 def _of_the_disk(config: Config) -> Iterator[Alert]:
-    if is_low(config):
-        text = f"The disk is nearly full, with {free_bytes(config) / 1e9:.1f} GB free. CBCTs will be refused."
+    if (disk := disk_of(config)).low:
+        text = f"The disk is nearly full, with {disk.free_bytes / 1e9:.1f} GB free. CBCTs will be refused."
         yield Alert(Kind.LOW_DISK, "data_dir", text, patience_s=60)
 
 

@@ -9,7 +9,6 @@ from sqlalchemy.orm import Session
 
 from sctnode.config import Config
 from sctnode.jobs.broker import Queue
-from sctnode.jobs.disk import reserve_bytes
 from sctnode.jobs.operation_tables import Backup, Notice
 from sctnode.jobs.overview import list_jobs
 from sctnode.jobs.presence import dead_workers
@@ -61,7 +60,7 @@ def _metrics(session: Session, config: Config, not_ready: Sequence[str], now: da
         yield f"{role}_up", f"1 if the last call to the {role} worked", ("name", tried)
 
     yield "disk_free_bytes", "Free in data_dir", standing.disk.free_bytes
-    yield "disk_reserve_bytes", "With less free than this, objects are refused", reserve_bytes(config)
+    yield "disk_reserve_bytes", "With less free than this, objects are refused", standing.disk.reserve_bytes
     yield "disk_low", "1 if the disk is low, by low_disk_gb", standing.disk.low
     unsent = select(func.count()).where(Notice.due_at.is_not(None), Notice.attempts > 0)
     yield "unsent_alerts", "Alerts that a channel has not taken", session.execute(unsent).scalar_one()

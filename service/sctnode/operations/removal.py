@@ -14,7 +14,7 @@ from sctnode.dicom.headers import Kind
 from sctnode.errors import SctnodeError
 from sctnode.jobs.database import Database
 from sctnode.jobs.earlier import removed, uid_hash
-from sctnode.jobs.files import RECEIVED, RESULTS
+from sctnode.jobs.files import RECEIVED, RESULTS, job_number
 from sctnode.jobs.operation_tables import Discard, RemovedSeries
 from sctnode.jobs.tables import Expectation, Instance, Job, Link, Series
 
@@ -112,10 +112,6 @@ def strays(session: Session, data_dir: Path, days: list[Path]) -> list[Path]:
     files.difference_update(session.scalars(select(Instance.path).execution_options(yield_per=10_000)))
     jobs = set(map(str, session.scalars(select(Job.id))))
     return [*(data_dir / name for name in files), *(each for each in folders if job_number(each) not in jobs)]
-
-
-def job_number(result_folder: Path) -> str:
-    return result_folder.name.partition("-")[0]
 
 
 def remove_path(path: Path) -> None:

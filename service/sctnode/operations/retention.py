@@ -12,7 +12,7 @@ from sctnode.config import Config
 from sctnode.jobs import audit
 from sctnode.jobs.daily_doses import DailyDose, DoseState
 from sctnode.jobs.database import Database
-from sctnode.jobs.disk import free_bytes
+from sctnode.jobs.disk import disk_of
 from sctnode.jobs.files import RECEIVED
 from sctnode.jobs.lifecycle import NODE
 from sctnode.jobs.states import State
@@ -83,7 +83,7 @@ def _needed_paths(session: Session, *only: ColumnElement[bool]) -> set[str]:
 
 
 def _lacks_room(config: Config) -> bool:
-    return free_bytes(config) < (config.retention.free_gb or 0) * 10**9
+    return disk_of(config).free_bytes < (config.retention.free_gb or 0) * 10**9
 
 
 def _remove(database: Database, config: Config, owner: Owner, before: datetime, action: str, now: datetime) -> None:

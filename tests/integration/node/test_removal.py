@@ -13,6 +13,7 @@ from sctnode.cli.diagnosis import probes
 from sctnode.errors import SctnodeError
 from sctnode.jobs import actions, daily_doses
 from sctnode.jobs.audit import AuditFilter, read_trail
+from sctnode.jobs.disk import Disk
 from sctnode.jobs.tables import Instance
 from sctnode.jobs.upload_conversion import DOWNLOAD
 from sctnode.operations import removal, retention
@@ -47,11 +48,15 @@ def stray(bench, name, content, days_old=0):
     return path
 
 
+def leave_free(monkeypatch, free_bytes):
+    monkeypatch.setattr(retention, "disk_of", lambda config: Disk(free_bytes(), 10**12, 0, low=False))
+
+
 def test_by_default_nothing_is_removed(stocked, monkeypatch):
     bench = stocked()
     bench.treat("OLD")
     before = bench.files()
-    monkeypatch.setattr(retention, "free_bytes", lambda config: 0)
+    leave_free(monkeypatch, lambda: 0)
     tidy(bench, days=10_000)
     assert (bench.files(), bench.states) == (before, ["delivered"])
 
@@ -98,10 +103,10 @@ def test_a_low_disk_takes_the_longest_idle_first_and_nobody_under_treatment(stoc
     for name in ("FIRST", "SECOND", "THIRD"):
         bench.treat(name)
         tidy(bench, days=25)
-    monkeypatch.setattr(retention, "free_bytes", lambda config: 0 if len(patients(bench)) > 2 else 10**9)
+    leave_free(monkeypatch, lambda: 0 if len(patients(bench)) > 2 else 10**9)
     tidy(bench)
     assert patients(bench) == {"SECOND", "THIRD"}
-    monkeypatch.setattr(retention, "free_bytes", lambda config: 0)
+    leave_free(monkeypatch, lambda: 0)
     tidy(bench)
     assert patients(bench) == {"THIRD"}
 

@@ -90,7 +90,7 @@ def test_a_job_that_is_erased_while_it_is_converted_leaves_nothing(bench):
 
 @pytest.mark.parametrize("committed", [False, True])
 def test_finished_work_outlasts_a_restart_of_the_database(bench, monkeypatch, committed):
-    writing, insist, outages = Database.writing, Database.insist, []
+    writing, insist, outages = Database.transaction, Database.insist, []
 
     @contextmanager
     def failing(self):
@@ -102,7 +102,7 @@ def test_finished_work_outlasts_a_restart_of_the_database(bench, monkeypatch, co
             raise outages.pop()
 
     monkeypatch.setattr(database, "INSIST_PAUSE_S", 0)
-    monkeypatch.setattr(Database, "writing", failing)
+    monkeypatch.setattr(Database, "transaction", failing)
     monkeypatch.setattr(Database, "insist", lambda *given: outages.append(DatabaseUnavailable()) or insist(*given))
     with scripted_peer() as (tps, received):
         bench.configure(destinations=[tps])

@@ -20,7 +20,7 @@ from clinic.scans import SLICES, elekta_cbct, planning_ct, reg, varian_cbct
 from clinic.site import dcmtk, environment
 from sctnode.dicom.attributes import item
 from sctnode.dicom.examples import save
-from sctnode.jobs import filing, intake
+from sctnode.jobs import filing, inbox, intake
 from sctnode.jobs.database import DatabaseUnavailable
 from sctnode.jobs.tables import Instance
 from sctnode.network import connections
@@ -47,7 +47,8 @@ def is_closed(connection):
     return True
 
 
-def test_a_sender_that_stalls_inside_a_slice_holds_up_nobody_and_leaves_no_file(bench, caplog):
+def test_a_sender_that_stalls_inside_an_object_holds_up_nobody_and_leaves_no_file(bench, caplog, monkeypatch):
+    monkeypatch.setattr(inbox, "IN_MEMORY_BYTES", 300)
     first, second = varian_cbct()[:2]
     with listener(bench, {"timeout_s": 2}) as address, association_with(address) as stalled:
         write(stalled, request_for(first)[:-100])

@@ -3,6 +3,7 @@
 import csv
 import io
 from datetime import timedelta
+from types import SimpleNamespace
 
 import pytest
 
@@ -92,7 +93,7 @@ def test_bad_addresses_get_a_message(visit):
 
 
 def test_the_verdict_names_what_is_wrong_with_the_node(bench, visit, monkeypatch):
-    monkeypatch.setattr("sctnode.jobs.standing.is_low", lambda config: False)
+    monkeypatch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(total=10**12, free=10**11))
     client, now = visit("viewer"), utc_now()
     assert "No worker is running to convert or send" in client.get("/").text
     with bench.database.writing() as session:
@@ -103,7 +104,7 @@ def test_the_verdict_names_what_is_wrong_with_the_node(bench, visit, monkeypatch
         session.add(Worker(name="b@h", queue="send", started_at=now, seen_at=later))
     page = client.get("/").text
     assert all(text in page for text in ("All is well", "Convert on cuda (X)", "Model m1", "No CBCT has come yet"))
-    monkeypatch.setattr("sctnode.jobs.standing.is_low", lambda config: True)
+    monkeypatch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(total=10**12, free=10**9))
     with bench.database.writing() as session:
         record_contact(session, DESTINATION, "tps", "no answer", now)
     page = client.get("/").text
