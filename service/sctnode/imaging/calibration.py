@@ -3,7 +3,8 @@
 The CBCT is taken to be `shading + gain * HU`, blurred. Scatter adds to the shading and lowers the gain, the more
 the deeper in the body. Bone has a gain of its own, since the two scanners' spectra differ, and truncation adds a
 rim along the edge of the field of view. Each of these is an average over centimetres, and the blur is two numbers,
-so none of the planning CT's detail can pass through them.
+so no fine detail of the planning CT can pass through them. What is wide and faint can, so bright patches that have
+faded are first taken out of it.
 """
 
 from dataclasses import dataclass, replace
@@ -15,6 +16,7 @@ from sctmodels.filters import curvature, gaussian, gaussian_mm, gradient, length
 from sctmodels.sampling import positions, sample
 from sctmodels.slabs import voxelwise
 from sctnode.errors import NoOverlap
+from sctnode.imaging.enhancement import find_enhancement
 from sctnode.imaging.flow import Neighbourhoods, Problem, biweight, flow_step
 from sctnode.imaging.trim import HIGHEST_HU, SOFTENING_VOXELS, Reference
 
@@ -39,6 +41,7 @@ class Calibration:
     air: Tensor  # what the CBCT shows for the air around the patient
     blur_mm2: tuple[float, float] = (0.0, 0.0)  # variance beyond the planning CT's, along z and in plane
     contrast_loss: float = 0.0  # in log gain, for each 100 mm of mean path through the body
+    faded_cc: float = 0.0  # the largest patch of tissue that was bright at planning and is no longer
 
     @property
     def skin_value(self) -> float:
@@ -222,6 +225,12 @@ def calibrate(
         shift_mm += flow_step(pair[0], pair[1], scan.trust, local, window_mm)
         at = home + local.spread(shift_mm / step_mm)
         moved = sample(planning, at)
+        if number == 1:  # once the two lie close, and before the shading is fitted closely
+            in_contrast = (scan.values - fit.shading) / local.spread(fit.gain) + fit.shading / fit.gain.mean()
+            enhancement = find_enhancement(moved, in_contrast, scan.trust, spacing_mm)
+            fit = replace(fit, faded_cc=enhancement.largest_cc)
+        if number:
+            moved -= enhancement.excess_hu
         bent, fraction = curvature(moved) / 2, at - at.floor()
         moved -= (fraction * (1 - fraction) * bent).sum(0)  # the blur that this interpolation has added
         z, y, x = bent / step_mm**2

@@ -5,11 +5,9 @@ import pytest
 import torch
 from scipy.ndimage import binary_dilation, binary_erosion, gaussian_filter
 
+from drawn import GRID, SEEN, WELL_INSIDE, X, Y, Z, ball, plain_head, scanned
 from sctmodels.design import Preprocessing
 from sctmodels.inference import load_model
-from sctmodels.simulation.canvas import Canvas
-from sctmodels.simulation.dice import Dice
-from sctmodels.simulation.generated import head_and_neck
 from sctnode.conversion.preparation import prepare
 from sctnode.conversion.synthesis import synthesise
 from sctnode.errors import Refused
@@ -18,30 +16,10 @@ from sctnode.imaging.phantom import phantom_fraction
 from sctnode.imaging.resampling import resample
 from sctnode.imaging.volume import Grid, Volume
 
-SPACING_MM = (4.0, 2.0, 2.0)
-GRID = Grid.axial((60, 144, 150), SPACING_MM)
-Z, Y, X = np.meshgrid(
-    *((np.arange(n) - (n - 1) / 2) * mm for n, mm in zip(GRID.shape, SPACING_MM, strict=True)), indexing="ij"
-)
-SEEN = (np.hypot(Y, X) < 125) & (abs(Z) < 84)
-WELL_INSIDE = (np.hypot(Y, X) < 115) & (abs(Z) < 70)
-
-
-def ball(z, y, x, radius_mm):
-    return (Z - z) ** 2 + (Y - y) ** 2 + (X - x) ** 2 < radius_mm**2
-
-
-def scanned(today, blur=0.5):
-    """Cupped, noisy and far from HU, with less contrast towards the axis."""
-    depth = np.exp(-(Y**2 + X**2) / 70**2)
-    values = (gaussian_filter(today, (0, blur, blur)) + 1000) * (0.6 - 0.2 * depth) + 100 * depth - 950
-    values += np.random.default_rng(0).normal(0, 12, GRID.shape)
-    return Volume(np.where(SEEN, values, -1024).astype(np.float32), GRID)
-
 
 @pytest.fixture(scope="module")
 def head():
-    return gaussian_filter(head_and_neck(Canvas(GRID.shape, SPACING_MM, Dice(3))).numpy(), 0.4).round()
+    return plain_head()
 
 
 @pytest.fixture(scope="module")
@@ -81,6 +59,16 @@ def test_inside_the_field_of_view_the_anatomy_is_todays(changed, change, low, hi
 def test_the_couch_and_all_outside_the_field_of_view_are_the_planning_cts(changed):
     planning, hu, where = changed
     assert np.array_equal(hu[~SEEN | where["couch"]], planning[~SEEN | where["couch"]])
+
+
+@pytest.mark.parametrize(("today_hu", "within_hu"), [(0, 25), (120, 12)], ids=["faded", "still there"])
+def test_an_organ_that_was_bright_at_planning_has_todays_value(head, starter_model, today_hu, within_hu):
+    organ = ball(50, 0, 10, 22) & (abs(head) < 100)
+    blurred = gaussian_filter(organ.astype(np.float32), 0.5)
+    today, planning = head + today_hu * blurred, Volume(head + 120 * blurred, GRID)
+    result = synthesise(scanned(today), planning, np.eye(4), starter_model)
+    assert abs((result.volume.hu - today)[binary_erosion(organ)].mean()) < within_hu
+    assert not [finding.problem for finding in result.findings if finding.problem]
 
 
 def test_calibration_finds_the_grey_scale_and_the_blur(head):
@@ -145,6 +133,12 @@ def test_a_scan_that_does_not_meet_the_planned_skin_at_its_end_is_held(head, sta
 def test_a_scan_with_a_few_bright_slices_is_held(head, starter_model):
     band = 600 * (abs(Z - 10) < 5) * (head > -500)
     assert "bright or dark slices" in problems(scanned(head + band), Volume(head, GRID), starter_model)
+
+
+def test_a_planning_ct_with_more_contrast_agent_than_can_be_taken_out_is_held(starter_model):
+    trunk = gaussian_filter(np.where(np.hypot(Y, X) < 105, 30, -1000).astype(np.float32), 0.5)
+    planning = Volume(trunk + 100 * gaussian_filter(ball(0, 0, 20, 48).astype(np.float32), 0.5), GRID)
+    assert "contrast agent" in problems(scanned(trunk), planning, starter_model)
 
 
 def test_a_scan_whose_bone_was_clipped_is_held(head, starter_model):

@@ -2,6 +2,7 @@
 
 from sctnode.conversion.checks.measures import percent
 from sctnode.conversion.scene import GAS_HU, SOFT_HU, Coarse, Scene
+from sctnode.imaging.enhancement import LARGEST_PATCH_CC
 from sctnode.imaging.findings import Finding, at_most
 
 _LOOK = "Look for streaks or motion in the CBCT, and check the alignment and the model."
@@ -48,6 +49,14 @@ def bone(coarse: Coarse) -> Finding:
         "Look for contrast agent in either scan and for saturated values in the CBCT, and check the model."
     )
     return at_most("amount of bone", 100 * abs(today - planned) / max(planned, _LITTLE_BONE), 50, "%", problem)
+
+
+def contrast_agent(scene: Scene) -> Finding:
+    problem = (
+        "{:.0f} cc of tissue are bright in the planning CT and not in the CBCT, as with contrast agent. That is too "
+        "much to tell from shading, so it stays bright in the synthetic CT. Approve it if the plan's dose accepts that."
+    )
+    return at_most("contrast agent", scene.prepared.calibration.faded_cc, LARGEST_PATCH_CC, "cc", problem)
 
 
 def planes_agree(scene: Scene) -> Finding:
