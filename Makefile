@@ -16,7 +16,7 @@ demo: install
 test: install
 	deploy/install-packages.sh $(TEST_PACKAGES)
 	deploy/install-tools.sh .venv/tools
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses 2 --dist worksteal $(ARGS)
 
 lint: install
 	$(BIN)/ruff check .

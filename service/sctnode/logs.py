@@ -5,6 +5,7 @@ import logging
 import os
 import re
 import traceback
+import warnings
 from datetime import UTC, datetime
 from typing import Any
 
@@ -42,6 +43,11 @@ class JsonFormatter(TextFormatter):
             "exception": self.formatException(record.exc_info) if record.exc_info else None,
         }
         return json.dumps({name: value for name, value in fields.items() if value is not None})
+
+
+def keep_warnings_private() -> None:
+    """pydicom's warnings quote the values that they object to, which can be the patient's."""
+    warnings.filterwarnings("ignore", module="pydicom")
 
 
 def use_log_format(name: str) -> None:

@@ -14,6 +14,7 @@ from sctnode.dicom.headers import header_of
 from sctnode.jobs.clock import utc_now
 from sctnode.jobs.converting import claim_conversion, finish_conversion
 from sctnode.jobs.deliveries import claim_delivery, record_failure, record_success
+from sctnode.jobs.files import sha256_of
 from sctnode.jobs.filing import end_transfer, file_object
 from sctnode.jobs.records import Result
 from sctnode.jobs.review import catch_up
@@ -46,15 +47,12 @@ class Bench:
         """One association. Each object's path is its UID."""
         association, source, kept = uuid.uuid4().hex, self.config.sources[0], []
         headers = [header_of(dataset) for dataset in datasets]
-        with self.database.writing() as session:
+        with self.database.transaction() as connection:
             for header in headers:
-                path = header.sop_instance_uid
-                kept.append(
-                    file_object(
-                        session.connection(), header, path, uuid.uuid4().hex, self.config, source, association, self.now
-                    )
-                )
-            if release:
+                what = header, header.sop_instance_uid, uuid.uuid4().hex
+                kept.append(file_object(connection, *what, self.config, source, association, self.now))
+        if release:
+            with self.database.writing() as session:
                 end_transfer(session, association, {header.series_uid for header in headers}, self.now)
         if schedule:
             self.wait(0)
@@ -74,8 +72,12 @@ class Bench:
             return claim_conversion(session, job_id or self.job.id, self.config, self.now)
 
     def finish(self, claim, outcome=None):
+        outcome = outcome or a_result()
+        if isinstance(outcome, Result):
+            paths = [self.config.data_dir / name for name in outcome.all_files]
+            outcome = replace(outcome, sha256s=tuple(sha256_of(path) if path.exists() else "" for path in paths))
         with self.database.writing() as session:
-            return finish_conversion(session, claim, outcome or a_result(), self.config, self.now)
+            return finish_conversion(session, claim, outcome, self.config, self.now)
 
     def convert(self, **fields):
         assert self.finish(self.claim(), a_result(**fields))

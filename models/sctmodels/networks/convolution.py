@@ -32,7 +32,8 @@ class Convolution(nn.Conv2d):
         """For a single output. A processor computes 16 channels in the time of one, so each gets a pixel of a tile."""
         offsets, last = range(_TILE), _TILE - 1
         shifted = torch.cat([pad(self.weight, (x, last - x, y, last - y)) for y in offsets for x in offsets])
-        return pixel_shuffle(conv2d(features, shifted, None, _TILE, self.padding), _TILE) + self.bias
+        assert self.bias is not None
+        return pixel_shuffle(conv2d(features, shifted, self.bias.repeat(_TILE**2), _TILE, self.padding), _TILE)
 
     def _layer(self) -> tuple[object, ...]:
         return self.weight, self.bias, self.padding, self.stride, self.dilation, self.groups

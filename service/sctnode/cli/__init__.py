@@ -21,6 +21,7 @@ from sctnode.cli.serve import serve, worker
 from sctnode.cli.train import train
 from sctnode.cli.user import user_commands
 from sctnode.errors import SctnodeError
+from sctnode.logs import keep_warnings_private
 from sctnode.tuning import tune_torch
 
 
@@ -57,6 +58,7 @@ def build_app() -> typer.Typer:
 
 def main() -> None:
     tune_torch()
+    keep_warnings_private()
     try:
         build_app()(prog_name="sctnode")
     except (SctnodeError, ModelError) as error:

@@ -17,8 +17,7 @@ def audit(
     as_csv: Annotated[bool, typer.Option("--csv", help="Print all that match, as CSV.")] = False,
 ) -> None:
     """Show who viewed, approved, resent or deleted what, newest first."""
-    from sctnode.cli.job_printing import print_csv
-    from sctnode.cli.printing import print_table
+    from sctnode.cli.printing import print_csv, print_table
     from sctnode.config import load_config
     from sctnode.jobs.audit import AuditFilter, export_trail, read_trail, record_view
     from sctnode.jobs.clock import utc_now

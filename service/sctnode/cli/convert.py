@@ -1,6 +1,5 @@
 """`sctnode convert`: one conversion, no server."""
 
-import warnings
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, cast
@@ -37,8 +36,6 @@ def convert(
     from sctmodels.inference import load_model
     from sctnode import conversion
 
-    # pydicom's warnings quote the values that they object to, which can be the patient's.
-    warnings.filterwarnings("ignore", module="pydicom")
     profile, loaded = _profile(config, destination, companion or []), load_model(model, device)
     if config:
         loaded = replace(loaded, commissioned=commissioned_at(config, loaded.sha256))

@@ -1,7 +1,6 @@
 """`sctnode dose`."""
 
 import json
-import warnings
 from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -45,7 +44,6 @@ def compare(
     from sctnode.dose.records import Criterion, as_json
     from sctnode.dose.tables import agreement_table, structure_table
 
-    warnings.filterwarnings("ignore", module="pydicom")  # they can quote the patient's data
     criteria = [Criterion.parse(written, local) for written in criterion or ("1/1", "2/2")]
     if report:
         require_vacant(report)
@@ -80,7 +78,6 @@ def recalculate(
     from sctnode.dose.records import as_json
     from sctnode.dose.tables import agreement_table, change_table
 
-    warnings.filterwarnings("ignore", module="pydicom")
     settings = (load_config(config) if config else Config()).dose
     change = recalculation.recalculate(plan, planning, synthetic, structures, settings)
     if json_output:

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from sctnode.cli.prepare import KeyFile, long_run
+from sctnode.cli.options import KeyFile
 from sctnode.errors import Refused
 
 
@@ -29,7 +29,7 @@ def evaluate(
 ) -> None:
     """Score models on a set's held-out patients, beside the raw CBCT, and write the commissioning report."""
     from sctmodels.training.pairs import TrainingSet
-    from sctnode.cli.printing import print_table
+    from sctnode.cli.printing import long_run, print_table
     from sctnode.dicom.folders import require_vacant
     from sctnode.dose.records import read_comparisons
     from sctnode.site.evaluation.report import write_report

@@ -1,8 +1,7 @@
 """Jobs as text for a terminal."""
 
 import json
-import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from pydantic_core import to_jsonable_python
@@ -20,10 +19,6 @@ from sctnode.jobs.wording import amount, local_time
 
 def print_json(view: object) -> None:
     print(json.dumps(to_jsonable_python(view), indent=2))
-
-
-def print_csv(lines: Iterable[str]) -> None:
-    sys.stdout.buffer.writelines(line.encode() for line in lines)
 
 
 def print_queue(jobs: list[JobView]) -> None:

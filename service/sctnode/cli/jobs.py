@@ -44,7 +44,8 @@ def list_jobs(
     as_csv: Annotated[bool, typer.Option("--csv", help="Print all that match, as CSV.")] = False,
 ) -> None:
     """List the jobs, newest first."""
-    from sctnode.cli.job_printing import print_csv, print_json, print_queue
+    from sctnode.cli.job_printing import print_json, print_queue
+    from sctnode.cli.printing import print_csv
     from sctnode.jobs import overview
 
     wanted = overview.JobFilter(search, source, since.date() if since else None, until.date() if until else None)

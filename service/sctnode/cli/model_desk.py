@@ -4,7 +4,6 @@ import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from datetime import datetime
 from pathlib import Path
 
 from sqlalchemy import select
@@ -21,6 +20,7 @@ from sctnode.jobs.database import Database, open_database
 from sctnode.jobs.models import Scope, label
 from sctnode.jobs.review import recompute
 from sctnode.jobs.tables import Activation, Commissioning, Series, StoredModel
+from sctnode.jobs.wording import local_time
 
 RECENT_SERIES = 1000
 
@@ -131,7 +131,7 @@ class ModelDesk:
                     )
         print(f"Model {model.id}: {model.name}\nSHA-256: {model.sha256}\nBundle: {self._folder(model)}")
         for at, what in sorted(events, key=lambda event: event[0]):
-            print(f"{_local(at)}  {what}")
+            print(f"{local_time(at)}  {what}")
 
     def _tested(self, given: str) -> tuple[Path, Model]:
         if Path(given).exists():
@@ -191,8 +191,4 @@ def _sites_seen(session: Session) -> set[str]:
 def _standing(word: Commissioning | None) -> str:
     if word is None:
         return "not commissioned"
-    return f"commissioned by {word.physicist} at {_local(word.at)}" + ", on simulated data only" * word.simulated
-
-
-def _local(moment: datetime) -> str:
-    return f"{moment.astimezone():%Y-%m-%d %H:%M}"
+    return f"commissioned by {word.physicist} at {local_time(word.at)}" + ", on simulated data only" * word.simulated

@@ -1,4 +1,4 @@
-"""The option that every command of a node shares."""
+"""The options that several commands share, and the node that they name."""
 
 import getpass
 from collections.abc import Iterator
@@ -17,6 +17,10 @@ DEFAULT_CONFIG = Path("sctnode.toml")
 
 ConfigFile = Annotated[
     Path, typer.Option("--config", "-c", envvar="SCTNODE_CONFIG", metavar="FILE", help="The configuration file.")
+]
+KeyFile = Annotated[
+    Path | None,
+    typer.Option(metavar="FILE", help="The set's key to the patients. Default: SET-key.csv, beside the set."),
 ]
 
 

@@ -1,42 +1,18 @@
 """`sctnode prepare`: a training set."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from sctnode.errors import Refused, SctnodeError
+from sctnode.cli.options import KeyFile
+from sctnode.errors import Refused
 
 if TYPE_CHECKING:
-    from rich.progress import Progress
-
     from sctnode.dicom.scanners import Rule
 
 _REAL, _SIMULATED = "Real pairs", "CTs alone"
-
-KeyFile = Annotated[
-    Path | None,
-    typer.Option(metavar="FILE", help="The set's key to the patients. Default: SET-key.csv, beside the set."),
-]
-
-
-@contextmanager
-def long_run() -> Iterator["Progress"]:
-    """Progress bars, and a message in place of a traceback when a disk is full or closed."""
-    from rich.progress import Progress
-
-    from sctnode.site.workers import keep_warnings_private
-
-    keep_warnings_private()
-    try:
-        with Progress() as progress:
-            yield progress
-    except OSError as error:
-        place = f" ({error.filename})" if error.filename else ""
-        raise SctnodeError(f"{error.strerror}{place}. Put that right, and run the command again.") from None
 
 
 def _source_and_rules(source: Path, cbct_models: list[str], ct_models: list[str]) -> tuple[Path, list["Rule"]]:
@@ -105,6 +81,7 @@ def prepare(
 
     from sctmodels.design import Preprocessing
     from sctmodels.devices import choose_device
+    from sctnode.cli.printing import long_run
     from sctnode.site.key import default_key
     from sctnode.site.preparing import Preparation
 

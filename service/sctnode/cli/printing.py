@@ -1,11 +1,30 @@
-"""Tables for a terminal."""
+"""Tables and progress for a terminal."""
 
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 
 from rich.console import Console
+from rich.progress import Progress
 from rich.table import Column, Table
 from rich.text import Text
+
+from sctnode.errors import SctnodeError
+
+
+@contextmanager
+def long_run() -> Iterator[Progress]:
+    """Progress bars, and a message in place of a traceback when a disk is full or closed."""
+    try:
+        with Progress() as progress:
+            yield progress
+    except OSError as error:
+        place = f" ({error.filename})" if error.filename else ""
+        raise SctnodeError(f"{error.strerror}{place}. Put that right, and run the command again.") from None
+
+
+def print_csv(lines: Iterable[str]) -> None:
+    sys.stdout.buffer.writelines(line.encode() for line in lines)
 
 
 def print_table(titles: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -6,16 +6,7 @@ from pydicom import Dataset
 from pydicom.uid import RTPlanStorage
 
 from sctnode.dicom.attributes import item
-from sctnode.dicom.slices import new_uid
-
-
-def beside(image: Dataset, sop_class_uid: str, modality: str) -> Dataset:
-    """A new object of the image's patient, study and frame."""
-    shared = "PatientID", "PatientName", "StudyInstanceUID", "FrameOfReferenceUID"
-    dataset = item(**{keyword: image.get(keyword) for keyword in shared})
-    dataset.SOPClassUID, dataset.SOPInstanceUID, dataset.Modality = sop_class_uid, new_uid(), modality
-    dataset.SeriesInstanceUID = new_uid()
-    return dataset
+from sctnode.dicom.examples import beside
 
 
 def openings(**positions_mm: Sequence[float]) -> list[Dataset]:

@@ -89,7 +89,7 @@ def cbct_slices(volume: Volume, patient: Patient, vendor: Vendor = "varian") -> 
 
 def online_match(cbct: Sequence[Dataset], planning: Sequence[Dataset], cbct_to_planning: Matrix) -> Dataset:
     """A REG in the planning CT's frame that lists every slice of both series."""
-    reg = _companion(cbct[0], SpatialRegistrationStorage, "REG")
+    reg = beside(cbct[0], SpatialRegistrationStorage, "REG")
     reg.FrameOfReferenceUID, reg.PositionReferenceIndicator = planning[0].FrameOfReferenceUID, None
     reg.ContentDate, reg.ContentTime = cbct[0].ContentDate, cbct[0].ContentTime
     reg.BodyPartExamined = cbct[0].get("BodyPartExamined")
@@ -101,7 +101,7 @@ def online_match(cbct: Sequence[Dataset], planning: Sequence[Dataset], cbct_to_p
 def structure_set(slices: Sequence[Dataset], drawn: Sequence[Drawn] = ()) -> Dataset:
     """An RTSTRUCT that lists every slice of a series."""
     first = slices[0]
-    structures = _companion(first, RTStructureSetStorage, "RTSTRUCT")
+    structures = beside(first, RTStructureSetStorage, "RTSTRUCT", framed=False)
     structures.StructureSetLabel = "EXAMPLE"
     structures.StructureSetDate, structures.StructureSetTime = first.ContentDate, first.ContentTime
     start_rois(structures, _referenced(slices))
@@ -133,8 +133,10 @@ def _last_slice_first(volume: Volume) -> Volume:
     return Volume(volume.hu[::-1], Grid(volume.grid.shape, volume.grid.index_to_patient @ flip))
 
 
-def _companion(image: Dataset, sop_class_uid: str, modality: str) -> Dataset:
+def beside(image: Dataset, sop_class_uid: str, modality: str, framed: bool = True) -> Dataset:
+    """A new object of the image's patient and study, and if `framed`, in its frame."""
     shared = (
+        *("FrameOfReferenceUID",) * framed,
         *("SpecificCharacterSet", "PatientName", "PatientID", "PatientBirthDate", "PatientSex", "Manufacturer"),
         *("StudyInstanceUID", "StudyID", "StudyDate", "StudyTime", "AccessionNumber", "ReferringPhysicianName"),
     )

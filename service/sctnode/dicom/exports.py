@@ -11,10 +11,8 @@ from pydicom.uid import MediaStorageDirectoryStorage
 from sctnode.dicom.completeness import listed_uids
 from sctnode.dicom.copies import same_content
 from sctnode.dicom.files import Paths, list_files, open_dataset
-from sctnode.dicom.headers import REG_KINDS, Header, Kind, has_cbct_model_name, header_of
+from sctnode.dicom.headers import COMPANION_KINDS, Header, Kind, has_cbct_model_name, header_of
 from sctnode.errors import Refused
-
-COMPANION_KINDS = (*REG_KINDS, Kind.RTSTRUCT, Kind.RTPLAN)
 
 
 @dataclass(frozen=True, eq=False)

@@ -40,6 +40,7 @@ class Kind(StrEnum):
 
 
 REG_KINDS = (Kind.REG, Kind.DEFORMABLE_REG)
+COMPANION_KINDS = (*REG_KINDS, Kind.RTSTRUCT, Kind.RTPLAN)
 
 
 @dataclass(frozen=True)

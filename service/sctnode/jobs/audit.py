@@ -10,8 +10,8 @@ from sqlalchemy.orm import Session
 from sctnode.jobs.account_tables import AuditEntry
 from sctnode.jobs.clock import utc_now
 from sctnode.jobs.database import Database
-from sctnode.jobs.spreadsheet import csv_lines
 from sctnode.jobs.tables import Job
+from sctnode.spreadsheets import csv_lines
 
 # An open page asks again every few seconds, and a review fetches hundreds of slices.
 ONE_VIEW = timedelta(minutes=15)

@@ -19,6 +19,7 @@ class DoseInputs:
     structures: str
     planning: tuple[str, ...]
     synthetic: tuple[str, ...]
+    sums: dict[str, str]  # the SHA-256 of each
 
 
 def plans_and_structures(session: Session, job: Job) -> list[Instance]:
@@ -50,7 +51,11 @@ def inputs_for(session: Session, job: Job, held: Sequence[Instance]) -> DoseInpu
         raise Refused("The structure set that the plan names has not come. Send that RTSTRUCT to the node.")
     if not _is_on(structures.header, planning):
         raise Refused("The plan was made on another CT than the planning CT of this job.")
-    return DoseInputs(plan.path, structures.path, job.inputs.planning, job.result.files)
+    received = {plan.path, structures.path, *job.inputs.planning}
+    theirs = select(Instance.path, Instance.sha256).where(Instance.patient_id == job.cbct.patient_id)
+    sums = {path: sha256 for path, sha256 in session.execute(theirs) if path in received}
+    sums |= {path: sha256 for path, sha256 in job.result.sums.items() if path in job.result.files}
+    return DoseInputs(plan.path, structures.path, job.inputs.planning, job.result.files, sums)
 
 
 def _may_be_on(plan: Header, drawn: dict[str, Instance], planning: Series) -> bool:

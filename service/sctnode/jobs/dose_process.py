@@ -19,6 +19,7 @@ from pydantic import TypeAdapter
 from sctnode.config.dose import DoseSettings
 from sctnode.dose.records import DoseChange
 from sctnode.errors import Refused, SctnodeError
+from sctnode.jobs.damage import damaged_among
 from sctnode.jobs.dose_inputs import DoseInputs
 from sctnode.logs import log_to_stderr
 
@@ -74,6 +75,8 @@ def _answer(request: _Request) -> _Answer:
     from sctnode.dose.recalculation import recalculate
 
     folder, inputs = request.data_dir, request.inputs
+    if damaged := damaged_among(folder, inputs.sums):
+        return _Answer(problem=f"The node's copy of {damaged[0]} is damaged or gone. Check the disk, and restore it.")
     planning, synthetic = ([folder / name for name in names] for names in (inputs.planning, inputs.synthetic))
     try:
         return _Answer(

@@ -11,11 +11,11 @@ from sqlalchemy import Connection, Row, bindparam, delete, exists, insert, liter
 from sqlalchemy.orm import Session
 
 from sctnode.config import Config, Source
-from sctnode.dicom.headers import REG_KINDS, Header, Kind
+from sctnode.dicom.headers import COMPANION_KINDS, REG_KINDS, Header, Kind
 from sctnode.errors import Refused
 from sctnode.jobs.arrival import broke_off
 from sctnode.jobs.clock import after
-from sctnode.jobs.holdings import COMPANION_KINDS, instance_with_uid
+from sctnode.jobs.holdings import instance_with_uid
 from sctnode.jobs.news import depending_on, of_patient, tell_jobs, tell_of_images
 from sctnode.jobs.sorting import sort_again, sort_new, sort_unrecognised
 from sctnode.jobs.states import State

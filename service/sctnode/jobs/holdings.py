@@ -5,10 +5,8 @@ from collections.abc import Iterable, Sequence
 from sqlalchemy import or_, select
 from sqlalchemy.orm import Session
 
-from sctnode.dicom.headers import REG_KINDS, Header, Kind
+from sctnode.dicom.headers import COMPANION_KINDS, Header, Kind
 from sctnode.jobs.tables import Instance, Link, Series, WrittenSeries
-
-COMPANION_KINDS = (*REG_KINDS, Kind.RTSTRUCT, Kind.RTPLAN)
 
 
 def instance_with_uid(session: Session, uid: str) -> Instance | None:

@@ -76,9 +76,10 @@ def _write(path: Path, parts: Iterable[bytes | memoryview]) -> None:
     """In as few system calls as can be, since after each the thread waits for its turn at Python's lock."""
     descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666)
     try:
-        for part in map(memoryview, parts):
-            while part:
-                part = part[os.write(descriptor, part) :]
+        for part in parts:
+            rest = memoryview(part)
+            while rest:
+                rest = rest[os.write(descriptor, rest) :]
         os.fsync(descriptor)
     finally:
         os.close(descriptor)

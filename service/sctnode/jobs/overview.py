@@ -13,9 +13,9 @@ from sctnode.jobs.clock import utc_now
 from sctnode.jobs.course import replanning_reasons
 from sctnode.jobs.database import Database
 from sctnode.jobs.dose_views import dose_alerts
-from sctnode.jobs.spreadsheet import csv_lines
 from sctnode.jobs.states import DeliveryState, State
 from sctnode.jobs.tables import Job, Series
+from sctnode.spreadsheets import csv_lines
 
 NEEDS_A_PERSON = (State.HELD, State.FAILED)
 MAX_SEARCH_WORDS = 8

@@ -70,6 +70,10 @@ class Result:
         return tuple(dict.fromkeys((*self.files, *slices, *companions)))
 
     @property
+    def sums(self) -> dict[str, str]:
+        return dict(zip(self.all_files, self.sha256s, strict=True))
+
+    @property
     def series_uids(self) -> set[str]:
         companions = {each.series_uid for output in self.outputs.values() for each in output.companions}
         return {self.series_uid, *(output.series_uid for output in self.outputs.values()), *companions}

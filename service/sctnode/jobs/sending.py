@@ -120,8 +120,8 @@ def _files_for(to: Destination, result: Result) -> tuple[str, ...]:
 
 def _before_the_first(database: Database, config: Config, claim: _Claim, names: Sequence[str]) -> None:
     """Marked as sent before a slice leaves, so that after any crash a later version knows what it would replace."""
-    recorded = dict(zip(claim.result.all_files, claim.result.sha256s, strict=False))
-    if damaged := damaged_among(config.data_dir, {name: recorded[name] for name in names if name in recorded}):
+    recorded = claim.result.sums
+    if damaged := damaged_among(config.data_dir, {name: recorded[name] for name in names}):
         raise SendError(f"{damaged[0]} is damaged on disk, so check the disk and recompute the job", retry=False)
     with database.writing() as session:
         delivery = session.get(Delivery, claim.delivery_id)

@@ -13,6 +13,7 @@ from pynetdicom.pdu_primitives import P_DATA
 from sctnode.network.transport import MAX_PDU_BYTES, Wire
 
 STORE_REQUEST, STORE_RESPONSE = 0x0001, 0x8001
+SUCCESS = 0x0000
 NO_DATA = 0x0101
 DATA_PDU, COMMAND_BIT, LAST_BIT = 4, 1, 2
 MAX_COMMAND_BYTES = 8192

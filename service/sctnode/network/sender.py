@@ -13,10 +13,9 @@ from pynetdicom.sop_class import Verification  # type: ignore[attr-defined]
 from sctnode.config import Peer
 from sctnode.network.calling import SendError, accepts, associated
 from sctnode.network.file_meta import FileMeta, split_file
-from sctnode.network.messages import STORE_REQUEST, Broken, Field, Reader, message
+from sctnode.network.messages import STORE_REQUEST, SUCCESS, Broken, Field, Reader, message
 from sctnode.network.transport import wire_of
 
-SUCCESS = 0x0000
 # Beside 0xBxxx: three general warnings, and "duplicate instance", which a retry can meet.
 STORED_ANYWAY = (0x0001, 0x0107, 0x0116, 0x0111)
 RESOURCE_LIMITATION = 0x0213  # beside 0xA7xx

@@ -17,6 +17,7 @@ from sctnode.network.file_meta import FileMeta
 from sctnode.network.messages import (
     STORE_REQUEST,
     STORE_RESPONSE,
+    SUCCESS,
     Broken,
     Command,
     Field,
@@ -29,7 +30,7 @@ from sctnode.network.transport import wire_of
 
 log = logging.getLogger(__name__)
 
-SUCCESS, OUT_OF_RESOURCES, CANNOT_UNDERSTAND = 0x0000, 0xA700, 0xC000
+OUT_OF_RESOURCES, CANNOT_UNDERSTAND = 0xA700, 0xC000
 MAX_OTHER_BYTES = 4 * 10**6  # a Storage Commitment request of this size lists 30,000 objects
 SEE_THE_LOG = "Not stored: see the node's log, then send it again"
 

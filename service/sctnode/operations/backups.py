@@ -10,7 +10,6 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from itertools import zip_longest
 from pathlib import Path
 
 from sqlalchemy import func, select
@@ -142,8 +141,7 @@ def _faulty(snapshot: Session, sums: Mapping[str, str]) -> Iterator[str]:
     objects = snapshot.execute(select(Instance.path, Instance.sha256), execution_options=streaming)
     yield from (path for path, sha256 in objects if sums.get(path) != sha256)
     for result in filter(None, snapshot.scalars(select(Job.result), execution_options=streaming)):
-        written = zip_longest(result.all_files, result.sha256s)  # an early release kept no sums
-        yield from (path for path, sha256 in written if path not in sums or sha256 not in (None, sums[path]))
+        yield from (path for path, sha256 in result.sums.items() if sums.get(path) != sha256)
 
 
 def _link(original: Path, earlier: Path, new: Path) -> bool:

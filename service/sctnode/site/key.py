@@ -10,7 +10,7 @@ from pathlib import Path
 from sctnode.errors import Refused
 from sctnode.site.records import Record
 from sctnode.site.sources.candidates import Candidate
-from sctnode.site.spreadsheets import to_csv
+from sctnode.spreadsheets import to_csv
 
 
 @dataclass(frozen=True, repr=False)

@@ -1,6 +1,5 @@
 """Spreading work over processes."""
 
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
@@ -10,14 +9,10 @@ from typing import TypeVar
 import torch
 
 from sctnode.errors import SctnodeError
+from sctnode.logs import keep_warnings_private
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
-
-
-def keep_warnings_private() -> None:
-    """pydicom's warnings quote the values that they object to, which can be the patient's."""
-    warnings.filterwarnings("ignore", module="pydicom")
 
 
 def _start_worker() -> None:

@@ -68,6 +68,10 @@ def test_the_dose_is_computed_once_after_delivery_and_leaves_the_job_alone(bench
     assert dose.alerts == ("PTV: D95 is down by 4.2% of the planned target dose; the threshold is 3%.",)
     task.run()
     assert [(each.plan, each.structures) for each in task.asked] == [(plan.SOPInstanceUID, structures.SOPInstanceUID)]
+    assert set(task.asked[0].sums) == {
+        *bench.job.result.files,
+        *(x.SOPInstanceUID for x in (plan, structures, *planning)),
+    }
     assert (bench.states, len(bench.history())) == (["delivered"], history)
 
 

@@ -4,7 +4,7 @@ import torch
 from sctmodels.bundle import STARTER, Card, read_bundle
 from sctmodels.design import Design, Preprocessing
 from sctmodels.errors import ModelError
-from sctmodels.inference import load_model, ready_to_run
+from sctmodels.inference import Model, load_model, ready_to_run
 
 CONDITIONS = (0.6, -0.2, 0.5)
 CPU = torch.device("cpu")
@@ -28,6 +28,17 @@ def test_the_planes_are_averaged_and_their_range_is_kept(shape):
     prediction = model.predict(hu, region := hu > 300, CONDITIONS)
     assert torch.allclose(prediction.hu, hu + 100 * region, atol=0.01)
     assert torch.allclose(prediction.disagreement_hu, 150.0 * region, atol=0.01)
+
+
+def test_the_quick_network_gives_what_plain_convolutions_give(noisy_head):
+    hu, region = (volume[12:28, 11:60, 15:68] for volume in noisy_head)
+    card, networks = read_bundle(STARTER)
+    for network in networks.values():
+        network.head.in_tiles = network.head.forward
+    plain = Model(card, networks, CPU, torch.float32).predict(hu, region, CONDITIONS)
+    quick = ready_to_run(*read_bundle(STARTER), CPU, torch.float32).predict(hu, region, CONDITIONS)
+    assert (plain.hu - hu)[region].abs().mean() > 10
+    assert torch.allclose(quick.hu, plain.hu, atol=0.05)
 
 
 def test_metal_keeps_its_high_values(starter_model, noisy_head):

@@ -16,7 +16,7 @@ from sctnode.site.evaluation.running import CBCT, Outcome, is_simulated
 from sctnode.site.evaluation.scores import METRICS
 from sctnode.site.evaluation.statistics import Difference, Summary, difference
 from sctnode.site.records import read_records
-from sctnode.site.spreadsheets import to_csv
+from sctnode.spreadsheets import to_csv
 
 FORMAT = 1
 ENOUGH_PATIENTS = 10

@@ -1,4 +1,4 @@
-"""Views as CSV that a spreadsheet opens as text and numbers, never as formulas."""
+"""CSV that a spreadsheet opens as text and numbers, never as formulas."""
 
 import csv
 import io
@@ -13,18 +13,26 @@ _FORMULA = re.compile(r"(^|[;\t\r\n])(?=[\s\"]*[=+\-@\uff1d\uff0b\uff0d\uff20])"
 
 def csv_lines(columns: Sequence[str], views: Iterable[object]) -> Iterator[str]:
     """A line for each view, with its attributes of those names."""
+    return _lines(chain([columns], ([getattr(view, column) for column in columns] for view in views)), decimals=3)
+
+
+def to_csv(rows: Iterable[Sequence[object]]) -> bytes:
+    return "".join(_lines(rows)).encode(errors="replace")
+
+
+def _lines(rows: Iterable[Sequence[object]], decimals: int | None = None) -> Iterator[str]:
     yield "\ufeff"  # or Excel reads UTF-8 as its own code page
-    for row in chain([columns], ([getattr(view, column) for column in columns] for view in views)):
+    for row in rows:
         line = io.StringIO()
-        csv.writer(line).writerow(map(_cell, row))
+        csv.writer(line).writerow(_cell(value, decimals) for value in row)
         yield line.getvalue()
 
 
-def _cell(value: object) -> object:
+def _cell(value: object, decimals: int | None) -> object:
     if isinstance(value, datetime):
         return value.isoformat(timespec="seconds")
     if isinstance(value, tuple):
-        return _cell(" ".join(value))
-    if isinstance(value, float):
-        return round(value, 3)
+        return _cell(" ".join(value), decimals)
+    if isinstance(value, float) and decimals:
+        return round(value, decimals)
     return _FORMULA.sub(r"\1'", value) if isinstance(value, str) else value
