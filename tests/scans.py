@@ -13,8 +13,9 @@ from sctnode.dicom.attributes import item
 from sctnode.dicom.examples import Patient, planning_ct_slices
 from sctnode.dicom.exports import Series, ct_series, open_instances
 from sctnode.dicom.files import open_dataset
-from sctnode.dicom.headers import Header, header_of
+from sctnode.dicom.headers import Header
 from sctnode.dicom.slices import decimal_strings, encode
+from sctnode.dicom.summarising import header_of
 from sctnode.imaging.volume import Grid, Volume
 
 # The directions of rows and columns on a scanner, for each patient position.

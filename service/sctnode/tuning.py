@@ -1,5 +1,7 @@
-"""Settings that libraries read from the environment as they start. Child processes inherit them."""
+"""Settings of the process that make it quicker. Child processes inherit those that are in the environment."""
 
+import atexit
+import gc
 import os
 
 _MALLOC = {
@@ -12,6 +14,12 @@ _MALLOC = {
     "trim_threshold": 10**9,
     "hugetlb": 1,
 }
+
+
+def tune_collector() -> None:
+    """Or a short command spends much of its time on searching the libraries for garbage, at start and at exit."""
+    gc.set_threshold(20_000)
+    atexit.register(gc.freeze)
 
 
 def tune_torch() -> None:

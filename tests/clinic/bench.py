@@ -10,7 +10,7 @@ from sqlalchemy.orm import selectinload, undefer
 
 from clinic import scans
 from sctnode.config import Config
-from sctnode.dicom.headers import header_of
+from sctnode.dicom.summarising import header_of
 from sctnode.jobs.clock import utc_now
 from sctnode.jobs.converting import claim_conversion, finish_conversion
 from sctnode.jobs.deliveries import claim_delivery, record_failure, record_success

@@ -6,7 +6,7 @@ from contextlib import closing
 from clinic import scans
 from clinic.bench import Bench, a_result
 from clinic.linac import encoded
-from sctnode.dicom.headers import header_of
+from sctnode.dicom.summarising import header_of
 from sctnode.jobs.files import result_folder
 from sctnode.jobs.filing import end_transfer, file_object
 from sctnode.jobs.inbox import Inbox

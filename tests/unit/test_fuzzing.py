@@ -6,8 +6,8 @@ import pytest
 from clinic.bench import config_for
 from clinic.fuzzing import DicomTrials, configurations, try_configuration
 from clinic.scans import planning_ct, reg, varian_cbct
-from sctnode.dicom.headers import header_of
 from sctnode.dicom.reg import read_match
+from sctnode.dicom.summarising import header_of
 from sctnode.errors import Refused
 from sctnode.jobs.database import open_database
 

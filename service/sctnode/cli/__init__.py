@@ -22,7 +22,7 @@ from sctnode.cli.train import train
 from sctnode.cli.user import user_commands
 from sctnode.errors import SctnodeError
 from sctnode.logs import keep_warnings_private
-from sctnode.tuning import tune_torch
+from sctnode.tuning import tune_collector, tune_torch
 
 
 def build_app() -> typer.Typer:
@@ -57,6 +57,7 @@ def build_app() -> typer.Typer:
 
 
 def main() -> None:
+    tune_collector()
     tune_torch()
     keep_warnings_private()
     try:

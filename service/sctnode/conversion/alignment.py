@@ -6,9 +6,10 @@ from typing import Literal
 
 import numpy as np
 
+from sctnode.dicom.completeness import is_about
 from sctnode.dicom.exports import Export
 from sctnode.dicom.headers import Kind
-from sctnode.dicom.reg import Match, is_about, read_match
+from sctnode.dicom.reg import Match, read_match
 from sctnode.errors import Refused
 from sctnode.imaging.findings import Finding
 from sctnode.imaging.registration import MATCH_LIMIT, OFFSET_LIMIT_MM, judge_alignment, register_rigid

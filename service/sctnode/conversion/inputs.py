@@ -1,9 +1,8 @@
 """Checks on the files themselves: whose they are, whether they are whole, and whether they belong together."""
 
-from sctnode.dicom.completeness import completeness, listed_uids
+from sctnode.dicom.completeness import completeness, is_about, listed_uids
 from sctnode.dicom.exports import Export, structure_sets_of_the_plan
 from sctnode.dicom.identity import conflicts, require_one_patient
-from sctnode.dicom.reg import is_about
 from sctnode.dicom.structures import StructureSet, read_structures
 from sctnode.errors import IncompleteSeries, Refused
 from sctnode.imaging.findings import Finding

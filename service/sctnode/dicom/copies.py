@@ -7,7 +7,8 @@ from pydicom import Dataset
 
 from sctnode.dicom.attributes import items, numbers, per_frame
 from sctnode.dicom.files import reading
-from sctnode.dicom.headers import Header, header_of
+from sctnode.dicom.headers import Header
+from sctnode.dicom.summarising import header_of
 
 
 def same_content(a: Dataset, b: Dataset, what: str) -> bool:

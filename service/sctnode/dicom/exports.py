@@ -11,7 +11,8 @@ from pydicom.uid import MediaStorageDirectoryStorage
 from sctnode.dicom.completeness import listed_uids
 from sctnode.dicom.copies import same_content
 from sctnode.dicom.files import Paths, list_files, open_dataset
-from sctnode.dicom.headers import COMPANION_KINDS, Header, Kind, has_cbct_model_name, header_of
+from sctnode.dicom.headers import COMPANION_KINDS, Header, Kind, has_cbct_model_name
+from sctnode.dicom.summarising import header_of
 from sctnode.errors import Refused
 
 

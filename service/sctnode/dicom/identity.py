@@ -5,12 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import combinations
 
-from pydicom import Dataset
-
-from sctnode.dicom.attributes import text
 from sctnode.errors import Refused
-
-UNKNOWN_BIRTH_DATE = "00010101"  # what Varian writes when none was entered
 
 
 @dataclass(frozen=True, repr=False)  # no repr, so that a logged header shows no patient
@@ -20,17 +15,6 @@ class Identity:
     birth_date: str = ""
     issuer: str = ""
     patient_position: str = ""
-
-
-def identity_of(dataset: Dataset) -> Identity:
-    birth_date = text(dataset, "PatientBirthDate")
-    return Identity(
-        patient_id=text(dataset, "PatientID"),
-        name=text(dataset, "PatientName"),
-        birth_date="" if birth_date == UNKNOWN_BIRTH_DATE else birth_date,
-        issuer=text(dataset, "IssuerOfPatientID"),
-        patient_position=text(dataset, "PatientPosition"),
-    )
 
 
 def require_one_patient(identities: Iterable[Identity], what: str) -> None:

@@ -7,10 +7,10 @@ import numpy as np
 from pydicom import Dataset
 
 from sctnode.dicom.attributes import items, numbers, text
-from sctnode.dicom.completeness import listed_uids
 from sctnode.dicom.files import reading
 from sctnode.dicom.geometry import nearest_rotation
-from sctnode.dicom.headers import FARTHEST_MM, REG_KINDS, Header, referenced_uids
+from sctnode.dicom.headers import Header
+from sctnode.dicom.summarising import FARTHEST_MM, referenced_uids
 from sctnode.errors import Refused
 from sctnode.imaging.volume import Matrix
 
@@ -30,19 +30,6 @@ class _Item:
     frame_uid: str
     image_uids: frozenset[str]
     matrices: tuple[tuple[float, ...], ...] | None  # None for the REG's own frame, where no item is needed
-
-
-def is_about(reg: Header, cbct: Sequence[Header], planning: Sequence[Header]) -> bool:
-    """Whether a REG claims to place this CBCT, on whichever planning CT."""
-    if reg.kind not in REG_KINDS:
-        return False
-    if listed_uids(cbct, [reg]):
-        return True
-    frame_uid = cbct[0].frame_uid
-    if frame_uid != planning[0].frame_uid:
-        return frame_uid in reg.referenced_frame_uids
-    # A shared frame is also named by the planning CT's fusions and by the matches of other days.
-    return reg.referenced_frame_uids <= {frame_uid} and not reg.listings
 
 
 def read_match(reg: Dataset, cbct: Sequence[Header], planning: Sequence[Header]) -> Match | None:

@@ -7,8 +7,9 @@ from pathlib import Path
 import numpy as np
 
 from sctnode.dicom.files import open_dataset
-from sctnode.dicom.headers import Header, header_of
+from sctnode.dicom.headers import Header
 from sctnode.dicom.structures import read_structures
+from sctnode.dicom.summarising import header_of
 from sctnode.dose.distribution import Dose
 from sctnode.dose.dvh import HistogramPair, histograms
 from sctnode.dose.gamma import pass_rate

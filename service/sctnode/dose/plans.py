@@ -11,7 +11,8 @@ from pydicom.uid import RTIonPlanStorage
 from sctnode.dicom.attributes import items, numbers, text
 from sctnode.dicom.completeness import Values
 from sctnode.dicom.files import open_dataset, reading
-from sctnode.dicom.headers import Header, Kind, header_of
+from sctnode.dicom.headers import Header, Kind
+from sctnode.dicom.summarising import header_of
 from sctnode.dose.beam_frame import PATIENT_POSITIONS
 from sctnode.errors import Refused
 

@@ -12,9 +12,10 @@ from scipy.ndimage import binary_dilation, binary_erosion, find_objects, label
 from sctnode.config.dose import DoseSettings
 from sctnode.dicom.exports import Series, open_instances
 from sctnode.dicom.files import Paths, open_dataset
-from sctnode.dicom.headers import Header, Kind, header_of
+from sctnode.dicom.headers import Header, Kind
 from sctnode.dicom.identity import conflicts, require_one_patient
 from sctnode.dicom.reading import read_planning_ct
+from sctnode.dicom.summarising import header_of
 from sctnode.dose.comparison import DosePair, left_out, role_of, structures_for
 from sctnode.dose.distribution import Dose
 from sctnode.dose.dvh import histograms

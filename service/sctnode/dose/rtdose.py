@@ -12,7 +12,8 @@ from sctnode.dicom.attributes import numbers, text
 from sctnode.dicom.decoding import Decoder
 from sctnode.dicom.files import open_dataset, reading
 from sctnode.dicom.geometry import COSINE_TOLERANCE, Stack, nearest_rotation, regular_heights
-from sctnode.dicom.headers import Header, Kind, header_of
+from sctnode.dicom.headers import Header, Kind
+from sctnode.dicom.summarising import header_of
 from sctnode.dose.distribution import Dose
 from sctnode.errors import Refused
 from sctnode.imaging.volume import Grid

@@ -17,8 +17,9 @@ from sctmodels.inference import Model
 from sctnode.config import Config
 from sctnode.conversion import Conversion, convert
 from sctnode.dicom.files import open_dataset
-from sctnode.dicom.headers import Kind, header_of
+from sctnode.dicom.headers import Kind
 from sctnode.dicom.profiles import Output as Written
+from sctnode.dicom.summarising import header_of
 from sctnode.errors import SctnodeError
 from sctnode.imaging.findings import Finding
 from sctnode.jobs.bundles import keep_copy, load_stored, tried_bundle

@@ -12,8 +12,9 @@ from sctnode.config import Config, Source
 from sctnode.dicom.copies import same_content, same_description, same_place
 from sctnode.dicom.decoding import Decoder, DecodingError
 from sctnode.dicom.files import dataset_in, open_dataset, reading
-from sctnode.dicom.headers import Header, Kind, header_of
+from sctnode.dicom.headers import Header, Kind
 from sctnode.dicom.pixels import check_matrix, check_pixel_length
+from sctnode.dicom.summarising import header_of
 from sctnode.errors import DiskFull, Refused
 from sctnode.jobs.clock import utc_now
 from sctnode.jobs.damage import is_intact, replace_stored

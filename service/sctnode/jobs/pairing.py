@@ -6,9 +6,8 @@ from datetime import date
 
 from sqlalchemy.orm import Session
 
-from sctnode.dicom.completeness import listed_uids
+from sctnode.dicom.completeness import is_about, listed_uids
 from sctnode.dicom.headers import REG_KINDS, Header, Kind
-from sctnode.dicom.reg import is_about
 from sctnode.jobs.holdings import own_series, planning_cts_of, series_holding, series_in_frames
 from sctnode.jobs.tables import Job, Series
 

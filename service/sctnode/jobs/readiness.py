@@ -8,9 +8,8 @@ from datetime import datetime
 from sqlalchemy.orm import Session
 
 from sctnode.config import Config
-from sctnode.dicom.completeness import Completeness, completeness, listed_uids
+from sctnode.dicom.completeness import Completeness, completeness, is_about, listed_uids
 from sctnode.dicom.headers import Kind
-from sctnode.dicom.reg import is_about
 from sctnode.jobs.arrival import broke_off, seems_whole_at, settles_at, source_of
 from sctnode.jobs.clock import after, in_words
 from sctnode.jobs.holdings import companions_of, headers, images_of, planning_cts_of

@@ -13,8 +13,9 @@ from sqlalchemy.orm import Session
 
 from sctnode.config import Archive, Config
 from sctnode.dicom.completeness import listed_uids
-from sctnode.dicom.headers import CT_CLASSES, REG_KINDS, Kind
+from sctnode.dicom.headers import REG_KINDS, Kind
 from sctnode.dicom.scanners import Scan, is_cbct, scan_of
+from sctnode.dicom.summarising import CT_CLASSES
 from sctnode.errors import SctnodeError
 from sctnode.jobs.chores import repeating
 from sctnode.jobs.clock import after, utc_now

@@ -16,7 +16,8 @@ from pynetdicom.sop_class import StudyRootQueryRetrieveInformationModelMove as M
 from sctnode.config import Archive, Config
 from sctnode.dicom.attributes import text
 from sctnode.dicom.files import reading
-from sctnode.dicom.headers import Header, header_of
+from sctnode.dicom.headers import Header
+from sctnode.dicom.summarising import header_of
 from sctnode.network.calling import SendError, accepts, associated
 
 PENDING = (0xFF00, 0xFF01)

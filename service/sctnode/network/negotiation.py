@@ -14,8 +14,8 @@ from pynetdicom.sop_class import (  # type: ignore[attr-defined]
 )
 
 from sctnode.config import Source
-from sctnode.dicom.headers import CT_CLASSES
 from sctnode.dicom.pixels import LOSSLESS_SYNTAXES
+from sctnode.dicom.summarising import CT_CLASSES
 
 log = logging.getLogger(__name__)
 

@@ -19,7 +19,11 @@ pytestmark = broken_connections
 
 @pytest.mark.parametrize(
     ("module", "heavy"),
-    [("sctnode.cli", {"torch", "numpy", "sqlalchemy", "pydantic", "celery"}), ("sctnode.cli.node", {"torch"})],
+    [
+        ("sctnode.cli", {"torch", "numpy", "sqlalchemy", "pydantic", "celery"}),
+        ("sctnode.cli.node", {"torch"}),
+        ("sctnode.cli.job_printing", {"torch", "pydicom", "alembic", "celery"}),
+    ],
 )
 def test_heavy_libraries_are_imported_only_where_they_are_needed(module, heavy):
     said = subprocess.check_output([sys.executable, "-c", f"import sys, {module}; print(*sys.modules)"], text=True)

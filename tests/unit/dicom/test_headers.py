@@ -6,7 +6,8 @@ from pydicom import Dataset, uid
 
 import scans
 from sctnode.dicom.examples import Patient, cbct_slices, online_match, structure_set
-from sctnode.dicom.headers import Kind, Listing, has_cbct_model_name, header_of
+from sctnode.dicom.headers import Kind, Listing, has_cbct_model_name
+from sctnode.dicom.summarising import header_of
 
 
 @pytest.fixture

@@ -25,7 +25,7 @@ READ_EACH = """
 import sys
 from pathlib import Path
 from sctnode.dicom.files import open_dataset
-from sctnode.dicom.headers import header_of
+from sctnode.dicom.summarising import header_of
 from sctnode.errors import Refused
 for name in sys.argv[1:]:
     try:

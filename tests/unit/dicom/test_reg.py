@@ -7,10 +7,11 @@ from hypothesis import strategies as st
 from scipy.spatial.transform import Rotation
 
 import scans
+from sctnode.dicom.completeness import is_about
 from sctnode.dicom.examples import Patient, cbct_slices, online_match
-from sctnode.dicom.headers import header_of
-from sctnode.dicom.reg import is_about, read_match
+from sctnode.dicom.reg import read_match
 from sctnode.dicom.slices import decimal_strings
+from sctnode.dicom.summarising import header_of
 from sctnode.errors import Refused
 
 

@@ -12,11 +12,11 @@ import scans
 from sctnode.dicom.companions.structure_set import structure_set_on
 from sctnode.dicom.examples import Patient, cbct_slices, online_match, structure_set
 from sctnode.dicom.exports import Series, open_instances
-from sctnode.dicom.headers import header_of
 from sctnode.dicom.profiles import Profile
 from sctnode.dicom.reading import read_planning_ct
 from sctnode.dicom.rois import Drawn
 from sctnode.dicom.structures import read_structures
+from sctnode.dicom.summarising import header_of
 from sctnode.dicom.writing import Provenance, series_description, write_outputs, write_series
 from sctnode.errors import Refused
 from sctnode.imaging.volume import Grid, Volume

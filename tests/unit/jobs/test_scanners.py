@@ -4,8 +4,8 @@ import pytest
 
 from clinic.scans import elekta_cbct, plan_for, planning_ct, reg, varian_cbct
 from sctnode.dicom.examples import structure_set
-from sctnode.dicom.headers import header_of
 from sctnode.dicom.scanners import Scan, scan_of
+from sctnode.dicom.summarising import header_of
 from sctnode.jobs.holdings import unrecognised_series
 from sctnode.jobs.sorting import sort_unrecognised
 

@@ -9,8 +9,9 @@ from rich.progress import Progress
 
 from sctnode.dicom.attributes import text
 from sctnode.dicom.files import files_below, open_dataset, reading
-from sctnode.dicom.headers import CT_CLASSES, REG_KINDS, Header, Kind, header_of
+from sctnode.dicom.headers import REG_KINDS, Header, Kind
 from sctnode.dicom.scanners import Rule, is_cbct
+from sctnode.dicom.summarising import CT_CLASSES, header_of
 from sctnode.errors import Refused, SctnodeError
 from sctnode.site.workers import in_parallel
 

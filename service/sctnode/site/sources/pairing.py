@@ -9,11 +9,10 @@ from pathlib import Path
 
 from sctnode.conversion.alignment import align
 from sctnode.conversion.inputs import check_completeness, check_identity
-from sctnode.dicom.completeness import listed_uids
+from sctnode.dicom.completeness import is_about, listed_uids
 from sctnode.dicom.exports import Export, open_export
 from sctnode.dicom.headers import Header, Kind
 from sctnode.dicom.reading import read_cbct, read_planning_ct
-from sctnode.dicom.reg import is_about
 from sctnode.errors import Refused, SctnodeError
 from sctnode.site.sources.candidates import Candidate, Scans
 from sctnode.site.sources.catalogue import Catalogue, Entry, Patient, without_file_names
