@@ -20,7 +20,7 @@ from sctmodels.threads import side_by_side
 
 # A CPU is quickest while a batch's features stay in its cache; a GPU wants few, large batches.
 _BATCH_PIXELS = {"cpu": 120_000, "cuda": 3_000_000}
-_CONTEXT_PIXELS = 4
+_CONTEXT_PIXELS = 1  # around the region, whose own edge is where the answer is faded out
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,7 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from clinic.fractions import Fractions
 from clinic.peers import wait_for
-from clinic.site import Site, megabytes, workers_of
+from clinic.site import Site, peak_megabytes, workers_of
 from sctnode.conversion.alignment import align
 from sctnode.dicom.examples import write_example
 from sctnode.dicom.exports import open_export
@@ -92,11 +92,11 @@ def main():
             ]
             for day in range(options.rounds)
         ]
-        memory = max(map(megabytes, workers_of(site.processes["node"])))
+        memory = max(map(peak_megabytes, workers_of(site.processes["node"])))
     peer, *ours = map(statistics.median, zip(*rounds, strict=True))
     for name, seconds in zip(("With a REG", "Without"), ours, strict=True):
         print(f"{name}: {seconds:.1f} s, Plastimatch {peer:.1f} s: {peer / seconds:.1f} times as fast")
-    print(f"The convert worker then holds {memory:.0f} MB")
+    print(f"The convert worker has peaked at {memory:.0f} MB")
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """The installed `sctnode` as processes, with DCMTK as the linac and the planning system."""
 
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -43,6 +44,10 @@ def megabytes(pid):
         pages = int(Path(f"/proc/{pid}/statm").read_text().split()[1])
         return pages * os.sysconf("SC_PAGESIZE") / 1e6 + sum(map(megabytes, children_of(pid)))
     return 0
+
+
+def peak_megabytes(pid):
+    return int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) * 1024 / 1e6
 
 
 class Site:

@@ -91,7 +91,7 @@ def _resampled(cbct: Volume, seen: Mask, grid: Grid, device: torch.device) -> tu
     measured = averaged_for(cbct, grid.spacing_mm)
     np.copyto(measured, np.nan, where=~seen)
     values = values_on(grid, torch.from_numpy(measured).to(device), cbct.grid, math.nan)
-    known = values == values  # a fifth of the time of isfinite
+    known = ~values.isnan()
     return values.nan_to_num_(AIR_HU), known
 
 

@@ -209,9 +209,8 @@ def calibrate(
     widest = seen.amax(0, keepdim=True)  # the narrowing ends have no rim
     rims = torch.stack([1 - gaussian_mm(widest, depth_mm, spacing_mm) for depth_mm in _RIM_DEPTH_MM])
     path = _mean_path(local.pooled((planning / 1000 + 1).clamp(0, 2)), local.lattice_mm)
-    scan = _Scan(
-        weighted / (share + 1e-6), (share > 0.9).float(), rims.clamp(max=0.5).expand(-1, *local.shape), path, local
-    )
+    rims = rims.clamp(max=0.5).expand(-1, *local.shape)
+    scan = _Scan(weighted / (share + 1e-6), (share > 0.9).float(), rims, path, local)
     fit = _with_air(_first_guess(scan, planning), scan, planning)
     slope = gradient(planning, spacing_mm)
     for limit_hu in (700, 400):
