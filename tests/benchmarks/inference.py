@@ -1,8 +1,9 @@
 """Time three-plane inference beside eager float32 torch, with the same weights and crop.
 
-    python tests/benchmarks/inference.py [--device cuda] [--large]
+    python tests/benchmarks/inference.py [--device cuda] [--large] [--float32]
 
-`--large` adds the paper's ResUNet of 21 M parameters, untrained, which takes minutes on a CPU.
+`--large` adds the paper's ResUNet of 21 M parameters, untrained, which takes minutes on a CPU. `--float32` runs ours
+as on a CPU without bfloat16; ONEDNN_MAX_CPU_ISA=AVX2 and ATEN_CPU_CAPABILITY=avx2 then take AVX-512 from both.
 """
 
 import argparse
@@ -31,12 +32,12 @@ def eager(card, networks, device):
     return Eager(card, networks, device, torch.float32)
 
 
-def compare(card, networks, prepared, rounds=3):
+def compare(card, networks, prepared, precision=None, rounds=3):
     """The two take turns, so that a busy machine slows both."""
     from sctmodels.inference import ready_to_run
 
     device = prepared.hu.device
-    models = eager(card, networks, device), ready_to_run(card, networks, device)
+    models = eager(card, networks, device), ready_to_run(card, networks, device, precision)
     seconds, answers = ([], []), [None, None]
     for _ in range(rounds + 1):
         for index, model in enumerate(models):
@@ -55,6 +56,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="auto")
     parser.add_argument("--large", action="store_true")
+    parser.add_argument("--float32", action="store_true")
     options = parser.parse_args()
     tune_torch()
     import torch
@@ -70,7 +72,7 @@ def main():
     day = phantom_fraction(seed=1)
     cbct = Volume(day.cbct.hu, day.cbct.grid.moved(day.cbct_to_planning))
     prepared = prepare(cbct, day.planning, card.preprocessing, choose_device(options.device))
-    compare(card, networks, prepared)
+    compare(card, networks, prepared, torch.float32 if options.float32 else None)
     if options.large:
         design = load_recipe("resunet").design
         large = Card("resunet", design, card.preprocessing), design.networks(), prepared

@@ -1,6 +1,6 @@
 """Time and memory of the commands on a usual head and neck, and on much larger scans of it.
 
-    python tests/benchmarks/scaling.py [--only convert|commissioning]
+    python tests/benchmarks/scaling.py [--only convert|commissioning|dose]
 
 Each command is a new process, so its start of about 3 s is counted.
 """
@@ -16,8 +16,11 @@ import numpy as np
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from benchmarks.commands import timed
+from rt import rtdose, shifted, write
 from sctmodels.training.recipe import load_recipe
-from sctnode.dicom.examples import Patient, write_example
+from sctnode.dicom.example_plans import beam, rtplan
+from sctnode.dicom.examples import Patient, planning_ct_slices, save, write_example
+from sctnode.dose.distribution import Dose
 from sctnode.imaging.phantom import phantom_fraction
 from sctnode.imaging.resampling import resample
 from sctnode.imaging.volume import Grid, Volume
@@ -66,14 +69,36 @@ def commission(day, size, folder):
     print(f"  {STEPS * patches / (long - short):.0f} patches a second")
 
 
+def dose(day, size, folder):
+    """Nine open fields on the planning CT and today's. The doses that are compared have a voxel for ten of the CT's."""
+    planning = resized(day, size).planning
+    images = planning_ct_slices(planning, patient := Patient())
+    today = planning_ct_slices(resample(day.today, planning.grid), patient)
+    for image in today:
+        image.FrameOfReferenceUID = images[0].FrameOfReferenceUID
+    save(images, folder / "planning")
+    save(today, folder / "today")
+    (plan,) = save([rtplan([beam(gantry=degrees) for degrees in range(0, 360, 40)], images[0])], folder)
+    scans = "--planning", folder / "planning", "--synthetic", folder / "today"
+    timed(f"dose recalculate, {size}", "dose", "recalculate", plan, *scans)
+
+    grid = Grid.axial(tuple(round(n / 10 ** (1 / 3)) for n in planning.grid.shape), (2, 2, 2))
+    z, y, x = np.ogrid[tuple(slice(-2, 2, n * 1j) for n in grid.shape)]
+    values = (60 * np.exp(-(z**2 + y**2 + x**2))).astype(np.float32)
+    doses = Dose(values, grid), Dose(1.015 * values, shifted(grid, (0.7, -0.6, 0.8)))
+    files = [write(rtdose(each, images[0]), folder / f"{number}.dcm") for number, each in enumerate(doses)]
+    timed(f"dose compare, {values.size / 1e6:.0f} million voxels", "dose", "compare", *files)
+
+
 def main():
+    parts = {"convert": (convert, SIZES), "commissioning": (commission, (USUAL, LARGE)), "dose": (dose, (USUAL, LARGE))}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", choices=("convert", "commissioning"))
+    parser.add_argument("--only", choices=parts)
     only, day = parser.parse_args().only, phantom_fraction(seed=1)
-    runs = [(convert, size) for size in SIZES if only != "commissioning"]
-    for work, size in runs + [(commission, size) for size in (USUAL, LARGE) if only != "convert"]:
-        with tempfile.TemporaryDirectory() as folder:
-            work(day, size, Path(folder))
+    for work, sizes in [parts[only]] if only else parts.values():
+        for size in sizes:
+            with tempfile.TemporaryDirectory() as folder:
+                work(day, size, Path(folder))
 
 
 if __name__ == "__main__":

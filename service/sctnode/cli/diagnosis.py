@@ -77,7 +77,7 @@ def _retention(config: Config) -> str:
         if days:
             with open_database(config) as database, database.reading() as session:
                 found.append(f"patients {what}: {len(removable(session, utc_now() - timedelta(days=days)))}")
-    return "; ".join(found) or "off, so nothing is removed, and the disk fills by about 0.1 GB for each CBCT"
+    return "; ".join(found) or "off, so nothing is removed, and the disk fills by about 0.3 GB for each CBCT"
 
 
 def _alerts(config: Config, *, send: bool) -> str:
