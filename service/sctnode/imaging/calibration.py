@@ -41,7 +41,7 @@ class Calibration:
     air: Tensor  # what the CBCT shows for the air around the patient
     blur_mm2: tuple[float, float] = (0.0, 0.0)  # variance beyond the planning CT's, along z and in plane
     contrast_loss: float = 0.0  # in log gain, for each 100 mm of mean path through the body
-    faded_cc: float = 0.0  # the largest patch of tissue that was bright at planning and is no longer
+    enhanced_cc: float = 0.0  # the largest patch that may owe its brightness to the planning CT's contrast agent
 
     @property
     def skin_value(self) -> float:
@@ -227,7 +227,7 @@ def calibrate(
         if number == 1:  # once the two lie close, and before the shading is fitted closely
             in_contrast = (scan.values - fit.shading) / local.spread(fit.gain) + fit.shading / fit.gain.mean()
             enhancement = find_enhancement(moved, in_contrast, scan.trust, spacing_mm)
-            fit = replace(fit, faded_cc=enhancement.largest_cc)
+            fit = replace(fit, enhanced_cc=enhancement.doubtful_cc)
         if number:
             moved -= enhancement.excess_hu
         bent, fraction = curvature(moved) / 2, at - at.floor()

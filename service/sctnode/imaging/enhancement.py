@@ -1,4 +1,4 @@
-"""Tissue that was bright at planning and is no longer, as an organ or a tumour with contrast agent is.
+"""Tissue that was bright at planning and is no longer, as a tumour or an organ with contrast agent is.
 
 Over centimetres, that difference between the scans looks like shading, and a calibration would paint it into the
 result. But it has an edge, which the planning CT shows and the CBCT does not.
@@ -13,17 +13,17 @@ from torch import Tensor
 
 from sctmodels.filters import gaussian_mm, gradient, length_squared
 
-# A larger patch is several organs that touch, and marrow with them, so one height of edge no longer describes it.
-LARGEST_PATCH_CC = 300
 _SMALLEST_PATCH_CC = 3
+# An edge against fat never vanishes. Blur and scatter alone can leave a third of one, as they do around marrow.
+_GONE, _WEAKENED = 0.15, 0.6
 _PLAIN_HU, _BRIGHT_HU, _BONE_HU = 45, 80, 320
 _EDGE_MM, _MARGIN_VOXELS = 2.5, 4
 
 
 @dataclass(frozen=True)
 class Enhancement:
-    excess_hu: Tensor  # by how much the planning CT is too bright for today, in the patches up to the largest size
-    largest_cc: float  # of all that have faded
+    excess_hu: Tensor  # by how much the planning CT is too bright in the patches whose edge has gone
+    doubtful_cc: float  # the largest patch whose edge is only weaker, and which is left as it is
 
 
 def find_enhancement(planned: Tensor, today: Tensor, trust: Tensor, spacing_mm: tuple[float, ...]) -> Enhancement:
@@ -32,7 +32,7 @@ def find_enhancement(planned: Tensor, today: Tensor, trust: Tensor, spacing_mm: 
     clear = gaussian_mm(soft.float(), _EDGE_MM, spacing_mm) > 0.93  # of air and bone, whose edges would outweigh all
     bright = clear & (planned > _BRIGHT_HU)
     labels, _ = label((bright & (gaussian_mm(bright.float(), _EDGE_MM, spacing_mm) > 0.5)).cpu().numpy())
-    excess_hu, largest_cc = torch.zeros_like(planned), 0.0
+    excess_hu, doubtful_cc = torch.zeros_like(planned), 0.0
     for number, tight in enumerate(find_objects(labels), 1):
         volume_cc = int((labels[tight] == number).sum()) * math.prod(spacing_mm) / 1000
         if volume_cc < _SMALLEST_PATCH_CC:
@@ -40,14 +40,14 @@ def find_enhancement(planned: Tensor, today: Tensor, trust: Tensor, spacing_mm: 
         box = tuple(slice(max(side.start - _MARGIN_VOXELS, 0), side.stop + _MARGIN_VOXELS) for side in tight)
         patch, above_plain = torch.from_numpy(labels[box] == number).to(planned.device), planned[box] - _PLAIN_HU
         blurred = gaussian_mm(patch.float(), _EDGE_MM, spacing_mm)
-        lost_hu = _height_of_edge(planned[box] - today[box], blurred, clear[box], spacing_mm)
-        faded = min(lost_hu / float(above_plain[patch].mean()), 1)
-        if faded > 0.6:
-            largest_cc = max(largest_cc, volume_cc)
-            if volume_cc <= LARGEST_PATCH_CC:
-                removed = faded * above_plain.clamp(min=0) * (soft[box] & (blurred > 0.03))
-                excess_hu[box] = torch.maximum(excess_hu[box], removed)
-    return Enhancement(excess_hu, largest_cc)
+        then_hu, now_hu = (_height_of_edge(hu[box], blurred, clear[box], spacing_mm) for hu in (planned, today))
+        faded = min((then_hu - now_hu) / float(above_plain[patch].mean()), 1)
+        if faded > _WEAKENED and now_hu < _GONE * then_hu:
+            removed = faded * above_plain.clamp(min=0) * (soft[box] & (blurred > 0.03))
+            excess_hu[box] = torch.maximum(excess_hu[box], removed)
+        elif faded > _WEAKENED:
+            doubtful_cc = max(doubtful_cc, volume_cc)
+    return Enhancement(excess_hu, doubtful_cc)
 
 
 def _height_of_edge(hu: Tensor, patch: Tensor, clear: Tensor, spacing_mm: tuple[float, ...]) -> float:

@@ -135,10 +135,21 @@ def test_a_scan_with_a_few_bright_slices_is_held(head, starter_model):
     assert "bright or dark slices" in problems(scanned(head + band), Volume(head, GRID), starter_model)
 
 
-def test_a_planning_ct_with_more_contrast_agent_than_can_be_taken_out_is_held(starter_model):
-    trunk = gaussian_filter(np.where(np.hypot(Y, X) < 105, 30, -1000).astype(np.float32), 0.5)
-    planning = Volume(trunk + 100 * gaussian_filter(ball(0, 0, 20, 48).astype(np.float32), 0.5), GRID)
-    assert "contrast agent" in problems(scanned(trunk), planning, starter_model)
+def in_fat(organ_hu, radius_mm):
+    values = np.select([ball(0, 0, 20, radius_mm), np.hypot(Y, X) < 105], [organ_hu, -100], -1000)
+    return gaussian_filter(values.astype(np.float32), 0.5)
+
+
+def test_a_large_organ_that_may_have_kept_its_contrast_agent_is_held(starter_model):
+    today = scanned(in_fat(45, 58))
+    assert "contrast agent" in problems(today, Volume(in_fat(145, 58), GRID), starter_model)
+    assert "contrast agent" not in problems(today, Volume(in_fat(45, 58), GRID), starter_model)
+
+
+def test_marrow_whose_edge_the_scan_has_weakened_keeps_its_value(starter_model):
+    planning = in_fat(150, 20)
+    hu = synthesise(scanned(in_fat(50, 20)), Volume(planning, GRID), np.eye(4), starter_model).volume.hu
+    assert hu[ball(0, 0, 20, 12)].mean() > 110
 
 
 def test_a_scan_whose_bone_was_clipped_is_held(head, starter_model):

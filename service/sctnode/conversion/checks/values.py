@@ -2,7 +2,6 @@
 
 from sctnode.conversion.checks.measures import percent
 from sctnode.conversion.scene import GAS_HU, SOFT_HU, Coarse, Scene
-from sctnode.imaging.enhancement import LARGEST_PATCH_CC
 from sctnode.imaging.findings import Finding, at_most
 
 _LOOK = "Look for streaks or motion in the CBCT, and check the alignment and the model."
@@ -52,11 +51,12 @@ def bone(coarse: Coarse) -> Finding:
 
 
 def contrast_agent(scene: Scene) -> Finding:
+    """Marrow can look the same, but is smaller than a liver."""
     problem = (
-        "{:.0f} cc of tissue are bright in the planning CT and not in the CBCT, as with contrast agent. That is too "
-        "much to tell from shading, so it stays bright in the synthetic CT. Approve it if the plan's dose accepts that."
+        "{:.0f} cc of tissue stand out more in the planning CT than in the CBCT, as with contrast agent, and may be as "
+        "bright in the synthetic CT. Approve it if the plan's own dose was computed with them so bright."
     )
-    return at_most("contrast agent", scene.prepared.calibration.faded_cc, LARGEST_PATCH_CC, "cc", problem)
+    return at_most("contrast agent", scene.prepared.calibration.enhanced_cc, 600, "cc", problem)
 
 
 def planes_agree(scene: Scene) -> Finding:
