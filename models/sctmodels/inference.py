@@ -56,8 +56,10 @@ class Model:
             batches += [partial(self._answer, network, slices, box, numbers, out) for box in self._boxes(wanted)]
         self._run(batches)
 
+        # The results take the places of the first and the last answer.
+        disagreement = answers[-1] if answers[1:] else torch.empty_like(hu)
+
         def join(slices: slice) -> None:
-            """Into the first answer, with the range in a volume of its own."""
             planes = [answer[slices] for answer in answers]
             highest, lowest, total = (reduce(step, planes) for step in (torch.maximum, torch.minimum, torch.add))
             median = design.fusion == "median" and len(planes) == 3
@@ -65,7 +67,6 @@ class Model:
             torch.mul(highest - lowest, region[slices], out=disagreement[slices])
             torch.where(region[slices], fused, hu[slices], out=planes[0])
 
-        disagreement = answers[-1] if answers[1:] else torch.empty_like(hu)
         for_each_slab(join, hu.shape, self.device)
         return Prediction(answers[0], disagreement)
 
@@ -79,24 +80,18 @@ class Model:
         shadows = [wanted.view(torch.uint8).amax(axis).cpu().numpy() for axis in (2, 1)]
         for start in range(0, count, step):
             slices = slice(start, min(start + step, count))
-            used = [np.flatnonzero(shadow[slices].any(0)) for shadow in shadows]
-            if not len(used[0]):
+            rows, columns = (np.flatnonzero(shadow[slices].any(0)) for shadow in shadows)
+            if not len(rows):
                 continue
             if design.imported:  # it may normalise over the slice, so that a crop would change its answer
                 yield slices, slice(0, height), slice(0, width)
             else:
-                yield (
-                    slices,
-                    *(_around(*each, design.size_multiple) for each in zip(used, (height, width), strict=True)),
-                )
+                yield slices, _around(rows, height, design.size_multiple), _around(columns, width, design.size_multiple)
 
     def _answer(self, network: nn.Module, hu: Tensor, box: tuple[slice, ...], conditions: Tensor, out: Tensor) -> None:
         design, (slices, rows, columns), target = self.card.design, box, out[box]
-        first, stop, (_, height, width) = (
-            slices.start - design.neighbours,
-            slices.stop + design.neighbours,
-            target.shape,
-        )
+        first, stop = slices.start - design.neighbours, slices.stop + design.neighbours
+        _, height, width = target.shape
         beyond = 0, columns.stop - columns.start - width, 0, rows.stop - rows.start - height
         part = hu[max(first, 0) : stop, rows, columns].contiguous()
         padded = pad(part[None], (*beyond, max(-first, 0), max(stop - len(hu), 0)), "replicate")[0]

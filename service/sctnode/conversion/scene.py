@@ -66,9 +66,8 @@ class Scene:
         scans = (torch.from_numpy(scan.hu[prepared.box]) for scan in (self.planning, self.synthetic))
         volumes = *scans, self.today.hu, prepared.in_view, prepared.illegible, prepared.raw
         planning, synthetic, untrimmed, in_view, illegible, raw = (shrunk(v, grid.shape) for v in volumes)
-        bodies = side_by_side(
-            [partial(find_body, hu, grid.spacing_mm) for hu in (planning, synthetic)], planning.device
-        )
+        finding_bodies = [partial(find_body, hu, grid.spacing_mm) for hu in (planning, synthetic)]
+        bodies = side_by_side(finding_bodies, planning.device)
         others = untrimmed, prepared.calibration.hu(raw), in_view, illegible
         return Coarse(grid, planning, synthetic, *(volume.cpu() for volume in (*others, *bodies)))
 

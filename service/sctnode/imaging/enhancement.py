@@ -41,7 +41,7 @@ def find_enhancement(planned: Tensor, today: Tensor, trust: Tensor, spacing_mm: 
         patch, above_plain = torch.from_numpy(labels[box] == number).to(planned.device), planned[box] - _PLAIN_HU
         blurred = gaussian_mm(patch.float(), _EDGE_MM, spacing_mm)
         then_hu, now_hu = (_height_of_edge(hu[box], blurred, clear[box], spacing_mm) for hu in (planned, today))
-        faded = min((then_hu - now_hu) / float(above_plain[patch].mean()), 1)
+        faded = min((then_hu - max(now_hu, 0)) / float(above_plain[patch].mean()), 1)
         if faded > _WEAKENED and now_hu < _GONE * then_hu:
             removed = faded * above_plain.clamp(min=0) * (soft[box] & (blurred > 0.03))
             excess_hu[box] = torch.maximum(excess_hu[box], removed)

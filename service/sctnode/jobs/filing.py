@@ -52,7 +52,7 @@ def file_object(
     association: str,
     now: datetime,
 ) -> bool:
-    """Record an object whose file is on disk. Return False for a copy, and for the node's own output."""
+    """Its file must be durable by the commit. Return False for a copy, and for the node's own output."""
     run = connection.execute
     run(_UPDATE_TRANSFERS, {"by": association, "active_at": now})
     keys = {"instance_uid": header.sop_instance_uid, "series_uid": header.series_uid, "by": association}

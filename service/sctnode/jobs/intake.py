@@ -1,4 +1,4 @@
-"""Taking what the listener receives: the file first, then its rows, and only then the acknowledgement."""
+"""Taking what the listener receives: the file is synced, then its rows, and only then comes the acknowledgement."""
 
 import logging
 import uuid

@@ -25,7 +25,7 @@ class Base(DeclarativeBase):
 
 
 class Instance(Base):
-    """One received object. Its file is on disk before this row exists."""
+    """One received object. Its file is on disk before this row is committed."""
 
     __tablename__ = "instances"
 

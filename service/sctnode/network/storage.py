@@ -1,4 +1,4 @@
-"""Serving one association's C-STOREs, in the thread that reads its socket. An object goes to disk as it comes."""
+"""Serving one association's C-STOREs, in the thread that reads its socket. An object is passed on as it comes."""
 
 import logging
 import time
