@@ -169,7 +169,7 @@ def test_a_network_that_cannot_be_served_is_refused_with_its_cause(network_file,
     refused(network_file, "turns air, water and bone", "--output-scaling", 0, 2000)
     refused(network_file, "spacing must lie", pixel_mm=[0])
     refused(network_file, "covers", "--covers", "head")
-    refused(network_file, "3D images", "--parity", network_file, network_file)
+    refused(network_file, "cannot be read as a 3D image", "--parity", network_file, network_file)
 
 
 def test_a_bundle_s_onnx_file_is_checked_on_every_load(network_file, tmp_path):

@@ -71,16 +71,13 @@ def import_model(
 
 def _sample(cbct: Path, sct: Path, tolerance_hu: float) -> "Sample":
     import numpy as np
-    import SimpleITK as sitk
     import torch
 
     from sctmodels.importing import Sample
+    from sctnode.site.sources.ct_files import read_image
 
-    try:
-        images = [sitk.DICOMOrient(sitk.ReadImage(path, sitk.sitkFloat32), "LPS") for path in (cbct, sct)]
-    except RuntimeError as error:
-        raise Refused(f"{cbct} and {sct} must be 3D images in NIfTI or MetaImage format.") from error
-    given, expected = (torch.from_numpy(sitk.GetArrayFromImage(image)) for image in images)
-    if given.shape != expected.shape or not np.allclose(images[0].GetSpacing(), images[1].GetSpacing(), rtol=0.01):
+    given, expected = (read_image(path, f"The NIfTI or MetaImage file {path}") for path in (cbct, sct))
+    spacing_mm = given.grid.spacing_mm
+    if given.hu.shape != expected.hu.shape or not np.allclose(spacing_mm, expected.grid.spacing_mm, rtol=0.01):
         raise Refused("The sample's two images must lie on one grid.")
-    return Sample(given, expected, images[0].GetSpacing()[::-1], tolerance_hu)
+    return Sample(torch.from_numpy(given.hu), torch.from_numpy(expected.hu), spacing_mm, tolerance_hu)

@@ -20,7 +20,7 @@ from sctnode.errors import NoOverlap
 from sctnode.imaging.body import filled, find_body
 from sctnode.imaging.calibration import FIT_SPACING_MM, Calibration, calibrate
 from sctnode.imaging.field_of_view import find_field_of_view
-from sctnode.imaging.resampling import averaged_for, resized, values_on
+from sctnode.imaging.resampling import averaged_for, coarsened, resized, values_on
 from sctnode.imaging.trim import Reference
 from sctnode.imaging.volume import AIR_HU, Box, Grid, Mask, Volume
 
@@ -81,8 +81,7 @@ class _PlannedBody:
 
 
 def _coarse(grid: Grid) -> Grid:
-    sizes = zip(grid.shape, grid.spacing_mm, strict=True)
-    return resized(grid, tuple(max(round(size / max(round(FIT_SPACING_MM / step), 1)), 1) for size, step in sizes))
+    return coarsened(grid, FIT_SPACING_MM)
 
 
 def _resampled(cbct: Volume, seen: Mask, grid: Grid, device: torch.device) -> tuple[Tensor, Tensor]:

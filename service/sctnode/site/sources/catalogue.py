@@ -9,7 +9,7 @@ from rich.progress import Progress
 
 from sctnode.dicom.attributes import text
 from sctnode.dicom.files import files_below, open_dataset, reading
-from sctnode.dicom.headers import REG_KINDS, Header, Kind
+from sctnode.dicom.headers import COMPANION_KINDS, Header, Kind
 from sctnode.dicom.scanners import Rule, is_cbct
 from sctnode.dicom.summarising import CT_CLASSES, header_of
 from sctnode.errors import Refused, SctnodeError
@@ -17,7 +17,6 @@ from sctnode.site.workers import in_parallel
 
 _FILES_FOR_EACH_TASK = 3000
 _FEWEST_SLICES = 10  # fewer are scouts, dose reports or contrast monitoring
-_COMPANIONS = (*REG_KINDS, Kind.RTSTRUCT, Kind.RTPLAN)
 
 
 @dataclass(eq=False, repr=False)
@@ -84,7 +83,7 @@ def _file_into(entries: _Entries, path: str) -> None:
         known.files.append(path)
     elif (header := header_of(dataset)).kind in (Kind.CT, Kind.LOCALIZER):
         _add(entries, (patient_id, header.series_uid), Entry(header, [path]))
-    elif header.kind in _COMPANIONS:
+    elif header.kind in COMPANION_KINDS:
         _add(entries, (patient_id, header.sop_instance_uid), Entry(header, [path]))
 
 
@@ -109,7 +108,7 @@ def read_catalogue(paths: Sequence[str], rules: Sequence[Rule], processes: int, 
             _add(entries, key, entry)
     patients: dict[str, Patient] = defaultdict(Patient)
     for (patient_id, _), entry in sorted(entries.items()):
-        if entry.header.kind in _COMPANIONS:
+        if entry.header.kind in COMPANION_KINDS:
             patients[patient_id].companions.append(entry)
         elif entry.slices >= _FEWEST_SLICES and not entry.header.own_output:
             patient = patients[patient_id]
