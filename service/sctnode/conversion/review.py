@@ -1,6 +1,6 @@
 """The images for the review screen, cropped to the field of view and the patient around it."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,27 +16,27 @@ _STRIDE = 4
 
 
 def review_of(scene: Scene, structures: Sequence[Structure]) -> Review[Iterable[NDArray]]:
-    """Its slices are made as they are saved, so that no layer is ever in memory whole."""
+    """Its slices are made as they are saved, so that no image is ever in memory whole."""
     prepared, box = scene.prepared, _shown_box(scene, structures)
     grid = scene.planning.grid.cropped(box)
     along, *in_plane = (slice(a.start - b.start, a.stop - b.start) for a, b in zip(prepared.box, box, strict=True))
 
-    def set_in(values: Tensor, outside: float, stored: Callable[[Floats], NDArray]) -> Iterator[NDArray]:
-        inner, blank = scene.in_box(values).numpy(), stored(np.full(grid.shape[1:], outside, np.float32))
+    def set_in(values: Tensor, outside: float) -> Iterator[NDArray[np.int16]]:
+        inner = scene.in_box(values).numpy()
         for index in range(grid.shape[0]):
-            image = blank.copy()
+            image = np.full(grid.shape[1:], outside, np.int16)
             if along.start <= index < along.stop:
-                image[*in_plane] = stored(inner[index - along.start])
+                image[*in_plane] = _whole(inner[index - along.start])
             yield image
 
     air = float(prepared.calibration.air.median())
     return Review(
         grid=grid,
-        cbct=set_in(prepared.raw, AIR_HU, _whole),
+        cbct=set_in(prepared.raw, AIR_HU),
         synthetic=map(_whole, scene.synthetic.hu[box]),
         planning=map(_whole, scene.planning.hu[box]),
-        disagreement=set_in(scene.today.disagreement_hu, 0, _whole),
-        field_of_view=set_in(prepared.in_view, 0, lambda share: share > 0.5),
+        disagreement=set_in(scene.today.disagreement_hu, 0),
+        field_of_view=scene.field_of_view[box],
         cbct_air=air,
         cbct_water=2 * prepared.calibration.skin_value - air,
         structures=tuple(structure for structure in structures if structure.slabs),

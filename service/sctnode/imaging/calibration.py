@@ -24,6 +24,7 @@ FIT_SPACING_MM = 2.4
 _BONE_HU = 100
 _SURELY_MATTER_HU = 250  # above air
 # From wide to narrow, each with the weight below which the wider average stands.
+_Scales = tuple[tuple[float, float], ...]
 _SHADING_MM = ((40, 0.001), (20, 0.003), (10, 0.01), (10, 0.03))
 _GAIN_MM = ((30, 0.01), (13, 0.015))
 _RIM_DEPTH_MM, _RIM_ALONG_MM = (4, 11), 20
@@ -98,10 +99,10 @@ def _first_guess(scan: _Scan, planning: Tensor) -> Calibration:
     return Calibration(water.expand(scan.local.shape), gain, gain, floor.expand(scan.local.lattice))
 
 
-def _local_mean(total: Tensor, mass: Tensor, start: Tensor, local: Neighbourhoods) -> Tensor:
+def _local_mean(total: Tensor, mass: Tensor, start: Tensor, local: Neighbourhoods, scales: _Scales) -> Tensor:
     """From the pooled weighted values, and the pooled weights."""
     mean = start
-    for sigma_mm, doubt in _SHADING_MM:
+    for sigma_mm, doubt in scales:
         mean = mean + local.blurred(total - mass * mean, sigma_mm) / (local.blurred(mass, sigma_mm) + doubt)
     return mean
 
@@ -110,7 +111,7 @@ def _with_air(fit: Calibration, scan: _Scan, planning: Tensor) -> Calibration:
     above_hu = (scan.values - fit.air.mean()) / fit.gain.mean()
     weight = biweight(above_hu / 400).mul_(scan.trust).mul_(planning < -950)
     total, mass = scan.local.pooled(weight * scan.values), scan.local.pooled(weight)
-    return replace(fit, air=_local_mean(total, mass, fit.air, scan.local))
+    return replace(fit, air=_local_mean(total, mass, fit.air, scan.local, _SHADING_MM))
 
 
 def _with_shading(fit: Calibration, scan: _Scan, planned: Tensor, slope: Tensor, limit_hu: float) -> Calibration:
@@ -131,7 +132,7 @@ def _with_shading(fit: Calibration, scan: _Scan, planned: Tensor, slope: Tensor,
 
     weight = voxelwise(weigh, local.shape, observed - fit.shading, gain, planned, slope, scan.trust, scan.rims[-1])
     total, mass = local.averages(away_from_the_rim, observed, weight, scan.rims[-1])
-    shading = local.spread(_local_mean(total, mass, total.sum() / (mass.sum() + 1e-9), local))
+    shading = local.spread(_local_mean(total, mass, total.sum() / (mass.sum() + 1e-9), local, _SHADING_MM))
 
     normal, pull = local.least_squares(in_the_rim, scan.rims, observed, shading, weight)
     normal = local.blurred(normal, _RIM_ALONG_MM).permute(2, 3, 4, 0, 1)
@@ -163,8 +164,7 @@ def _with_gains(fit: Calibration, scan: _Scan, planned: Tensor, expected: Tensor
     found = gradient(scan.values - fit.shading, local.spacing_mm)
     mass, total = local.averages(_edge_ratios, expected, found, planned, gains, scan.trust, scan.rims[0])
     gains, slope = _gain_by_depth(mass, total, scan.path, fit.gain.log().mean())
-    for sigma_mm, doubt in _GAIN_MM:
-        gains = gains + local.blurred(total - mass * gains, sigma_mm) / (local.blurred(mass, sigma_mm) + doubt)
+    gains = _local_mean(total, mass, gains, local, _GAIN_MM)
     return replace(fit, gain=gains[0].exp(), bone_gain=gains[1].exp(), contrast_loss=-slope)
 
 

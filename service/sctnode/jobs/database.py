@@ -44,7 +44,7 @@ class Database:
     @contextmanager
     def writing(self) -> Iterator[Session]:
         """A `transaction`, for the ORM."""
-        with self.transaction() as connection, Session(connection, expire_on_commit=False) as session, session.begin():
+        with self.transaction() as connection, orm_on(connection) as session:
             yield session
 
     @contextmanager
@@ -78,6 +78,13 @@ class Database:
                 if time.monotonic() > deadline:
                     raise
                 time.sleep(INSIST_PAUSE_S)
+
+
+@contextmanager
+def orm_on(connection: Connection) -> Iterator[Session]:
+    """A session within the connection's transaction. It flushes at the end, and leaves the commit to that."""
+    with Session(connection, expire_on_commit=False) as session, session.begin():
+        yield session
 
 
 @contextmanager

@@ -3,8 +3,6 @@
 A slice's statements are built once, and go past the ORM, which would take several milliseconds over them.
 """
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from datetime import datetime
 
 from sqlalchemy import Connection, Row, bindparam, delete, exists, insert, literal_column, or_, select, update
@@ -15,6 +13,7 @@ from sctnode.dicom.headers import COMPANION_KINDS, REG_KINDS, Header, Kind
 from sctnode.errors import Refused
 from sctnode.jobs.arrival import broke_off
 from sctnode.jobs.clock import after
+from sctnode.jobs.database import orm_on
 from sctnode.jobs.holdings import instance_with_uid
 from sctnode.jobs.news import depending_on, of_patient, tell_jobs, tell_of_images
 from sctnode.jobs.sorting import sort_again, sort_new, sort_unrecognised
@@ -58,7 +57,7 @@ def file_object(
     keys = {"instance_uid": header.sop_instance_uid, "series_uid": header.series_uid, "by": association}
     standing = run(_STANDING, keys).one()
     if standing.known:
-        with _orm(connection) as session:
+        with orm_on(connection) as session:
             if not _replaces_known(session, header, sha256, config, now):
                 return False
     # By UID too, since a planning system may drop the attributes that name this software.
@@ -69,12 +68,12 @@ def file_object(
     added = run(_ADD_INSTANCE, row)
     if header.kind is Kind.CT:
         if standing.id is None:
-            with _orm(connection) as session:
+            with orm_on(connection) as session:
                 _add_series(session, header, config, source, now)
             standing = run(_STANDING, keys).one()
         _add_image(connection, header, standing, association, now)
     elif header.kind in (*COMPANION_KINDS, Kind.LOCALIZER):
-        with _orm(connection) as session:
+        with orm_on(connection) as session:
             _add_companion(session, header, added.inserted_primary_key[0], config, now)  # type: ignore[index]
     return True
 
@@ -122,13 +121,6 @@ def _replaces_known(session: Session, header: Header, sha256: str, config: Confi
     if edited:  # the earlier file stays, since a job may have been converted with it
         known.uid, known.kind = f"{known.uid} (earlier copy {known.id})", Kind.OTHER
     return edited
-
-
-@contextmanager
-def _orm(connection: Connection) -> Iterator[Session]:
-    """For what is rare, within the same transaction."""
-    with Session(connection) as session, session.begin():
-        yield session
 
 
 def _add_companion(session: Session, header: Header, instance_id: int, config: Config, now: datetime) -> None:

@@ -3,7 +3,7 @@
 import hashlib
 import os
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -12,9 +12,11 @@ from itertools import chain
 from pathlib import Path
 
 from sctnode.dicom.folders import sync
-from sctnode.jobs.files import RECEIVED, sha256_of
+from sctnode.jobs.files import RECEIVED
 
 IN_MEMORY_BYTES = 2_200_000  # a slice of 1024 x 1024 pixels. Larger objects go to the disk as they come.
+
+Part = bytes | memoryview
 
 
 @dataclass
@@ -42,7 +44,7 @@ class Inbox:
         self._durable_folder: Path | None = None
 
     @contextmanager
-    def receiving(self, parts: Iterable[bytes | memoryview], day: date) -> Iterator[Draft]:
+    def receiving(self, parts: Iterable[Part], day: date) -> Iterator[Draft]:
         """The caller can parse a slice while it is written. A torn file does no harm, since no row names it yet."""
         # A UID is the sender's text, so it never becomes part of a path.
         name = f"{RECEIVED}/{day.isoformat()}/{uuid.uuid4().hex}.dcm"
@@ -54,8 +56,9 @@ class Inbox:
                 writing = self._writer.submit(_write, path, [start])
                 draft = Draft(name, path, hashlib.sha256(start).hexdigest(), start, writing)
             else:
-                _write(path, chain([start], rest))
-                draft = Draft(name, path, sha256_of(path), None, None)
+                digest = hashlib.sha256()
+                _write(path, _shown_to(digest.update, chain([start], rest)))
+                draft = Draft(name, path, digest.hexdigest(), None, None)
             yield draft
         finally:
             if not (draft and draft.kept):
@@ -72,7 +75,7 @@ class Inbox:
             self._durable_folder = folder
 
 
-def _write(path: Path, parts: Iterable[bytes | memoryview]) -> None:
+def _write(path: Path, parts: Iterable[Part]) -> None:
     """In as few system calls as can be, since after each the thread waits for its turn at Python's lock."""
     descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666)
     try:
@@ -85,7 +88,13 @@ def _write(path: Path, parts: Iterable[bytes | memoryview]) -> None:
         os.close(descriptor)
 
 
-def _start_of(parts: Iterator[bytes | memoryview]) -> bytes:
+def _shown_to(look: Callable[[Part], None], parts: Iterable[Part]) -> Iterator[Part]:
+    for part in parts:
+        look(part)
+        yield part
+
+
+def _start_of(parts: Iterator[Part]) -> bytes:
     """All of them, or just past the limit."""
     taken, size = [], 0
     for part in parts:
