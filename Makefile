@@ -22,6 +22,7 @@ lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports
 
 # On generated data, each beside its peer. About 30 minutes on two cores; docs/figures.md has the results.
 BENCHMARKS := turnaround conversion inference receiving backlog scheduler status_page scaling

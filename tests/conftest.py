@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from sctnode.dicom.examples import TINY_SPACING_MM, Example, write_example
+from sctnode.demo.examples import TINY_SPACING_MM, Example, write_example
 from sctnode.tuning import tune_torch
 
 tune_torch()
@@ -21,7 +21,7 @@ settings.load_profile("repeatable")
 @pytest.fixture(scope="session")
 def tiny_fraction():
     """A head phantom at planning and today, and today's simulated CBCT. Do not change its arrays."""
-    from sctnode.imaging.phantom import phantom_fraction
+    from sctnode.demo.phantom import phantom_fraction
 
     return phantom_fraction(seed=0, spacing_mm=TINY_SPACING_MM)
 

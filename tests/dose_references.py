@@ -5,7 +5,7 @@ from pydicom import dcmread
 
 from rt import shifted, tank, write
 from sctnode.config.dose import DoseSettings
-from sctnode.dicom.example_plans import beam, rtplan
+from sctnode.demo.example_plans import beam, rtplan
 from sctnode.dicom.structures import read_structures
 from sctnode.dose.comparison import DosePair, compare_files
 from sctnode.dose.engine import compute_doses

@@ -4,8 +4,8 @@ import numpy as np
 from scipy.ndimage import gaussian_filter
 
 from sctmodels.simulation.canvas import Canvas
-from sctmodels.simulation.dice import Dice
 from sctmodels.simulation.generated import head_and_neck
+from sctmodels.simulation.random_source import RandomSource
 from sctnode.imaging.volume import Grid, Volume
 
 SPACING_MM = (4.0, 2.0, 2.0)
@@ -30,4 +30,4 @@ def scanned(today, blur=0.5):
 
 
 def plain_head():
-    return gaussian_filter(head_and_neck(Canvas(GRID.shape, SPACING_MM, Dice(3))).numpy(), 0.4).round()
+    return gaussian_filter(head_and_neck(Canvas(GRID.shape, SPACING_MM, RandomSource(3))).numpy(), 0.4).round()

@@ -3,8 +3,8 @@
 import numpy as np
 from pydicom.uid import ImplicitVRLittleEndian, RTDoseStorage
 
+from sctnode.demo.examples import Patient, beside, planning_ct_slices
 from sctnode.dicom.attributes import item
-from sctnode.dicom.examples import Patient, beside, planning_ct_slices
 from sctnode.dicom.slices import decimal_strings
 from sctnode.dose.distribution import Dose
 from sctnode.imaging.volume import Grid, Volume

@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 from pydicom import Dataset, dcmwrite, uid
 
+from sctnode.demo.examples import Patient, planning_ct_slices
 from sctnode.dicom.attributes import item
-from sctnode.dicom.examples import Patient, planning_ct_slices
-from sctnode.dicom.exports import Series, ct_series, open_instances
+from sctnode.dicom.exports import CtSeries, ct_series, open_instances
 from sctnode.dicom.files import open_dataset
 from sctnode.dicom.headers import Header
 from sctnode.dicom.slices import decimal_strings, encode
@@ -62,7 +62,7 @@ def read_header(path: Path) -> Header:
     return header_of(open_dataset(path))
 
 
-def open_series(folder: Path, what: str = "scan") -> Series:
+def open_series(folder: Path, what: str = "scan") -> CtSeries:
     (series,) = ct_series(open_instances(folder, what), what)
     return series
 

@@ -11,12 +11,12 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
+from sctmodels.arrays.slabs import for_each_slab
+from sctmodels.arrays.threads import side_by_side
 from sctmodels.bundle import STARTER, Card, read_bundle
 from sctmodels.design import PLANES
 from sctmodels.devices import choose_device, inference_precision
 from sctmodels.networks.convolution import fuse
-from sctmodels.slabs import for_each_slab
-from sctmodels.threads import side_by_side
 
 # A CPU is quickest while a batch's features stay in its cache; a GPU wants few, large batches.
 _BATCH_PIXELS = {"cpu": 120_000, "cuda": 3_000_000}

@@ -21,3 +21,11 @@ class DiskFull(SctnodeError):
 class NoOverlap(Refused):
     def __init__(self) -> None:
         super().__init__("The CBCT does not overlap the patient in the planning CT. Check the REG and the planning CT.")
+
+
+class NotAllowed(SctnodeError):
+    """The request is understood, and cannot be carried out in the present state."""
+
+
+class NotFound(NotAllowed):
+    """Nothing has that number."""

@@ -20,10 +20,10 @@ from sctmodels.metrics import mean_absolute_error_hu, path_error_mm
 from sctnode.conversion import convert
 from sctnode.conversion.preparation import prepare
 from sctnode.conversion.synthesis import synthesise
+from sctnode.demo.phantom import phantom_fraction
 from sctnode.dicom.exports import open_export
 from sctnode.dicom.reading import read_planning_ct
 from sctnode.imaging.body import filled
-from sctnode.imaging.phantom import phantom_fraction
 from sctnode.imaging.resampling import resample
 from sctnode.imaging.volume import Volume
 

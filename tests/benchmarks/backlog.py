@@ -26,9 +26,9 @@ from clinic.peers import free_port
 from clinic.services import postgres_server, redis_server
 from clinic.site import Site, megabytes
 from sctnode.config import load_config
-from sctnode.dicom.examples import REALISTIC_SPACING_MM, TINY_SPACING_MM, write_example
-from sctnode.jobs.database import open_database
-from sctnode.jobs.tables import Event, Job
+from sctnode.db.database import open_database
+from sctnode.db.tables import Event, Job
+from sctnode.demo.examples import REALISTIC_SPACING_MM, TINY_SPACING_MM, write_example
 
 SENDERS = 8
 
@@ -88,7 +88,7 @@ def main():
     parser.add_argument("--postgres", action="store_true", help="and Redis")
     options = parser.parse_args()
     os.environ["OMP_NUM_THREADS"] = "1"
-    from sctnode.imaging.phantom import phantom_fraction
+    from sctnode.demo.phantom import phantom_fraction
 
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))

@@ -12,18 +12,18 @@ import SimpleITK as sitk
 import torch
 from scipy.spatial.transform import Rotation
 
-from sctmodels.filters import gaussian_mm
+from sctmodels.arrays.filters import gaussian_mm
+from sctmodels.arrays.sampling import positions, sample, sample_sharp
 from sctmodels.inference import Model
-from sctmodels.sampling import positions, sample, sample_sharp
 from sctmodels.simulation.canvas import Canvas, ellipsoid, paint
 from sctmodels.simulation.changes import two_days
-from sctmodels.simulation.detector import Beam
-from sctmodels.simulation.dice import Dice
+from sctmodels.simulation.detector import BeamPhysics
 from sctmodels.simulation.generated import head_and_neck
 from sctmodels.simulation.projector import project, reconstruct
+from sctmodels.simulation.random_source import RandomSource
 from sctmodels.simulation.scanner import Geometry, scan
 from sctmodels.simulation.tissues import add_bone, sharpen, soft_tissue
-from sctnode.imaging.phantom import Fraction
+from sctnode.commissioning.simulated_fraction import SimulatedFraction
 from sctnode.imaging.resampling import resample
 from sctnode.imaging.volume import Grid, Volume
 
@@ -47,7 +47,7 @@ def drawn_body(canvas, kind):
     return paint(torch.full_like(hu, -1000), hu, canvas.fill(skin))
 
 
-def patient(seed, kind, dice):
+def patient(seed, kind, random):
     """Generated, or one of the training CTs under TEST_DATA at another size and height."""
     folder = Path(os.environ.get("TEST_DATA", ""), "training")
     patterns = {"pelvis": "pelvis-*.mha", "thorax": "thorax-*.mha", "head": "openkbp/*.mha"}
@@ -55,26 +55,26 @@ def patient(seed, kind, dice):
     trunk = kind == "abdomen" or (files and kind != "head")
     spacing_mm, extent_mm = (TRUNK_MM, (310, 430)) if trunk else (HEAD_MM, (260, 300))
     shape = tuple(round(mm / step) for mm, step in zip((PLANNING_LENGTH_MM, *extent_mm), spacing_mm, strict=True))
-    canvas = Canvas(shape, spacing_mm, dice)
+    canvas = Canvas(shape, spacing_mm, random)
     if not files:
         return canvas, drawn_body(canvas, kind) if kind in ("limb", "abdomen") else head_and_neck(canvas)
     image = sitk.ReadImage(files[(seed if kind == "head" else seed // len(KINDS)) % len(files)], sitk.sitkFloat32)
     hu = sitk.GetArrayFromImage(image)
     source = Volume(hu, Grid.axial(hu.shape, image.GetSpacing()[::-1]))
-    pose = np.diag([*[dice.between(0.97, 1.1)] * 2, 1, 1])
-    pose[2, 3] = (len(hu) * source.grid.spacing_mm[0] - PLANNING_LENGTH_MM) / 2 * dice.between(0.1, 0.9)
+    pose = np.diag([*[random.between(0.97, 1.1)] * 2, 1, 1])
+    pose[2, 3] = (len(hu) * source.grid.spacing_mm[0] - PLANNING_LENGTH_MM) / 2 * random.between(0.1, 0.9)
     hu = torch.from_numpy(resample(source, Grid.axial(shape, spacing_mm).moved(pose)).hu)
     return canvas, sharpen(canvas, hu) if kind == "head" else hu
 
 
 def bent(canvas, hu):
     """As in training, except that what moves the organs spares the bones: nobody's skull changes its shape."""
-    dice, at = canvas.dice, positions(canvas.shape, torch.device("cpu"))
-    amount_mm = dice.log_between(0.2, 3.5)
-    restless_mm = dice.between(2, 9) * (canvas.field(90) + dice.around(1)).clamp(0, 1) * dice.chance(0.25)
+    random, at = canvas.random, positions(canvas.shape, torch.device("cpu"))
+    amount_mm = random.log_between(0.2, 3.5)
+    restless_mm = random.between(2, 9) * (canvas.field(90) + random.around(1)).clamp(0, 1) * random.chance(0.25)
     restless_mm *= (1 - 20 * gaussian_mm((hu > 200).float(), 10, canvas.spacing_mm)).clamp(min=0)
     for axis, step in enumerate(canvas.spacing_mm):
-        posture_mm = amount_mm * (canvas.field(110) + 0.2 * canvas.field(30) + dice.around(0.4))
+        posture_mm = amount_mm * (canvas.field(110) + 0.2 * canvas.field(30) + random.around(0.4))
         at[axis] += (posture_mm + restless_mm * canvas.field(45)) / step
     return sample_sharp(hu, at).clamp(min=-1000)
 
@@ -84,17 +84,19 @@ def fraction(seed, cache, kind=None):
     kind = kind or KINDS[seed % len(KINDS)]
     path = Path(cache, f"{kind}-{seed}.pickle")
     if not path.exists():
-        dice = Dice(7_000_000 + seed)
-        canvas, hu = patient(seed, kind, dice)
+        random = RandomSource(7_000_000 + seed)
+        canvas, hu = patient(seed, kind, random)
         with mock.patch("sctmodels.simulation.changes._bent", bent):
             planning, today = two_days(canvas, hu)
-        wide = canvas.spacing_mm == TRUNK_MM and dice.chance(0.7)
-        matrix = motion([dice.around(mm) for mm in (15, 15, 10)], [dice.around(2) for _ in range(3)])
-        diameter_mm = dice.between(400, 460) if wide else dice.between(235, 270)
+        wide = canvas.spacing_mm == TRUNK_MM and random.chance(0.7)
+        matrix = motion([random.around(mm) for mm in (15, 15, 10)], [random.around(2) for _ in range(3)])
+        diameter_mm = random.between(400, 460) if wide else random.between(235, 270)
         geometry = Geometry(diameter_mm, SCAN_LENGTH_MM, canvas.spacing_mm[2], 3.0, 180, matrix)
-        cbct = scan(canvas, today, geometry, Beam.draw(dice, geometry.half_fan))
+        cbct = scan(canvas, today, geometry, BeamPhysics.draw(random, geometry.half_fan))
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(pickle.dumps(Fraction.simulated(planning.numpy(), today.numpy(), canvas.spacing_mm, cbct)))
+        path.write_bytes(
+            pickle.dumps(SimulatedFraction.simulated(planning.numpy(), today.numpy(), canvas.spacing_mm, cbct))
+        )
     return pickle.loads(path.read_bytes())
 
 
@@ -104,8 +106,8 @@ def motion(shift_mm=(0, 0, 0), turn_deg=(0, 0, 0)):
     return matrix
 
 
-def direction(dice):
-    vector = dice.numbers.normal(size=3)
+def direction(random):
+    vector = random.numbers.normal(size=3)
     return vector / np.linalg.norm(vector)
 
 
@@ -113,21 +115,21 @@ def direction(dice):
 class Case:
     seed: int
     cache: Path
-    day: Fraction
+    day: SimulatedFraction
     reg: np.ndarray | None  # None leaves it to our own registration
     model: Model
-    dice: Dice
+    random: RandomSource
 
     @classmethod
     def good(cls, seed, cache, model, kind=None):
         """Every third has no REG. The others' is up to 3 mm and 1.5 degrees off the bones, as a treatment's can be."""
-        day, dice = fraction(seed, cache, kind), Dice(seed)
-        error = motion(direction(dice) * dice.between(0, 3), direction(dice) * dice.between(0, 1.5))
-        return cls(seed, cache, day, error @ day.cbct_to_planning if seed % 3 else None, model, dice)
+        day, random = fraction(seed, cache, kind), RandomSource(seed)
+        error = motion(direction(random) * random.between(0, 3), direction(random) * random.between(0, 1.5))
+        return cls(seed, cache, day, error @ day.cbct_to_planning if seed % 3 else None, model, random)
 
     @property
     def scanner(self):
-        return Canvas(self.day.cbct.grid.shape, self.day.cbct.grid.spacing_mm, self.dice)
+        return Canvas(self.day.cbct.grid.shape, self.day.cbct.grid.spacing_mm, self.random)
 
     @property
     def density(self):
@@ -158,7 +160,7 @@ def another_person(case, reg):
 
 
 def wrong_reg(case, mm=0, degrees=0):
-    error = motion(direction(case.dice) * mm, direction(case.dice) * degrees)
+    error = motion(direction(case.random) * mm, direction(case.random) * degrees)
     return replace(case, reg=error @ case.day.cbct_to_planning)
 
 
@@ -170,8 +172,10 @@ def rebuilt(case, spoil):
 
 
 def dropped_frames(case):
-    lost = torch.from_numpy(case.dice.numbers.random(180) < 0.12)[:, None, None]
-    return rebuilt(case, lambda sinogram: sinogram * ~lost * (1 + 0.1 * case.dice.noise(sinogram.shape[:2])[..., None]))
+    lost = torch.from_numpy(case.random.numbers.random(180) < 0.12)[:, None, None]
+    return rebuilt(
+        case, lambda sinogram: sinogram * ~lost * (1 + 0.1 * case.random.noise(sinogram.shape[:2])[..., None])
+    )
 
 
 def prostheses(case):
@@ -180,7 +184,7 @@ def prostheses(case):
     rods = ((torch.hypot(y, x.abs() - 40) < 11) & (z > 0)).float()
     shadow = project(rods, 180, rods.shape[2]) * case.scanner.spacing_mm[2] / 22
     extra = (shadow * 6).clamp(max=1) * 170 / case.scanner.spacing_mm[2]
-    return rebuilt(case, lambda sinogram: sinogram + extra * (1 + 0.25 * case.dice.noise(sinogram.shape)))
+    return rebuilt(case, lambda sinogram: sinogram + extra * (1 + 0.25 * case.random.noise(sinogram.shape)))
 
 
 def movement(case):
@@ -190,7 +194,7 @@ def movement(case):
 
 
 def noise(case):
-    grain = gaussian_mm(case.dice.noise(case.scanner.shape), 1.2, case.scanner.spacing_mm)
+    grain = gaussian_mm(case.random.noise(case.scanner.shape), 1.2, case.scanner.spacing_mm)
     return case.showing(case.density + 0.35 * grain / grain.std())
 
 
@@ -207,7 +211,7 @@ def bad_end(case, factor):
 def other_posture(case):
     """The planning CT was made with the body 30 mm to one side from the scan's lower end on, as with a bent neck."""
     planning = case.day.planning
-    z = Canvas(planning.grid.shape, planning.grid.spacing_mm, case.dice).axes_mm()[0]
+    z = Canvas(planning.grid.shape, planning.grid.spacing_mm, case.random).axes_mm()[0]
     end_mm = case.day.cbct_to_planning[2, 3] - SCAN_LENGTH_MM / 2
     at = positions(planning.grid.shape, torch.device("cpu"))
     at[1] += ((end_mm + 45 - z) / 25).clamp(0, 1) * 30 / planning.grid.spacing_mm[1]

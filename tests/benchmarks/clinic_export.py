@@ -12,36 +12,36 @@ import torch
 
 from sctmodels.simulation.canvas import Canvas
 from sctmodels.simulation.changes import two_days
-from sctmodels.simulation.detector import Beam
-from sctmodels.simulation.dice import Dice
+from sctmodels.simulation.detector import BeamPhysics
 from sctmodels.simulation.generated import head_and_neck
+from sctmodels.simulation.random_source import RandomSource
 from sctmodels.simulation.scanner import Geometry, scan
-from sctnode.dicom.examples import Patient, cbct_slices, online_match, planning_ct_slices, save
-from sctnode.imaging.phantom import Fraction
+from sctnode.commissioning.simulated_fraction import SimulatedFraction
+from sctnode.demo.examples import Patient, cbct_slices, online_match, planning_ct_slices, save
 
 SPACING_MM, SHAPE = (3.0, 1.3, 1.3), (44, 200, 176)
 FIRST_SEED = 7_000_000
-BEAM = Beam(0.02, 0.8, 0, 80, 1.2, 0.02, 0, 0.5, 0.05, half_fan=False, short_arc=True)
+BEAM = BeamPhysics(0.02, 0.8, 0, 80, 1.2, 0.02, 0, 0.5, 0.05, half_fan=False, short_arc=True)
 
 
-def with_moire(cbct, dice):
-    z, y, x = Canvas(tuple(cbct.values.shape), cbct.spacing_mm, dice).axes_mm()
-    angle, period_mm = math.radians(dice.between(25, 40)), dice.between(8, 10)
-    phase = 2 * math.pi * (x * math.cos(angle) + y * math.sin(angle) + 0.15 * z) / period_mm + dice.around(math.pi)
+def with_moire(cbct, random):
+    z, y, x = Canvas(tuple(cbct.values.shape), cbct.spacing_mm, random).axes_mm()
+    angle, period_mm = math.radians(random.between(25, 40)), random.between(8, 10)
+    phase = 2 * math.pi * (x * math.cos(angle) + y * math.sin(angle) + 0.15 * z) / period_mm + random.around(math.pi)
     floor = cbct.values.min()
-    stripes = dice.between(0.06, 0.09) * (cbct.values - floor).clamp(max=1100) * torch.sin(phase)
+    stripes = random.between(0.06, 0.09) * (cbct.values - floor).clamp(max=1100) * torch.sin(phase)
     return replace(cbct, values=(cbct.values + stripes).round())
 
 
 def fraction(number):
-    dice = Dice(FIRST_SEED + number)
-    canvas = Canvas(SHAPE, SPACING_MM, dice)
+    random = RandomSource(FIRST_SEED + number)
+    canvas = Canvas(SHAPE, SPACING_MM, random)
     planning, today = two_days(canvas, head_and_neck(canvas))
     matrix = np.eye(4)
-    matrix[:3, :3] = dice.rotation((2, 2, 3)).as_matrix()
-    matrix[:3, 3] = dice.around(6), dice.around(6), dice.around(4)
-    cbct = with_moire(scan(canvas, today, Geometry(240, 104, 1.2, 2.0, 200, matrix), BEAM), dice)
-    return Fraction.simulated(planning.numpy(), today.numpy(), SPACING_MM, cbct)
+    matrix[:3, :3] = random.rotation((2, 2, 3)).as_matrix()
+    matrix[:3, 3] = random.around(6), random.around(6), random.around(4)
+    cbct = with_moire(scan(canvas, today, Geometry(240, 104, 1.2, 2.0, 200, matrix), BEAM), random)
+    return SimulatedFraction.simulated(planning.numpy(), today.numpy(), SPACING_MM, cbct)
 
 
 def a_week_later(slices):

@@ -23,9 +23,9 @@ from clinic_export import write_export
 
 from sctmodels.inference import load_model
 from sctmodels.metrics import mean_absolute_error_hu
+from sctnode.commissioning.cases import Case
+from sctnode.commissioning.records import case_path
 from sctnode.conversion.synthesis import synthesise
-from sctnode.site.cases import Case
-from sctnode.site.records import case_path
 
 HOW_TO = Path(__file__).parents[2] / "docs/commissioning.md"
 

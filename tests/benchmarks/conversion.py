@@ -17,8 +17,8 @@ from sctnode.tuning import tune_torch
 
 
 def generate(folder):
-    from sctnode.dicom.examples import write_example
-    from sctnode.imaging.phantom import phantom_fraction
+    from sctnode.demo.examples import write_example
+    from sctnode.demo.phantom import phantom_fraction
 
     fraction = phantom_fraction(seed=1)
     examples = {vendor: write_example(folder / vendor, fraction, vendor) for vendor in ("varian", "elekta")}

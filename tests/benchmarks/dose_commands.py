@@ -20,8 +20,8 @@ import dose_references as references
 from benchmarks.commands import timed
 from benchmarks.dose import ISOCENTRE, generated_structures
 from rt import rtdose, shifted, write
-from sctnode.dicom.examples import structure_set
-from sctnode.dicom.rois import Drawn
+from sctnode.demo.examples import structure_set
+from sctnode.dicom.rois import Roi
 from sctnode.dose.distribution import Dose
 from sctnode.dose.rtdose import read_dose
 from sctnode.imaging.resampling import resized
@@ -70,8 +70,7 @@ def time_recalculate(data, scratch):
     folder = data / "head-neck/planning"
     slices = [dcmread(path, stop_before_pixels=True) for path in folder.iterdir()]
     drawn = [
-        Drawn(each.name, each.kind, [slab.polygons[0] for slab in each.slabs])
-        for each in generated_structures(ISOCENTRE)
+        Roi(each.name, each.kind, [slab.polygons[0] for slab in each.slabs]) for each in generated_structures(ISOCENTRE)
     ]
     structures = write(structure_set(slices, drawn), scratch / "structures.dcm")
     for name in PLANS:

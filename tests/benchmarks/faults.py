@@ -19,7 +19,7 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from clinic.storm import SENDERS, storm
-from sctnode.dicom.examples import TINY_SPACING_MM, write_example
+from sctnode.demo.examples import TINY_SPACING_MM, write_example
 
 
 def print_memory(waves):
@@ -42,7 +42,7 @@ def main():
     parser.add_argument("--keep", type=Path, metavar="FOLDER", help="leave the data and the logs in this new folder")
     options = parser.parse_args()
     os.environ.setdefault("OMP_NUM_THREADS", "1")
-    from sctnode.imaging.phantom import phantom_fraction
+    from sctnode.demo.phantom import phantom_fraction
 
     with tempfile.TemporaryDirectory() as scratch:
         folder, fraction = options.keep or Path(scratch), phantom_fraction(seed=0, spacing_mm=TINY_SPACING_MM)

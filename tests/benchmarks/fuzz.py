@@ -18,7 +18,7 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 from clinic.bench import config_for
 from clinic.fuzzing import DicomTrials, configurations, try_configuration
 from clinic.services import postgres_server
-from sctnode.jobs.database import open_database
+from sctnode.db.database import open_database
 
 
 def failures(trials):

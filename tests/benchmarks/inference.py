@@ -65,7 +65,7 @@ def main():
     from sctmodels.devices import choose_device
     from sctmodels.training.recipe import load_recipe
     from sctnode.conversion.preparation import prepare
-    from sctnode.imaging.phantom import phantom_fraction
+    from sctnode.demo.phantom import phantom_fraction
     from sctnode.imaging.volume import Volume
 
     card, networks = read_bundle(STARTER)

@@ -23,8 +23,8 @@ from sctmodels.inference import load_model
 from sctmodels.training.loop import train
 from sctmodels.training.pairs import Pair, TrainingSet
 from sctmodels.training.plan import make_plan
+from sctmodels.training.process_group import ProcessGroup
 from sctmodels.training.recipe import load_recipe
-from sctmodels.training.team import Team
 
 CPU = torch.device("cpu")
 TRAINING_PAIRS, TEST_PAIRS, TEST_SLICES = 20, 6, 24
@@ -89,7 +89,7 @@ def predictions(row, few, tests, options):
     if not (result := bundle / "predictions.pt").exists():
         started = time.process_time()
         if not (bundle / "card.json").exists():
-            train(make_plan(few, recipe_of(row, options.steps), vgg=options.vgg), bundle, Team(CPU))
+            train(make_plan(few, recipe_of(row, options.steps), vgg=options.vgg), bundle, ProcessGroup(CPU))
         model = load_model(bundle, "cpu")
         torch.save(
             [model.predict(pair.hu, pair.region, pair.conditions.tolist()).hu for pair in map(middle_of, tests)], result

@@ -26,7 +26,7 @@ from clinic.orthanc import orthanc_server
 from clinic.peers import LOOPBACK, destination
 from clinic.services import postgres_server
 from clinic.site import Site, dcmtk, environment
-from sctnode.dicom.examples import Patient, cbct_slices, save
+from sctnode.demo.examples import Patient, cbct_slices, save
 from sctnode.imaging.volume import Grid, Volume
 from sctnode.network.sender import send_files
 

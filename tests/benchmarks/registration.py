@@ -16,13 +16,13 @@ from check_cases import direction, fraction, motion
 from scipy.ndimage import binary_fill_holes, distance_transform_edt
 from scipy.spatial.transform import Rotation
 
-from sctmodels.simulation.dice import Dice
+from sctmodels.simulation.random_source import RandomSource
 from sctnode.imaging.registration import register_rigid
 from sctnode.imaging.volume import Volume
 
 
-def heavier(today, dice):
-    hu, extra_mm = today.hu.copy(), dice.between(3, 10) * np.linspace(0, 1, today.grid.shape[2])
+def heavier(today, random):
+    hu, extra_mm = today.hu.copy(), random.between(3, 10) * np.linspace(0, 1, today.grid.shape[2])
     for image in hu:
         body = binary_fill_holes(image > -250)
         if body.any():
@@ -31,9 +31,9 @@ def heavier(today, dice):
 
 
 def errors(seed, cache):
-    day, dice = fraction(seed, cache), Dice(seed)
-    frame = motion(direction(dice) * dice.between(0, 1000), direction(dice) * dice.between(0, 10))
-    fit = register_rigid(Volume(day.cbct.hu, day.cbct.grid.moved(frame)), heavier(day.today, dice))
+    day, random = fraction(seed, cache), RandomSource(seed)
+    frame = motion(direction(random) * random.between(0, 1000), direction(random) * random.between(0, 10))
+    fit = register_rigid(Volume(day.cbct.hu, day.cbct.grid.moved(frame)), heavier(day.today, random))
     error = np.linalg.inv(day.cbct_to_planning) @ fit.cbct_to_planning @ frame - np.eye(4)
     points = np.c_[50 * np.r_[np.eye(3), -np.eye(3)], np.ones(6)]
     degrees = np.degrees(Rotation.from_matrix(error[:3, :3] + np.eye(3)).magnitude())

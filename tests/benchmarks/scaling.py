@@ -18,10 +18,10 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 from benchmarks.commands import timed
 from rt import rtdose, shifted, write
 from sctmodels.training.recipe import load_recipe
-from sctnode.dicom.example_plans import beam, rtplan
-from sctnode.dicom.examples import Patient, planning_ct_slices, save, write_example
+from sctnode.demo.example_plans import beam, rtplan
+from sctnode.demo.examples import Patient, planning_ct_slices, save, write_example
+from sctnode.demo.phantom import phantom_fraction
 from sctnode.dose.distribution import Dose
-from sctnode.imaging.phantom import phantom_fraction
 from sctnode.imaging.resampling import resample
 from sctnode.imaging.volume import Grid, Volume
 

@@ -21,10 +21,10 @@ from benchmarks.status_page import copy_jobs, timed
 from clinic import scans
 from clinic.bench import Bench, config_for
 from clinic.services import postgres_server
+from sctnode.db.database import open_database
+from sctnode.db.tables import Instance
 from sctnode.jobs.broker import Queue
-from sctnode.jobs.database import open_database
-from sctnode.jobs.shift import Shift
-from sctnode.jobs.tables import Instance
+from sctnode.workers.job_runner import JobRunner
 
 SLICES, ROUNDS = 93, 7
 
@@ -55,7 +55,7 @@ def measure(bench):
         note("A worker's claim and result", lambda job_id=job_id: bench.finish(bench.claim(job_id)))
         note("A pass that wakes the sender", lambda: bench.wait(0))
         for queue in Queue:
-            shift = Shift(bench.database, queue, lambda _: False, threads=1)
+            shift = JobRunner(bench.database, queue, lambda _: False, threads=1)
             note(f"An idle {queue} worker's look", lambda shift=shift: shift.take_overlooked(bench.now))
     return figures
 

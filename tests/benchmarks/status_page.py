@@ -26,13 +26,13 @@ from clinic.bench import Bench, config_for
 from clinic.peers import free_port
 from clinic.reviews import box_structure
 from clinic.services import postgres_server
+from sctnode.accounts import logins, users
+from sctnode.db.account_roles import AccountRole
+from sctnode.db.database import open_database
+from sctnode.db.records import Check
+from sctnode.db.tables import Job, Series
 from sctnode.imaging.review import Review
 from sctnode.imaging.volume import Grid
-from sctnode.jobs.account_roles import AccountRole
-from sctnode.jobs.database import open_database
-from sctnode.jobs.records import Check
-from sctnode.jobs.tables import Job, Series
-from sctnode.web import accounts, logins
 from sctnode.web.app import create_app
 from sctnode.web.server import serving
 
@@ -170,7 +170,7 @@ def main():
         bench.convert(files=files, review="review", checks=(Check("overlap", None, 1, 25, "%"),) * 15)
         bench.send()
         with bench.database.writing() as session:
-            accounts.add_account(session, accounts.Person("timer", AccountRole.VIEWER), "", bench.now, "setup")
+            users.add_account(session, users.Person("timer", AccountRole.VIEWER), "", bench.now, "setup")
             secret = logins.issue_api_token(session, "timer", logins.LOGIN_LIFETIME, bench.now, "setup")
         stack.enter_context(serving(create_app(bench.database, config, list), config.web))
         if options.only != "slices":

@@ -21,11 +21,12 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 from clinic.fractions import Fractions
 from clinic.peers import wait_for
 from clinic.site import Site, peak_megabytes, workers_of
+from sctnode.commissioning.simulated_fraction import SimulatedFraction
 from sctnode.conversion.alignment import align
-from sctnode.dicom.examples import write_example
+from sctnode.demo.examples import write_example
+from sctnode.demo.phantom import phantom_fraction
 from sctnode.dicom.exports import open_export
 from sctnode.dicom.reading import read_cbct, read_planning_ct
-from sctnode.imaging.phantom import Fraction, phantom_fraction
 
 STAGES = [
     {"xform": "align_center"},
@@ -66,7 +67,7 @@ def node_seconds(site, files, slices):
 def fraction_in(cbct_dir, planning_dir):
     export = open_export(cbct_dir, planning_dir)
     cbct, planning = read_cbct(export.cbct), read_planning_ct(export.planning)
-    return Fraction(planning, planning, cbct, align(export, cbct, planning).cbct_to_planning)
+    return SimulatedFraction(planning, planning, cbct, align(export, cbct, planning).cbct_to_planning)
 
 
 def main():

@@ -9,17 +9,17 @@ from sqlalchemy import select
 from sqlalchemy.orm import selectinload, undefer
 
 from clinic import scans
+from sctnode.clock import utc_now
 from sctnode.config import Config
+from sctnode.data_dir import sha256_of
+from sctnode.db.records import Result
+from sctnode.db.tables import Job
 from sctnode.dicom.summarising import header_of
-from sctnode.jobs.clock import utc_now
-from sctnode.jobs.converting import claim_conversion, finish_conversion
 from sctnode.jobs.deliveries import claim_delivery, record_failure, record_success
-from sctnode.jobs.files import sha256_of
-from sctnode.jobs.filing import end_transfer, file_object
-from sctnode.jobs.records import Result
-from sctnode.jobs.review import catch_up
+from sctnode.jobs.reconciling import reconcile_if_needed
 from sctnode.jobs.scheduler import attend_due_jobs
-from sctnode.jobs.tables import Job
+from sctnode.store.filing import end_transfer, file_object
+from sctnode.workers.converting import claim_conversion, finish_conversion
 
 TPS = {"name": "tps", "ae_title": "TPS", "host": "127.0.0.1", "port": 11113, "accept_uncommissioned": True}
 
@@ -87,7 +87,7 @@ class Bench:
         """One attempt at the newest job's next delivery. Return its destination, or None if none was due."""
         with self.database.writing() as session:
             job = session.get_one(Job, self.job.id)
-            catch_up(session, job, self.config, self.now)
+            reconcile_if_needed(session, job, self.config, self.now)
             delivery = claim_delivery(session, job, self.config.limits, self.now)
             if delivery and problem:
                 record_failure(delivery, problem, self.now, retry=retry)

@@ -3,7 +3,7 @@
 import hashlib
 import re
 
-from sctnode.dicom.examples import Patient
+from sctnode.demo.examples import Patient
 
 UID = re.compile(rb"2\.25\.\d{20,}")
 

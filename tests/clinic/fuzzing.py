@@ -27,12 +27,12 @@ from clinic.linac import encoded
 from sctnode.config import load_config
 from sctnode.config.loading import ConfigError
 from sctnode.conversion.inputs import check_completeness, check_identity, check_plan, planned_structures
-from sctnode.dicom.examples import structure_set
+from sctnode.demo.examples import structure_set
 from sctnode.dicom.exports import open_export
 from sctnode.dicom.reading import read_cbct, read_planning_ct
-from sctnode.dicom.reg import read_match
+from sctnode.dicom.reg import read_transform
 from sctnode.errors import Refused
-from sctnode.jobs.intake import Intake
+from sctnode.store.intake import Intake
 
 DICOM_VALUES = (
     *(b"", b"  ", b"\0\0", b"\\\\", b"0 ", b"-1", b"nan ", b"inf ", b"1e308 ", b"1e-320", b"1,5 ", b"abcd"),
@@ -68,14 +68,14 @@ class DicomTrials:
         self._enhanced = forms.as_enhanced(groups["cbct"])
 
     def run(self, seed):
-        dice, contents = random.Random(seed), list(self._files)
-        chosen, alike = dice.choice(TARGETS), dice.random()
+        rng, contents = random.Random(seed), list(self._files)
+        chosen, alike = rng.choice(TARGETS), rng.random()
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", module="pydicom")
             for index in chosen:
                 contents[index] = _changed(self._objects[index], random.Random(alike))
             if not chosen:
-                contents[3:6] = [_changed(self._enhanced, dice)]
+                contents[3:6] = [_changed(self._enhanced, rng)]
             mark = b"%06d" % seed  # another patient, with other UIDs
             contents = [UID.sub(lambda found: found[0][:-6] + mark, each) for each in contents]
             contents = [each.replace(b"PHANTOM-001", b"FUZZ-" + mark) for each in contents]
@@ -109,29 +109,29 @@ class DicomTrials:
                 assert np.isfinite(volume.hu).all()
                 assert np.abs(volume.grid.index_to_patient).max() < 1e6
             for each in found.companions:
-                if match := read_match(each.dataset, found.cbct.headers, found.planning.headers):
+                if match := read_transform(each.dataset, found.cbct.headers, found.planning.headers):
                     assert np.abs(match.cbct_to_planning).max() < 1e6
                     assert abs(np.linalg.det(match.cbct_to_planning) - 1) < 1e-6
 
 
-def _changed(original, dice):
-    syntax = dice.choice([uid.ImplicitVRLittleEndian, uid.ExplicitVRLittleEndian])
-    if dice.random() < 0.3:
+def _changed(original, rng):
+    syntax = rng.choice([uid.ImplicitVRLittleEndian, uid.ExplicitVRLittleEndian])
+    if rng.random() < 0.3:
         content = bytearray(encoded(copy.deepcopy(original), syntax))
-        for _ in range(dice.randint(1, 3)):
-            at, size = dice.randrange(128, len(content)), dice.choice([1, 1, 2, 4, 40])
-            content[at : at + size] = dice.choice([dice.randbytes(size), bytes(size), b"\xff" * size, b""])
-        return bytes(content[: dice.randrange(len(content))] if dice.random() < 0.2 else content)
+        for _ in range(rng.randint(1, 3)):
+            at, size = rng.randrange(128, len(content)), rng.choice([1, 1, 2, 4, 40])
+            content[at : at + size] = rng.choice([rng.randbytes(size), bytes(size), b"\xff" * size, b""])
+        return bytes(content[: rng.randrange(len(content))] if rng.random() < 0.2 else content)
     # Read back, each element is written as it stands, whatever it holds.
     dataset = dcmread(BytesIO(encoded(copy.deepcopy(original), syntax)))
-    holder, tag, vr = dice.choice(list(_places(dataset)))
-    value, how = dice.choice(DICOM_VALUES), dice.random()
+    holder, tag, vr = rng.choice(list(_places(dataset)))
+    value, how = rng.choice(DICOM_VALUES), rng.random()
     if how < 0.15:
         del holder[tag]
     elif how < 0.25 and vr == "SQ":
         holder[tag].value = list(holder[tag].value) * 2
     else:
-        vr = dice.choice(VRS) if how < 0.4 else vr
+        vr = rng.choice(VRS) if how < 0.4 else vr
         holder._dict[tag] = RawDataElement(tag, vr, len(value), value, 0, syntax.is_implicit_VR, True)
     with suppress(Exception):  # pydicom cannot write everything
         dcmwrite(file := BytesIO(), dataset)

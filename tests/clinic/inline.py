@@ -6,11 +6,11 @@ from functools import partial
 from sqlalchemy import select
 
 from clinic.peers import destination, free_port
-from sctnode.jobs.clock import utc_now
-from sctnode.jobs.converting import convert_job
-from sctnode.jobs.intake import Intake
-from sctnode.jobs.presence import Presence
+from sctnode.clock import utc_now
 from sctnode.network.listener import listening
+from sctnode.store.intake import Intake
+from sctnode.workers.converting import convert_job
+from sctnode.workers.presence import Presence
 
 
 @contextmanager
@@ -28,7 +28,7 @@ def catch_up(bench, seconds=0):
 
 
 def converter(bench):
-    from sctnode.jobs.converter import ModelConverter
+    from sctnode.workers.converter import ModelConverter
 
     return ModelConverter(bench.database, bench.config, Presence(bench.database, "convert"))
 

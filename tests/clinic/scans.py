@@ -5,8 +5,8 @@ from copy import deepcopy
 import numpy as np
 from pydicom import Dataset, uid
 
-from sctnode.dicom import examples
-from sctnode.dicom.examples import Patient
+from sctnode.demo import examples
+from sctnode.demo.examples import Patient
 from sctnode.imaging.volume import Grid, Volume
 
 SLICES = 12

@@ -6,10 +6,10 @@ from contextlib import closing
 from clinic import scans
 from clinic.bench import Bench, a_result
 from clinic.linac import encoded
+from sctnode.data_dir import result_folder
 from sctnode.dicom.summarising import header_of
-from sctnode.jobs.files import result_folder
-from sctnode.jobs.filing import end_transfer, file_object
-from sctnode.jobs.inbox import Inbox
+from sctnode.store.filing import end_transfer, file_object
+from sctnode.store.inbox import Inbox
 
 DAY, SLICES = 86_400, 2
 

@@ -22,8 +22,8 @@ from clinic.peers import free_port
 from clinic.services import Redis, postgres_server
 from clinic.site import SCTNODE, Site, megabytes, workers_of
 from sctnode.config import load_config
-from sctnode.jobs.database import DatabaseUnavailable, open_database
-from sctnode.jobs.tables import Job, Series
+from sctnode.db.database import DatabaseUnavailable, open_database
+from sctnode.db.tables import Job, Series
 
 SENDERS = 8
 STALLED_S, LEASE_S = 300, 4
@@ -81,29 +81,29 @@ class Storm:
 
     def run(self, waves, faults_a_wave, seed, kinds=None):
         """Raises AssertionError unless each acknowledged CBCT has been delivered as one complete series."""
-        dice = random.Random(seed)
-        faults = _in_rounds(kinds or self.kinds, dice)
+        rng = random.Random(seed)
+        faults = _in_rounds(kinds or self.kinds, rng)
         self._until(lambda: all("Ready" in self.site.log(name) for name in self.parts))
         with ThreadPoolExecutor(SENDERS) as senders:
             try:
                 for wave in range(waves):
-                    self._wave(wave, senders, list(islice(faults, faults_a_wave)), dice)
+                    self._wave(wave, senders, list(islice(faults, faults_a_wave)), rng)
             finally:
                 self._over = True
         self._until(lambda: self._delivered() == len(self._acknowledged))
         self._check()
         return self.report
 
-    def _wave(self, wave, senders, kinds, dice):
+    def _wave(self, wave, senders, kinds, rng):
         planning = [linac.planning(patient) if wave == 0 else [] for patient, linac in enumerate(self.linacs)]
         cbcts = [linac.cbct(patient, wave) for patient, linac in enumerate(self.linacs)]
         files, (stored, sent) = sum(map(len, planning + cbcts)), self._progress()
         pushes = [senders.submit(self._push, *each) for each in zip(planning, cbcts, strict=True)]
         strikes = []
         for kind in kinds:
-            receiving = kind == "listener" or dice.random() < 0.3
-            point = (0, stored + dice.randrange(files)) if receiving else (1, sent + dice.randrange(3 * self.slices))
-            strikes.append((point, kind, dice.uniform(0.1, 3), dice.random()))
+            receiving = kind == "listener" or rng.random() < 0.3
+            point = (0, stored + rng.randrange(files)) if receiving else (1, sent + rng.randrange(3 * self.slices))
+            strikes.append((point, kind, rng.uniform(0.1, 3), rng.random()))
         for (counter, count), kind, down_s, choice in sorted(strikes):
             self._until(lambda counter=counter, count=count: self._progress()[counter] > count)
             self._strike(kind, down_s, choice)
@@ -201,9 +201,9 @@ def _signal(pid, number):
         os.kill(pid, number)
 
 
-def _in_rounds(kinds, dice):
+def _in_rounds(kinds, rng):
     while True:
-        yield from dice.sample(kinds, len(kinds))
+        yield from rng.sample(kinds, len(kinds))
 
 
 def _whole_image(path):

@@ -16,7 +16,7 @@ from typer.testing import CliRunner
 from sctmodels.errors import ModelError
 from sctmodels.training.pairs import Pair, TrainingSet
 from sctnode.cli import build_app
-from sctnode.dicom.examples import Patient, planning_ct_slices, save, write_example
+from sctnode.demo.examples import Patient, planning_ct_slices, save, write_example
 from sctnode.dose.records import CRITERIA, Agreement, Comparison, PassRate
 from sctnode.errors import Refused
 from sctnode.imaging.resampling import resample
@@ -214,7 +214,9 @@ def test_an_export_of_cts_alone_is_simulated_from(tiny_fraction, tmp_path, monke
     for name in "AB":
         save(planning_ct_slices(tiny_fraction.planning, Patient(name)), tmp_path / "export")
     used = {}
-    monkeypatch.setattr("sctnode.site.preparing.simulate_pairs", lambda _, use, cts, *__: used.update({use: cts}) or ())
+    monkeypatch.setattr(
+        "sctnode.commissioning.preparing.simulate_pairs", lambda _, use, cts, *__: used.update({use: cts}) or ()
+    )
     assert "So CBCTs are simulated" in prepare(tmp_path / "export", tmp_path / "set", "--validate-on", "B")
     (training,), (validation,) = used["train"], used["validation"]
     assert (training.name, validation.name, training.spacing_mm) == ("A", "B", pytest.approx((6, 4, 4)))

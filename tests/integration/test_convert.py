@@ -9,10 +9,10 @@ from scipy import ndimage
 
 import scans
 from sctnode.conversion import convert
-from sctnode.dicom.examples import online_match, structure_set
-from sctnode.dicom.exports import Series, open_instances
+from sctnode.demo.examples import online_match, structure_set
+from sctnode.dicom.exports import CtSeries, open_instances
 from sctnode.dicom.reading import read_planning_ct
-from sctnode.dicom.rois import Drawn
+from sctnode.dicom.rois import Roi
 from sctnode.errors import IncompleteSeries, Refused
 
 
@@ -41,7 +41,7 @@ def clean(varian_example, starter_model, tmp_path_factory):
 
 
 def volume_of(conversion):
-    return read_planning_ct(Series("output", tuple(open_instances(conversion.files, "output"))))
+    return read_planning_ct(CtSeries("output", tuple(open_instances(conversion.files, "output"))))
 
 
 def difference_hu(conversion, reference):
@@ -185,7 +185,7 @@ def test_a_planning_ct_shorter_than_its_structure_set_is_converted_and_held(stud
 
 def test_the_planning_ct_of_an_earlier_plan_is_held_and_so_is_a_damaged_structure_set(study):
     replanned = structure_set(scans.slices_of(scans.noise_volume((3, 4, 4))))
-    damaged = structure_set(study.planning, [Drawn("PTV", "PTV", [np.full((3, 3), np.nan)])])
+    damaged = structure_set(study.planning, [Roi("PTV", "PTV", [np.full((3, 3), np.nan)])])
     study.companions += [replanned, scans.plan_on(replanned, study.cbct), damaged]
     result = study.convert()
     assert "another planning CT" in problem(result, "plan")

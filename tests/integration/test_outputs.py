@@ -12,15 +12,15 @@ from scipy.ndimage import binary_dilation, binary_opening
 
 import scans
 from sctnode.conversion import Conversion, convert
+from sctnode.demo.examples import Patient, cbct_slices, planning_ct_slices, structure_set
+from sctnode.demo.trial import RODS_HU, write_trial
 from sctnode.dicom.attributes import item
-from sctnode.dicom.examples import Patient, cbct_slices, planning_ct_slices, structure_set
-from sctnode.dicom.exports import Series, open_instances
+from sctnode.dicom.exports import CtSeries, open_instances
 from sctnode.dicom.profiles import Equipment, Profile
 from sctnode.dicom.reading import read_planning_ct
-from sctnode.dicom.reg import read_match
-from sctnode.dicom.rois import Drawn, contour_item
+from sctnode.dicom.reg import read_transform
+from sctnode.dicom.rois import Roi, contour_item
 from sctnode.dicom.structures import read_structures
-from sctnode.dicom.trial import RODS_HU, write_trial
 from sctnode.imaging.body import filled
 from sctnode.imaging.review import open_review
 from sctnode.imaging.volume import Volume
@@ -50,7 +50,7 @@ class Case:
 
 
 def volume_of(output):
-    return read_planning_ct(Series("output", tuple(open_instances(output.slices, "output"))))
+    return read_planning_ct(CtSeries("output", tuple(open_instances(output.slices, "output"))))
 
 
 @pytest.fixture(scope="module")
@@ -67,8 +67,8 @@ def case(tiny_fraction, starter_model, tmp_path_factory):
     ct, cbct = planning_ct_slices(planning, patient), cbct_slices(tiny_fraction.cbct, patient, "elekta")
     scans.reposition(ct, "FFS")
     scans.set_all(cbct, PatientPosition="FFS", StudyInstanceUID="1.2.3.4")
-    drawn = [Drawn(name, "EXTERNAL" if name == "BODY" else "PTV", Drawn.around(m, grid)) for name, m in masks.items()]
-    structures = structure_set(ct, [*drawn, Drawn("Łącze ősi", "ISOCENTER", [])])
+    drawn = [Roi(name, "EXTERNAL" if name == "BODY" else "PTV", Roi.around(m, grid)) for name, m in masks.items()]
+    structures = structure_set(ct, [*drawn, Roi("Łącze ősi", "ISOCENTER", [])])
     structures.ROIContourSequence[-1].ContourSequence = [contour_item("POINT", np.array([[1.0, 2.0, 4.0]]), None)]
     structures.RTROIObservationsSequence[0].ROIPhysicalPropertiesSequence = [
         item(ROIPhysicalProperty="REL_ELEC_DENSITY", ROIPhysicalPropertyValue="1.1")
@@ -174,7 +174,7 @@ def test_plastimatch_draws_the_structures_where_we_do(case, tmp_path):
 
 def test_our_reg_links_the_cbct_to_the_new_series(case, tiny_fraction):
     ct = [scans.read_header(path) for path in case.result.files]
-    match = read_match(dcmread(case.companion("REG")), scans.headers_of(case.cbct), ct)
+    match = read_transform(dcmread(case.companion("REG")), scans.headers_of(case.cbct), ct)
     np.testing.assert_allclose(match.cbct_to_planning[:3, 3], tiny_fraction.cbct_to_planning[:3, 3], atol=1.5)
     assert sorted(len(each.instance_uids) for each in scans.read_header(case.companion("REG")).listings) == sorted(
         [len(ct), len(case.cbct)]

@@ -8,9 +8,9 @@ import SimpleITK as sitk
 from typer.testing import CliRunner
 
 from sctnode.cli import build_app
+from sctnode.commissioning.sources.catalogue import all_files
+from sctnode.commissioning.sources.ct_files import read_cts, split
 from sctnode.errors import Refused
-from sctnode.site.sources.catalogue import all_files
-from sctnode.site.sources.ct_files import read_cts, split
 
 RECIPE = (
     "steps = 100\nbatch = 1\npatch_pixels = 32\npatch_slices = 16\nvalidations = 1\n[design]\nwidths = [4, 4, 4, 4]\n"

@@ -13,7 +13,7 @@ from typer.testing import CliRunner
 from sctmodels.inference import load_model
 from sctmodels.training.recipe import BUILT_IN
 from sctnode.cli import build_app
-from sctnode.dicom.examples import write_example
+from sctnode.demo.examples import write_example
 from sctnode.imaging.volume import Volume
 from small_sets import noisy_set, random_vgg
 

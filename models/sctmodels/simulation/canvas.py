@@ -9,8 +9,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from sctmodels.filters import gradient
-from sctmodels.simulation.dice import Dice
+from sctmodels.arrays.filters import gradient
+from sctmodels.simulation.random_source import RandomSource
 
 AIR_HU = -1000.0
 
@@ -21,19 +21,19 @@ class Canvas:
 
     shape: tuple[int, ...]
     spacing_mm: tuple[float, ...]
-    dice: Dice
+    random: RandomSource
 
     def axes_mm(self) -> list[Tensor]:
         """z, y and x, shaped to broadcast."""
         lines = [
-            (torch.arange(size, device=self.dice.device) - (size - 1) / 2) * step
+            (torch.arange(size, device=self.random.device) - (size - 1) / 2) * step
             for size, step in zip(self.shape, self.spacing_mm, strict=True)
         ]
         return [lines[0][:, None, None], lines[1][None, :, None], lines[2][None, None, :]]
 
     def field(self, feature_mm: float, stretch_z: float = 1.0) -> Tensor:
         z, y, x = (feature_mm / step for step in self.spacing_mm)
-        return self.dice.field(self.shape, (z * stretch_z, y, x))
+        return self.random.field(self.shape, (z * stretch_z, y, x))
 
     def fill(self, level: Tensor) -> Tensor:
         """How much of each voxel lies inside."""

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from sctmodels.filters import gaussian
-from sctmodels.simulation.dice import Dice
+from sctmodels.arrays.filters import gaussian
 from sctmodels.simulation.projector import centred, view_angles
+from sctmodels.simulation.random_source import RandomSource
 
 
 @dataclass(frozen=True)
-class Beam:
+class BeamPhysics:
     """One scan's physics. Ratios and noise are those behind the thick part of the patient."""
 
     hardening: float
@@ -28,74 +28,78 @@ class Beam:
     short_arc: bool
 
     @classmethod
-    def draw(cls, dice: Dice, half_fan: bool) -> "Beam":
-        corrected = dice.chance(0.35)
+    def draw(cls, random: RandomSource, half_fan: bool) -> "BeamPhysics":
+        corrected = random.chance(0.35)
         return cls(
-            hardening=max(dice.between(-0.01, 0.035), 0),
-            scatter_ratio=dice.log_between(0.1, 2) if corrected or dice.chance(0.35) else dice.log_between(0.7, 6),
-            scatter_removed=dice.between(0.7, 1.08) if corrected else 0,
-            scatter_width_mm=dice.log_between(25, 150),
-            bow_tie=dice.between(0.5, 2.2) if dice.chance(0.5) else 0,
-            crescent=dice.log_between(0.005, 0.08) if dice.chance(0.6) else 0,
-            rings=dice.log_between(0.0003, 0.003) if dice.chance(0.4) else 0,
-            blur_mm=dice.log_between(0.2, 1.0),
-            noise=dice.log_between(0.02, 0.2),
+            hardening=max(random.between(-0.01, 0.035), 0),
+            scatter_ratio=random.log_between(0.1, 2)
+            if corrected or random.chance(0.35)
+            else random.log_between(0.7, 6),
+            scatter_removed=random.between(0.7, 1.08) if corrected else 0,
+            scatter_width_mm=random.log_between(25, 150),
+            bow_tie=random.between(0.5, 2.2) if random.chance(0.5) else 0,
+            crescent=random.log_between(0.005, 0.08) if random.chance(0.6) else 0,
+            rings=random.log_between(0.0003, 0.003) if random.chance(0.4) else 0,
+            blur_mm=random.log_between(0.2, 1.0),
+            noise=random.log_between(0.02, 0.2),
             half_fan=half_fan,
-            short_arc=not half_fan and dice.chance(0.5),
+            short_arc=not half_fan and random.chance(0.5),
         )
 
 
-def _one_side(clean: Tensor, beam: Beam, pitch_mm: float, slice_mm: float, dice: Dice) -> Tensor:
+def _one_side(clean: Tensor, beam: BeamPhysics, pitch_mm: float, slice_mm: float, random: RandomSource) -> Tensor:
     """The measured integrals of half a turn."""
     views, rays, slices = clean.shape
-    across = centred(rays, dice.device)[:, None] / (rays / 2)
+    across = centred(rays, random.device)[:, None] / (rays / 2)
     flood = torch.exp(-beam.bow_tie * across**2 / (0.35 + 0.65 * across**2))
     primary = flood * torch.exp(-clean / (1 + beam.hardening * clean))
     primary = gaussian(primary, (0, beam.blur_mm / pitch_mm, beam.blur_mm / slice_mm))
 
     width = beam.scatter_width_mm
     scatter = gaussian(primary * clean, (0, width / pitch_mm, width / slice_mm))
-    scatter = scatter * (0.07 * dice.field(clean.shape, (views / 2, rays, slices))).exp()
+    scatter = scatter * (0.07 * random.field(clean.shape, (views / 2, rays, slices))).exp()
     few = (slice(None, None, 5),) * 3
     thick = clean[few] >= clean[few].flatten().quantile(0.8)
     scatter = scatter * beam.scatter_ratio / (scatter[few] / primary[few])[thick].median().clamp(min=1e-6)
 
     signal = primary + scatter
     typical = primary[few][thick].median()
-    grain = gaussian(dice.noise(clean.shape), (0, *[dice.between(0, 0.5)] * 2))
+    grain = gaussian(random.noise(clean.shape), (0, *[random.between(0, 0.5)] * 2))
     noisy = signal + grain * beam.noise * (signal * typical / (slice_mm * (1 + beam.scatter_ratio) ** 0.5)).sqrt()
     removed = torch.minimum(beam.scatter_removed * scatter, 0.9 * signal)
     measured = -torch.log((noisy - removed).clamp(min=0.02 * typical) / flood)
 
     # The bow-tie filter sags as the gantry turns, so it no longer matches the air calibration.
-    sag = torch.sin(view_angles(views, dice.device) + dice.around(math.pi))[:, None, None] + dice.around(0.7)
-    flank = torch.exp(-(((across.abs() - dice.between(0.3, 0.7)) / dice.between(0.1, 0.35)) ** 2))
-    drift = beam.crescent * (sag * flank * across.sign() + dice.around(2) * across**2)
-    return measured + drift + beam.rings * dice.noise((rays, slices))
+    sag = torch.sin(view_angles(views, random.device) + random.around(math.pi))[:, None, None] + random.around(0.7)
+    flank = torch.exp(-(((across.abs() - random.between(0.3, 0.7)) / random.between(0.1, 0.35)) ** 2))
+    drift = beam.crescent * (sag * flank * across.sign() + random.around(2) * across**2)
+    return measured + drift + beam.rings * random.noise((rays, slices))
 
 
-def measure(clean: Tensor, beam: Beam, pitch_mm: float, slice_mm: float, dice: Dice) -> Tensor:
+def measure(clean: Tensor, beam: BeamPhysics, pitch_mm: float, slice_mm: float, random: RandomSource) -> Tensor:
     """Measure each ray from both sides, and weigh the two as the scan's geometry does."""
     views, rays, _ = clean.shape
-    across = centred(rays, dice.device)[:, None] / (rays / 2)
+    across = centred(rays, random.device)[:, None] / (rays / 2)
     if beam.half_fan:
         share = (0.5 + across / 0.25).clamp(0, 1)
     elif beam.short_arc:
-        angle = view_angles(views, dice.device)[:, None, None] + 0.13 * across
-        share = (0.5 + (angle - dice.between(0, math.pi)) / 0.3).clamp(0, 1)
+        angle = view_angles(views, random.device)[:, None, None] + 0.13 * across
+        share = (0.5 + (angle - random.between(0, math.pi)) / 0.3).clamp(0, 1)
     else:
         share = torch.tensor(0.5)
-    front, back = (_one_side(clean, beam, pitch_mm, slice_mm, dice) for _ in range(2))
+    front, back = (_one_side(clean, beam, pitch_mm, slice_mm, random) for _ in range(2))
     return back + (front - back) * share
 
 
-def moving_gas(shape: torch.Size, pitch_mm: float, slice_mm: float, dice: Dice) -> Tensor:
+def moving_gas(shape: torch.Size, pitch_mm: float, slice_mm: float, random: RandomSource) -> Tensor:
     """The path in mm through a bubble that is there for part of the turn only, which leaves streaks."""
     views, rays, slices = shape
-    angles = view_angles(views, dice.device)[:, None, None]
+    angles = view_angles(views, random.device)[:, None, None]
     reach_mm = 0.25 * rays * pitch_mm
-    ray_mm = centred(rays, dice.device)[:, None] * pitch_mm - dice.around(reach_mm) * (angles + dice.around(3)).cos()
-    z_mm = (centred(slices, dice.device) - dice.around(slices / 2)) * slice_mm
-    chord = 2 * (dice.between(4, 12) ** 2 - ray_mm**2 - z_mm**2).clamp(min=0).sqrt()
-    present = dice.field((views, 1, 1), (views / 5, 1, 1))
+    ray_mm = (
+        centred(rays, random.device)[:, None] * pitch_mm - random.around(reach_mm) * (angles + random.around(3)).cos()
+    )
+    z_mm = (centred(slices, random.device) - random.around(slices / 2)) * slice_mm
+    chord = 2 * (random.between(4, 12) ** 2 - ray_mm**2 - z_mm**2).clamp(min=0).sqrt()
+    present = random.field((views, 1, 1), (views / 5, 1, 1))
     return chord * (present - present.mean()) * 0.35

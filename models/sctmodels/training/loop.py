@@ -15,8 +15,8 @@ from sctmodels.inference import ready_to_run
 from sctmodels.training.checkpoint import CHECKPOINT, random_state, read_checkpoint, set_random_state, write_checkpoint
 from sctmodels.training.curves import CURVES, Curves
 from sctmodels.training.patches import Pool
-from sctmodels.training.plan import Plan
-from sctmodels.training.team import Team
+from sctmodels.training.plan import TrainingPlan
+from sctmodels.training.process_group import ProcessGroup
 from sctmodels.training.trainer import Trainer
 from sctmodels.training.validation import validate
 
@@ -31,17 +31,17 @@ class _Diverged(ModelError):
 
 
 class _Run:
-    def __init__(self, plan: Plan, team: Team) -> None:
-        self._plan, self._recipe, self._team = plan, plan.recipe, team
+    def __init__(self, plan: TrainingPlan, process_group: ProcessGroup) -> None:
+        self._plan, self._recipe, self._team = plan, plan.recipe, process_group
         # The members start from the same weights, and then draw different patches.
         torch.manual_seed(plan.recipe.seed)
-        self._pool = Pool(plan.training, plan.recipe, team)
-        self._trainer = Trainer(plan, self._pool, team)
-        if not team.leads:
-            torch.manual_seed(plan.recipe.seed + team.rank * _SEEDS_APART)
+        self._pool = Pool(plan.training, plan.recipe, process_group)
+        self._trainer = Trainer(plan, self._pool, process_group)
+        if not process_group.leads:
+            torch.manual_seed(plan.recipe.seed + process_group.rank * _SEEDS_APART)
         self.step, self.curves, self.diverged = 0, Curves(), False
         self._best: dict[str, Tensor] = {}
-        self._loss_sum = torch.zeros((), device=team.device)
+        self._loss_sum = torch.zeros((), device=process_group.device)
         self._before_refill: list[Tensor] = []
 
     @property
@@ -75,10 +75,10 @@ class _Run:
             raise _Diverged(f"Training diverged by step {self.step}. Lower the recipe's learning_rate.")
 
     def validate(self) -> None:
-        networks, team = self._trainer.networks, self._team
-        team.average([statistics for statistics in networks.buffers() if statistics.is_floating_point()])
-        model = ready_to_run(self._plan.card, copy.deepcopy(networks), team.device)
-        scores = validate(model, self._plan.validation, team)
+        networks, process_group = self._trainer.networks, self._team
+        process_group.average([statistics for statistics in networks.buffers() if statistics.is_floating_point()])
+        model = ready_to_run(self._plan.card, copy.deepcopy(networks), process_group.device)
+        scores = validate(model, self._plan.validation, process_group)
         self._require_finite(scores["mae_hu"])
         self.curves.scores[self.step] = scores
         if self._recipe.keep == "best" and self.curves.best_step == self.step:
@@ -114,12 +114,12 @@ class _Run:
         return card
 
 
-def _train(plan: Plan, out: Path, team: Team, progress: Progress) -> Card | None:
+def _train(plan: TrainingPlan, out: Path, process_group: ProcessGroup, progress: Progress) -> Card | None:
     saved = read_checkpoint(out, plan.card)
-    if len(set(team.gather(saved and saved["step"]))) > 1:
+    if len(set(process_group.gather(saved and saved["step"]))) > 1:
         raise ModelError(f"The processes see different checkpoints. {out} must be on a disk that all hosts share.")
     out.mkdir(parents=True, exist_ok=True)
-    run = _Run(plan, team)
+    run = _Run(plan, process_group)
     if saved:
         run.restore(saved)
         del saved
@@ -136,17 +136,19 @@ def _train(plan: Plan, out: Path, team: Team, progress: Progress) -> Card | None
             break
         if not run.finished and (run.step in run.curves.scores or run.step % plan.recipe.checkpoint_steps == 0):
             state = run.state()
-            if team.leads:
+            if process_group.leads:
                 write_checkpoint(out, plan.card, state)
                 run.curves.write(out / CURVES)
         progress(run.step, run.curves)
-    return run.write(out) if team.leads else None
+    return run.write(out) if process_group.leads else None
 
 
-def train(plan: Plan, out: Path, team: Team, progress: Progress = lambda *_: None) -> Card | None:
+def train(
+    plan: TrainingPlan, out: Path, process_group: ProcessGroup, progress: Progress = lambda *_: None
+) -> Card | None:
     """Write a bundle into `out`, going on from a checkpoint there. The team's leader gets its card."""
     try:
-        return _train(plan, out, team, progress)
+        return _train(plan, out, process_group, progress)
     except torch.OutOfMemoryError as error:
         raise ModelError("The GPU has too little memory. Lower the recipe's batch or patch_pixels.") from error
     except OSError as error:

@@ -8,11 +8,11 @@ from torch import Tensor, nn
 from sctmodels import losses
 from sctmodels.networks.discriminator import patch_discriminator
 from sctmodels.training.patches import Batch
-from sctmodels.training.plan import Plan
+from sctmodels.training.plan import TrainingPlan
 
 
 class Objective:
-    def __init__(self, plan: Plan, device: torch.device, precision: torch.dtype) -> None:
+    def __init__(self, plan: TrainingPlan, device: torch.device, precision: torch.dtype) -> None:
         self._recipe, self._design = recipe, design = plan.recipe, plan.recipe.design
         self._device, self._precision = device, precision
         self._first = copy.deepcopy(plan.start).eval().to(device) if plan.start and recipe.trust_hu else None

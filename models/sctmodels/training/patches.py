@@ -10,9 +10,9 @@ from torch.nn.functional import avg_pool2d
 
 from sctmodels.design import CONDITIONS, PLANES
 from sctmodels.training.pairs import Pair
+from sctmodels.training.process_group import ProcessGroup
 from sctmodels.training.recipe import Recipe
 from sctmodels.training.stream import PairStream
-from sctmodels.training.team import Team
 
 _UNSCORED = -32768
 _CENTRES, _CENTRES_IN_A_PAIR = 2**21, 2000
@@ -44,15 +44,23 @@ def _centres_in(pair: Pair, hard: float) -> Tensor:
 class Pool:
     """Pairs laid end to end in one tensor, so that a batch is cut with a single index."""
 
-    def __init__(self, pairs: PairStream, recipe: Recipe, team: Team) -> None:
-        device = team.device
+    def __init__(self, pairs: PairStream, recipe: Recipe, process_group: ProcessGroup) -> None:
+        device = process_group.device
         self.extent = tuple(map(max, zip(*pairs.shapes, strict=True)))  # of the largest pairs
         # With few pairs, shares of unequal size would give some pairs much more weight than others.
-        self._pairs = pairs.share(team.rank, team.size) if len(pairs.paths) >= 10 * team.size else pairs
+        self._pairs = (
+            pairs.share(process_group.rank, process_group.size)
+            if len(pairs.paths) >= 10 * process_group.size
+            else pairs
+        )
         self._recipe, self._device = recipe, device
         self._sizes = [math.prod(shape) for shape in self._pairs.shapes]
         on_gpu = device.type == "cuda"
-        room = torch.cuda.get_device_properties(device).total_memory / 4 if on_gpu else recipe.pool_gb * 1e9 / team.size
+        room = (
+            torch.cuda.get_device_properties(device).total_memory / 4
+            if on_gpu
+            else recipe.pool_gb * 1e9 / process_group.size
+        )
         voxels = max(min(sum(self._sizes), int(room / _VOXEL_BYTES)), *self._sizes)
         self._hu, self._target_hu = torch.empty(2, voxels, dtype=torch.int16, device=device)
         self._centres = torch.empty(_CENTRES, 7, dtype=torch.int64, device=device)  # offset, shape, voxel

@@ -18,7 +18,7 @@ _STEPS_FOR_EACH_VALIDATION = 50  # at least, in a run that is cut short
 
 
 @dataclass(frozen=True)
-class Plan:
+class TrainingPlan:
     recipe: Recipe  # counted in steps, with the design that is trained
     card: Card  # still without scores and hash
     training: PairStream
@@ -54,7 +54,7 @@ def make_plan(
     vgg: Path | None = None,
     max_steps: int | None = None,
     processes: int = 1,
-) -> Plan:
+) -> TrainingPlan:
     """`start` is the bundle to fine-tune, the starter unless given. `vgg` is a file to use instead of the hub's."""
     if start and not recipe.fine_tune:
         raise ModelError(f"The recipe {recipe.name} trains a new model. To go on from another, use `fine-tune`.")
@@ -78,4 +78,4 @@ def make_plan(
     covers = recipe.covers or pairs.regions() or (first.covers if first else ())
     preprocessing = replace(pairs.preprocessing, calibrate=recipe.calibrate)
     card = Card(recipe.name, recipe.design, preprocessing, history, covers=covers)
-    return Plan(recipe, card, training, validation, networks, perceptual)
+    return TrainingPlan(recipe, card, training, validation, networks, perceptual)

@@ -12,9 +12,9 @@ from sctmodels.training.augmentation import blurred, rotated
 from sctmodels.training.muon import Muon
 from sctmodels.training.objective import Objective
 from sctmodels.training.patches import Batch, Pool
-from sctmodels.training.plan import Plan
+from sctmodels.training.plan import TrainingPlan
+from sctmodels.training.process_group import ProcessGroup
 from sctmodels.training.recipe import Recipe
-from sctmodels.training.team import Team
 
 _WARM_UP_STEPS = 200
 _HIGHEST_DISCRIMINATOR_RATE = 2e-4
@@ -39,9 +39,9 @@ def learning_rate(recipe: Recipe, step: int) -> float:
 
 
 class Trainer:
-    def __init__(self, plan: Plan, pool: Pool, team: Team) -> None:
-        recipe, device = plan.recipe, team.device
-        self._recipe, self._pool, self._team = recipe, pool, team
+    def __init__(self, plan: TrainingPlan, pool: Pool, process_group: ProcessGroup) -> None:
+        recipe, device = plan.recipe, process_group.device
+        self._recipe, self._pool, self._team = recipe, pool, process_group
         precision = training_precision(device) if recipe.precision == "auto" else getattr(torch, recipe.precision)
         self.networks = recipe.design.networks().to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         if plan.start:

@@ -5,8 +5,8 @@ from statistics import fmean
 from sctmodels.inference import Model
 from sctmodels.metrics import mean_absolute_error_hu, path_error_mm
 from sctmodels.training.pairs import Pair
+from sctmodels.training.process_group import ProcessGroup
 from sctmodels.training.stream import PairStream
-from sctmodels.training.team import Team
 
 
 def _scores(model: Model, pair: Pair) -> dict[str, float]:
@@ -19,9 +19,9 @@ def _scores(model: Model, pair: Pair) -> dict[str, float]:
     return scores
 
 
-def validate(model: Model, pairs: PairStream, team: Team) -> dict[str, float]:
+def validate(model: Model, pairs: PairStream, process_group: ProcessGroup) -> dict[str, float]:
     """Means over the pairs, of the model and, as `input_`, of what it was given. The members share the work."""
-    share = pairs.share(team.rank, team.size)
-    own = [_scores(model, share.read(index, team.device)) for index in range(len(share.paths))]
-    rows = [row for rows in team.gather(own) for row in rows]
+    share = pairs.share(process_group.rank, process_group.size)
+    own = [_scores(model, share.read(index, process_group.device)) for index in range(len(share.paths))]
+    rows = [row for rows in process_group.gather(own) for row in rows]
     return {name: round(fmean(row[name] for row in rows), 2) for name in rows[0]}

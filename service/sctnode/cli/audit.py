@@ -17,12 +17,12 @@ def audit(
     as_csv: Annotated[bool, typer.Option("--csv", help="Print all that match, as CSV.")] = False,
 ) -> None:
     """Show who viewed, approved, resent or deleted what, newest first."""
+    from sctnode.accounts.audit import AuditFilter, export_trail, read_trail, record_view
     from sctnode.cli.printing import print_csv, print_table
+    from sctnode.clock import utc_now
     from sctnode.config import load_config
-    from sctnode.jobs.audit import AuditFilter, export_trail, read_trail, record_view
-    from sctnode.jobs.clock import utc_now
-    from sctnode.jobs.database import open_database
-    from sctnode.jobs.wording import local_time
+    from sctnode.db.database import open_database
+    from sctnode.web.views.wording import local_time
 
     wanted = AuditFilter(who, job, patient, hide_views)
     with open_database(load_config(config)) as database:

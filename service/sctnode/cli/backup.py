@@ -18,9 +18,9 @@ def backup(
     keep: Annotated[int | None, typer.Option(min=1, help="Then remove all but this many backups there.")] = None,
 ) -> None:
     """Back up the database and the files, while the node runs. Exits with 1 if the node has lost a file."""
+    from sctnode.clock import utc_now
     from sctnode.config import load_config
-    from sctnode.jobs.clock import utc_now
-    from sctnode.jobs.database import open_database
+    from sctnode.db.database import open_database
     from sctnode.operations.backups import back_up, remove_old_backups
 
     settings = load_config(config)
@@ -38,9 +38,9 @@ def restore(
     config: ConfigFile = DEFAULT_CONFIG,
 ) -> None:
     """Restore a backup into a new node, embedded or on Postgres. Exits with 1 if a file in it is damaged."""
+    from sctnode.clock import utc_now
     from sctnode.config import load_config
-    from sctnode.jobs.clock import utc_now
-    from sctnode.jobs.database import open_database
+    from sctnode.db.database import open_database
     from sctnode.operations import backups
 
     settings = load_config(config)

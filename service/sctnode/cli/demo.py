@@ -19,6 +19,6 @@ def demo(
 ) -> None:
     """Run a node between a stand-in linac and planning system, and treat a generated phantom for five fractions."""
     print("Starting a node and a stand-in planning system on this machine.", flush=True)
-    from sctnode.cli.demo_clinic import run_demo
+    from sctnode.demo.clinic import run_demo
 
     run_demo(out, stay=sys.stdin.isatty() and sys.stdout.isatty() if stay is None else stay, quick=quick)

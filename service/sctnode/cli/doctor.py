@@ -17,8 +17,8 @@ def doctor(
 ) -> None:
     """Test a configuration: disk, database, broker, model, GPU, TLS and peers. Exits with 1 if a test fails."""
     from sctmodels.errors import ModelError
-    from sctnode.cli.diagnosis import probes
     from sctnode.config import load_config
+    from sctnode.doctor import probes
     from sctnode.errors import SctnodeError
     from sctnode.logs import log_to_stderr
 

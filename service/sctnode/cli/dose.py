@@ -91,8 +91,8 @@ def retry(
     config: ConfigFile = DEFAULT_CONFIG,
 ) -> None:
     """Have the node compute a job's dose of the day again, as after a change of its [dose] settings."""
-    from sctnode.jobs import daily_doses
-    from sctnode.jobs.clock import utc_now
+    from sctnode.clock import utc_now
+    from sctnode.course import daily_doses
 
     with node_session(config, writing=True) as (session, _):
         daily_doses.retry(session, job, utc_now(), operator())

@@ -14,20 +14,20 @@ def erase(
 ) -> None:
     """Erase one patient from the node's files, database and audit trail. Exits with 1 if it has no such patient."""
     from sctnode.cli.printing import print_table
+    from sctnode.clock import utc_now
     from sctnode.config import load_config
+    from sctnode.db.database import open_database
     from sctnode.errors import SctnodeError
-    from sctnode.jobs.clock import utc_now
-    from sctnode.jobs.database import open_database
-    from sctnode.jobs.wording import day, person_name
     from sctnode.operations import erasure
-    from sctnode.operations.removal import Owner, holdings_of
+    from sctnode.operations.removal import Owner, data_of
+    from sctnode.web.views.wording import day, person_name
 
     if not patient_id:
         raise SctnodeError("Give a PatientID. Objects without one are removed by retention.")
     settings = load_config(config)
     with open_database(settings) as database:
         with database.reading() as session:
-            held, entries = holdings_of(session, Owner(patient_id)), erasure.audit_entries_of(session, patient_id)
+            held, entries = data_of(session, Owner(patient_id)), erasure.audit_entries_of(session, patient_id)
             people = {
                 (each.name, each.birth_date, each.issuer) for each in erasure.identities_under(session, patient_id)
             }

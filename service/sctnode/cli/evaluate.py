@@ -30,15 +30,15 @@ def evaluate(
     """Score models on a set's held-out patients, beside the raw CBCT, and write the commissioning report."""
     from sctmodels.training.pairs import TrainingSet
     from sctnode.cli.printing import long_run, print_table
+    from sctnode.commissioning.evaluation.report import write_report
+    from sctnode.commissioning.evaluation.results import Results, doses_by_label
+    from sctnode.commissioning.evaluation.running import STARTER, load_models, run_models
+    from sctnode.commissioning.evaluation.scores import OVERALL
+    from sctnode.commissioning.evaluation.series import SeriesFolder
+    from sctnode.commissioning.evaluation.tables import means_table
+    from sctnode.commissioning.key import default_key
     from sctnode.dicom.folders import require_vacant
     from sctnode.dose.records import read_comparisons
-    from sctnode.site.evaluation.report import write_report
-    from sctnode.site.evaluation.results import Results, doses_by_label
-    from sctnode.site.evaluation.running import STARTER, load_models, run_models
-    from sctnode.site.evaluation.scores import OVERALL
-    from sctnode.site.evaluation.series import SeriesFolder
-    from sctnode.site.evaluation.tables import means_table
-    from sctnode.site.key import default_key
 
     require_vacant(out)
     if dicom and dicom.resolve().is_relative_to(out.resolve()):

@@ -7,14 +7,15 @@ from pathlib import Path
 from pydantic_core import to_jsonable_python
 
 from sctnode.cli.printing import plain, print_table
+from sctnode.course.dose_views import DoseView, Worst
+from sctnode.course.fractions import Course, Fraction
+from sctnode.db.records import Check
 from sctnode.dose.records import NO_SUBSTITUTE, PLANNING_CONTOURS
 from sctnode.dose.tables import change_table
-from sctnode.jobs.course import Course, Fraction
-from sctnode.jobs.details import JobDetail, ScanView
-from sctnode.jobs.dose_views import DoseView, Worst
-from sctnode.jobs.overview import JobView
-from sctnode.jobs.records import Check
-from sctnode.jobs.wording import amount, local_time
+from sctnode.operations.scan_view import ScanView
+from sctnode.web.views.job import JobDetail
+from sctnode.web.views.queue import JobView
+from sctnode.web.views.wording import amount, local_time
 
 
 def print_json(view: object) -> None:

@@ -10,15 +10,15 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from sctnode.cli.options import DEFAULT_CONFIG, ConfigFile, node_session, operator
-from sctnode.jobs.clock import utc_now
-from sctnode.jobs.states import State
+from sctnode.clock import utc_now
+from sctnode.db.states import State
 
 if TYPE_CHECKING:
     from sqlalchemy.orm import Session
 
     from sctnode.config import Config
-    from sctnode.jobs.database import Database
-    from sctnode.jobs.tables import Job
+    from sctnode.db.database import Database
+    from sctnode.db.tables import Job
 
 JobNumber = Annotated[int, typer.Argument(metavar="JOB", help="The job's number, from `sctnode jobs list`.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print what the API would answer.")]
@@ -46,13 +46,13 @@ def list_jobs(
     """List the jobs, newest first."""
     from sctnode.cli.job_printing import print_json, print_queue
     from sctnode.cli.printing import print_csv
-    from sctnode.jobs import overview
+    from sctnode.web.views import queue
 
-    wanted = overview.JobFilter(search, source, since.date() if since else None, until.date() if until else None)
+    wanted = queue.JobFilter(search, source, since.date() if since else None, until.date() if until else None)
     with _looking_at("the queue", config) as (database, session, settings):
         if as_csv:
-            return print_csv(overview.export_jobs(database, state, wanted, settings.replanning, operator()))
-        jobs = overview.list_jobs(session, state, limit, 0, wanted, settings.replanning)
+            return print_csv(queue.export_jobs(database, state, wanted, settings.replanning, operator()))
+        jobs = queue.list_jobs(session, state, limit, 0, wanted, settings.replanning)
     (print_json if as_json else print_queue)(jobs)
 
 
@@ -60,7 +60,7 @@ def show(job: JobNumber, config: ConfigFile = DEFAULT_CONFIG, as_json: AsJson = 
     """Show a job's checks, dose of the day, files and history, and the patient's planning CTs."""
     from sctnode.cli.job_printing import print_job, print_json
     from sctnode.jobs.actions import find_job
-    from sctnode.jobs.details import detail_of
+    from sctnode.web.views.job import detail_of
 
     with _looking_at("the job", config, job) as (_, session, settings):
         detail, result = detail_of(session, job, settings), find_job(session, job).result
@@ -72,8 +72,8 @@ def show(job: JobNumber, config: ConfigFile = DEFAULT_CONFIG, as_json: AsJson = 
 def course(job: JobNumber, config: ConfigFile = DEFAULT_CONFIG, as_json: AsJson = False) -> None:
     """Show how this job's patient has changed, fraction by fraction."""
     from sctnode.cli.job_printing import print_course, print_json
+    from sctnode.course.fractions import course_of
     from sctnode.jobs.actions import find_job
-    from sctnode.jobs.course import course_of
 
     with _looking_at("the course", config, job) as (_, session, settings):
         fractions = course_of(session, find_job(session, job), settings)
@@ -151,9 +151,9 @@ def _act(path: Path, action: Callable[..., "Job"], job_id: int) -> None:
 
 @contextmanager
 def _looking_at(what: str, path: Path, job_id: int | None = None) -> Iterator[tuple["Database", "Session", "Config"]]:
+    from sctnode.accounts.audit import record_view
     from sctnode.config import load_config
-    from sctnode.jobs.audit import record_view
-    from sctnode.jobs.database import open_database
+    from sctnode.db.database import open_database
 
     config = load_config(path)
     with open_database(config) as database:

@@ -31,18 +31,18 @@ def list_models(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
     """List the models, who commissioned them, and which CBCTs each converts."""
-    from sctnode.cli.model_desk import model_desk
+    from sctnode.cli.model_registry import open_registry
 
-    with model_desk(config) as desk:
-        desk.print_models(as_json)
+    with open_registry(config) as registry:
+        registry.print_models(as_json)
 
 
 def show(model: ModelName, config: ConfigFile = DEFAULT_CONFIG) -> None:
     """Show a model's files, reports and history."""
-    from sctnode.cli.model_desk import model_desk
+    from sctnode.cli.model_registry import open_registry
 
-    with model_desk(config) as desk:
-        desk.print_history(model)
+    with open_registry(config) as registry:
+        registry.print_history(model)
 
 
 def add(
@@ -50,10 +50,10 @@ def add(
     config: ConfigFile = DEFAULT_CONFIG,
 ) -> None:
     """Test a bundle and copy it into the node. It converts nothing until it is activated."""
-    from sctnode.cli.model_desk import model_desk
+    from sctnode.cli.model_registry import open_registry
 
-    with model_desk(config) as desk:
-        desk.add(bundle)
+    with open_registry(config) as registry:
+        registry.add(bundle)
 
 
 def commission(
@@ -69,43 +69,43 @@ def commission(
     config: ConfigFile = DEFAULT_CONFIG,
 ) -> None:
     """Accept a model for clinical use: its new series are no longer marked NONCLINICAL, or held for that."""
-    from sctnode.cli.model_desk import model_desk
+    from sctnode.cli.model_registry import open_registry
 
     if (source or site) and not also_activate:
         raise typer.BadParameter("--source and --site say what --activate is for. Add --activate.")
-    with model_desk(config) as desk:
-        desk.commission(model, report, by, desk.scope(source, site) if also_activate else None, recompute_held)
+    with open_registry(config) as registry:
+        registry.commission(model, report, by, registry.scope(source, site) if also_activate else None, recompute_held)
 
 
 def withdraw(model: ModelName, config: ConfigFile = DEFAULT_CONFIG) -> None:
     """Take a model's commissioning back: its new series are marked NONCLINICAL and held again."""
-    from sctnode.cli.model_desk import model_desk
+    from sctnode.cli.model_registry import open_registry
 
-    with model_desk(config) as desk:
-        desk.withdraw(model)
+    with open_registry(config) as registry:
+        registry.withdraw(model)
 
 
 def activate(
     model: ModelName, source: SourceName = None, site: SiteName = None, config: ConfigFile = DEFAULT_CONFIG
 ) -> None:
     """Convert with this model from the next job on. The node needs no restart."""
-    from sctnode.cli.model_desk import model_desk
+    from sctnode.cli.model_registry import open_registry
 
-    with model_desk(config) as desk:
-        desk.activate(model, desk.scope(source, site))
+    with open_registry(config) as registry:
+        registry.activate(model, registry.scope(source, site))
 
 
 def rollback(source: SourceName = None, site: SiteName = None, config: ConfigFile = DEFAULT_CONFIG) -> None:
     """Undo the newest activation for that source and site, or else the newest for every CBCT."""
-    from sctnode.cli.model_desk import model_desk
+    from sctnode.cli.model_registry import open_registry
 
-    with model_desk(config) as desk:
-        desk.roll_back(desk.scope(source, site))
+    with open_registry(config) as registry:
+        registry.roll_back(registry.scope(source, site))
 
 
 def commissioned_at(config: Path, sha256: str) -> bool:
     """Whether the node that this file configures has the model with this hash commissioned."""
-    from sctnode.jobs.models import model_with_hash
+    from sctnode.registry.models import model_with_hash
 
     with node_session(config) as (session, _):
         model = model_with_hash(session, sha256)

@@ -74,7 +74,7 @@ def _sample(cbct: Path, sct: Path, tolerance_hu: float) -> "Sample":
     import torch
 
     from sctmodels.importing import Sample
-    from sctnode.site.sources.ct_files import read_image
+    from sctnode.commissioning.sources.ct_files import read_image
 
     given, expected = (read_image(path, f"The NIfTI or MetaImage file {path}") for path in (cbct, sct))
     spacing_mm = given.grid.spacing_mm

@@ -36,7 +36,7 @@ def operator() -> str:
 def node_session(path: Path, *, writing: bool = False) -> Iterator[tuple["Session", "Config"]]:
     """A session on the database of the node that this file configures, whether or not that is running."""
     from sctnode.config import load_config
-    from sctnode.jobs.database import open_database
+    from sctnode.db.database import open_database
 
     config = load_config(path)
     with open_database(config) as database, database.writing() if writing else database.reading() as session:

@@ -22,8 +22,8 @@ def _source_and_rules(source: Path, cbct_models: list[str], ct_models: list[str]
     if source.suffix != ".toml":
         return source, rules
     from sctnode.config import load_config
-    from sctnode.jobs.files import RECEIVED
-    from sctnode.jobs.sorting import site_rules
+    from sctnode.data_dir import RECEIVED
+    from sctnode.jobs.scanner_rules import site_rules
 
     config = load_config(source)
     return config.data_dir / RECEIVED, [*rules, *site_rules(config)]
@@ -82,8 +82,8 @@ def prepare(
     from sctmodels.design import Preprocessing
     from sctmodels.devices import choose_device
     from sctnode.cli.printing import long_run
-    from sctnode.site.key import default_key
-    from sctnode.site.preparing import Preparation
+    from sctnode.commissioning.key import default_key
+    from sctnode.commissioning.preparing import Preparation
 
     folder, rules = _source_and_rules(source, cbct_model or [], planning_ct_model or [])
     with long_run() as progress:

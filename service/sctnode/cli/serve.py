@@ -2,8 +2,6 @@
 
 import logging
 import os
-import signal
-import threading
 from collections.abc import Collection
 from pathlib import Path
 from typing import Annotated, Literal
@@ -11,7 +9,7 @@ from typing import Annotated, Literal
 import typer
 
 from sctnode.cli.options import DEFAULT_CONFIG, ConfigFile
-from sctnode.cli.roles import Role
+from sctnode.roles import Role
 
 log = logging.getLogger(__name__)
 
@@ -32,18 +30,10 @@ def worker(
     _run(config, [Role(queue)] if queue else [Role.CONVERT, Role.SEND])
 
 
-def stop_signal() -> threading.Event:
-    """An event that Ctrl-C or SIGTERM sets."""
-    stop = threading.Event()
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda *_: stop.set())
-    return stop
-
-
 def _run(path: Path, roles: Collection[Role]) -> None:
-    from sctnode.cli.node import running_node
     from sctnode.config import load_config
     from sctnode.logs import log_to_stderr, use_log_format
+    from sctnode.node import running_node, stop_signal
 
     config, stop = load_config(path), stop_signal()
     os.umask(0o077)  # what the node writes is for its own user alone

@@ -36,26 +36,28 @@ def train(
     from sctmodels.training import loop
     from sctmodels.training.pairs import TrainingSet
     from sctmodels.training.plan import make_plan
+    from sctmodels.training.process_group import join_process_group
     from sctmodels.training.recipe import load_recipe
-    from sctmodels.training.team import join_team
 
     chosen, pairs = load_recipe(recipe), TrainingSet.open(training_set)
     chosen = replace(chosen, name=name or chosen.name, seed=chosen.seed if seed is None else seed)
-    with join_team(choose_device(device)) as team:
-        plan = make_plan(pairs, chosen, start=start, vgg=vgg, max_steps=max_steps, processes=team.size)
-        with Progress(*Progress.get_default_columns(), MofNCompleteColumn(), disable=not team.leads) as progress:
-            bar = progress.add_task(f"training on {team.device.type}", total=plan.recipe.steps)
+    with join_process_group(choose_device(device)) as process_group:
+        plan = make_plan(pairs, chosen, start=start, vgg=vgg, max_steps=max_steps, processes=process_group.size)
+        with Progress(
+            *Progress.get_default_columns(), MofNCompleteColumn(), disable=not process_group.leads
+        ) as progress:
+            bar = progress.add_task(f"training on {process_group.device.type}", total=plan.recipe.steps)
 
             def report(step: int, curves: "Curves") -> None:
                 progress.update(bar, completed=step)
-                if team.leads and (scores := curves.scores.get(step)):
+                if process_group.leads and (scores := curves.scores.get(step)):
                     progress.print(
                         f"Step {step}: {scores['mae_hu']} HU on validation, from {scores['input_mae_hu']} HU."
                     )
                     if step:
                         _draw(curves, out / _CHART)
 
-            card = loop.train(plan, out, team, report)
+            card = loop.train(plan, out, process_group, report)
     if card:
         if card.training["diverged"]:
             typer.echo(f"Training diverged by step {card.training['stopped_at_step']}. Try a lower learning_rate.")

@@ -7,8 +7,8 @@ from typing import Annotated
 import typer
 
 from sctnode.cli.options import DEFAULT_CONFIG, ConfigFile, node_session, operator
-from sctnode.jobs.account_roles import AccountRole
-from sctnode.jobs.clock import utc_now
+from sctnode.clock import utc_now
+from sctnode.db.account_roles import AccountRole
 
 Name = Annotated[str, typer.Argument(help="The account's name.")]
 
@@ -29,7 +29,7 @@ def add(
     ] = None,
 ) -> None:
     """Make an account. The password is asked for, or read from standard input."""
-    from sctnode.web.accounts import Person, add_account, list_accounts
+    from sctnode.accounts.users import Person, add_account, list_accounts
 
     password_hash = _new_password()
     with node_session(config, writing=True) as (session, _):
@@ -40,7 +40,7 @@ def add(
 
 def password(name: Name, config: ConfigFile = DEFAULT_CONFIG) -> None:
     """Change an account's password, and end its logins and API tokens."""
-    from sctnode.web.accounts import set_password
+    from sctnode.accounts.users import set_password
 
     password_hash = _new_password()
     with node_session(config, writing=True) as (session, _):
@@ -50,7 +50,7 @@ def password(name: Name, config: ConfigFile = DEFAULT_CONFIG) -> None:
 
 def role(name: Name, role: AccountRole, config: ConfigFile = DEFAULT_CONFIG) -> None:
     """Change an account's role. A viewer reads, a physicist acts on jobs, and an admin also manages accounts."""
-    from sctnode.web.accounts import set_role
+    from sctnode.accounts.users import set_role
 
     with node_session(config, writing=True) as (session, _):
         set_role(session, name, role, utc_now(), operator())
@@ -63,7 +63,7 @@ def token(
     days: Annotated[int, typer.Option(min=1, max=730, help="How long it lasts.")] = 90,
 ) -> None:
     """Print a new API token that acts as this account. Changing the password ends it."""
-    from sctnode.web.logins import issue_api_token
+    from sctnode.accounts.logins import issue_api_token
 
     with node_session(config, writing=True) as (session, _):
         secret = issue_api_token(session, name, timedelta(days=days), utc_now(), operator())
@@ -72,7 +72,7 @@ def token(
 
 def remove(name: Name, config: ConfigFile = DEFAULT_CONFIG) -> None:
     """Remove an account."""
-    from sctnode.web.accounts import remove_account
+    from sctnode.accounts.users import remove_account
 
     with node_session(config, writing=True) as (session, _):
         remove_account(session, name, utc_now(), operator())
@@ -81,7 +81,7 @@ def remove(name: Name, config: ConfigFile = DEFAULT_CONFIG) -> None:
 
 def list_users(config: ConfigFile = DEFAULT_CONFIG) -> None:
     """List the accounts and their roles."""
-    from sctnode.web.accounts import list_accounts
+    from sctnode.accounts.users import list_accounts
 
     with node_session(config) as (session, _):
         lines = [f"{person.name} ({person.role})" for person in list_accounts(session)]
@@ -90,7 +90,7 @@ def list_users(config: ConfigFile = DEFAULT_CONFIG) -> None:
 
 def _new_password() -> str:
     """Return its hash."""
-    from sctnode.web.accounts import hashed
+    from sctnode.accounts.users import hashed
 
     if sys.stdin.isatty():
         return hashed(typer.prompt("Password", hide_input=True, confirmation_prompt=True))

@@ -9,7 +9,7 @@ import numpy as np
 from sctnode.dicom.completeness import is_about
 from sctnode.dicom.exports import Export
 from sctnode.dicom.headers import Kind
-from sctnode.dicom.reg import Match, read_match
+from sctnode.dicom.reg import RegTransform, read_transform
 from sctnode.errors import Refused
 from sctnode.imaging.findings import Finding
 from sctnode.imaging.registration import MATCH_LIMIT, OFFSET_LIMIT_MM, judge_alignment, register_rigid
@@ -32,7 +32,7 @@ def align(export: Export, cbct: Volume, planning: Volume) -> Alignment:
     regs = [companion for companion in export.companions if is_about(companion.header, *headers)]
     regs.sort(key=lambda reg: (reg.header.acquired or datetime.min, reg.header.sop_instance_uid), reverse=True)
     rigid = [reg for reg in regs if reg.header.kind is Kind.REG]
-    if matches := [match for reg in rigid if (match := read_match(reg.dataset, *headers))]:
+    if matches := [match for reg in rigid if (match := read_transform(reg.dataset, *headers))]:
         return _by_reg(matches, cbct, planning)
     if len(rigid) < len(regs):
         raise Refused("The REG is deformable, not rigid. Export the rigid match of the treatment.")
@@ -53,21 +53,21 @@ def given(
     match = judge_alignment(cbct, planning, cbct_to_planning)
     # Where the anatomy does not match, its offset means nothing.
     offset = Finding("offset of the bones", match.misplacement, match.offset_mm, OFFSET_LIMIT_MM, "mm")
-    findings = Finding("alignment", problem), _likeness(match.likeness, match.mismatch)
+    findings = Finding("alignment", problem), _similarity(match.similarity, match.mismatch)
     return Alignment(source, cbct_to_planning, findings if match.mismatch else (*findings, offset))
 
 
 def registered(cbct: Volume, planning: Volume, problem: str | None = None) -> Alignment:
     fit = register_rigid(cbct, planning)
     doubts = Finding("alignment", " ".join(filter(None, (problem, fit.doubt))) or None)
-    return Alignment("own registration", fit.cbct_to_planning, (doubts, _likeness(fit.score, fit.mismatch)))
+    return Alignment("own registration", fit.cbct_to_planning, (doubts, _similarity(fit.score, fit.mismatch)))
 
 
-def _likeness(score: float, problem: str | None) -> Finding:
+def _similarity(score: float, problem: str | None) -> Finding:
     return Finding("match of the anatomy", problem, score, MATCH_LIMIT, at_least=True)
 
 
-def _by_reg(newest_first: list[Match], cbct: Volume, planning: Volume) -> Alignment:
+def _by_reg(newest_first: list[RegTransform], cbct: Volume, planning: Volume) -> Alignment:
     matches = [match for match in newest_first if not match.for_other_images] or newest_first
     chosen = matches[0]
     apart_mm = max(_distance_mm(chosen.cbct_to_planning, other.cbct_to_planning, cbct) for other in matches)

@@ -10,7 +10,7 @@ from sctnode.conversion.outlines import todays_outlines
 from sctnode.conversion.scene import Scene
 from sctnode.dicom.companions.registration import own_registration
 from sctnode.dicom.companions.structure_set import structure_set_on
-from sctnode.dicom.exports import Series
+from sctnode.dicom.exports import CtSeries
 from sctnode.dicom.references import Referenced
 from sctnode.dicom.structures import StructureSet
 from sctnode.dicom.writing import Images, Makers
@@ -18,7 +18,7 @@ from sctnode.imaging.findings import Finding
 
 
 def companion_makers(
-    cbct: Series, alignment: Alignment, scene: Scene, planned: StructureSet | None, findings: Sequence[Finding]
+    cbct: CtSeries, alignment: Alignment, scene: Scene, planned: StructureSet | None, findings: Sequence[Finding]
 ) -> Makers:
     outlines = cache(lambda: todays_outlines(scene, planned.body if planned else None))
 

@@ -4,9 +4,9 @@ import numpy as np
 import torch
 from scipy.ndimage import binary_dilation
 
-from sctmodels.filters import gaussian_mm, resize
+from sctmodels.arrays.filters import gaussian_mm, resize
 from sctnode.conversion.scene import COARSE_MM, Scene
-from sctnode.dicom.rois import Drawn
+from sctnode.dicom.rois import Roi
 from sctnode.imaging.body import filled, find_body
 from sctnode.imaging.contours import Structure
 from sctnode.imaging.resampling import coarsened
@@ -17,13 +17,13 @@ _SMALLEST_MM2 = 10
 _PLANNERS_MARGIN_MM = 3
 
 
-def todays_outlines(scene: Scene, planned_body: Structure | None) -> tuple[Drawn, ...]:
+def todays_outlines(scene: Scene, planned_body: Structure | None) -> tuple[Roi, ...]:
     grid = scene.synthetic.grid
-    body = Drawn.around(_todays_body(scene, planned_body), grid, _SMALLEST_MM2)
-    seen = Drawn.around(scene.field_of_view, grid, _SMALLEST_MM2)
+    body = Roi.around(_todays_body(scene, planned_body), grid, _SMALLEST_MM2)
+    seen = Roi.around(scene.field_of_view, grid, _SMALLEST_MM2)
     return (
-        Drawn("Body_today", "EXTERNAL", body, (0, 200, 0), "The outline in the synthetic CT"),
-        Drawn("CBCT_FOV", "CONTROL", seen, (255, 160, 0), "Outside it, the image is the planning CT"),
+        Roi("Body_today", "EXTERNAL", body, (0, 200, 0), "The outline in the synthetic CT"),
+        Roi("CBCT_FOV", "CONTROL", seen, (255, 160, 0), "Outside it, the image is the planning CT"),
     )
 
 

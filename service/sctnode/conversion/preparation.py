@@ -11,10 +11,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from sctmodels.arrays.filters import bounding_box, gaussian_mm, resize
+from sctmodels.arrays.slabs import shrunk, voxelwise
+from sctmodels.arrays.threads import side_by_side
 from sctmodels.design import CONDITIONS, Preprocessing
-from sctmodels.filters import bounding_box, gaussian_mm, resize
-from sctmodels.slabs import shrunk, voxelwise
-from sctmodels.threads import side_by_side
 from sctnode.conversion.working_grid import reached_box, working_grid
 from sctnode.errors import NoOverlap
 from sctnode.imaging.body import filled, find_body
@@ -36,7 +36,7 @@ class Prepared:
     planning: Tensor
     usable: Tensor  # measured, and bright enough to read
     in_view: Tensor  # 1 inside the field of view, falling to 0 at its edge
-    illegible: Tensor  # measured, but too dark to use, and so not in view
+    unusable: Tensor  # measured, but too dark to use, and so not in view
     patient: Tensor  # 1 in the patient of either day, falling to 0 just outside the skin
     conditions: tuple[float, ...]
     calibration: Calibration
@@ -122,7 +122,7 @@ def prepare(cbct: Volume, planning: Volume, preprocessing: Preprocessing, device
     coarse = _coarse(grid)
     few_values, few_planning, few_measured = (shrunk(v, coarse.shape) for v in (values, planning_hu, measured))
     fit, as_blurred, reference = calibrate(few_values, few_planning, few_measured, coarse.spacing_mm)
-    usable = measured & fit.legible(measured.shape)
+    usable = measured & fit.usable(measured.shape)
 
     def continued(hu: Tensor) -> Tensor:
         return torch.where(usable, hu, planning_hu, out=hu)
@@ -138,7 +138,7 @@ def prepare(cbct: Volume, planning: Volume, preprocessing: Preprocessing, device
         planning=planning_hu,
         usable=usable,
         in_view=in_view,
-        illegible=measured & ~usable,
+        unusable=measured & ~usable,
         patient=patient,
         conditions=_conditions(fit, grid) if preprocessing.calibrate else (0.0,) * CONDITIONS,
         calibration=fit,

@@ -9,10 +9,10 @@ import torch
 from scipy.ndimage import minimum_filter
 from torch import Tensor
 
-from sctmodels.filters import resize
+from sctmodels.arrays.filters import resize
+from sctmodels.arrays.slabs import shrunk
+from sctmodels.arrays.threads import side_by_side
 from sctmodels.inference import Prediction
-from sctmodels.slabs import shrunk
-from sctmodels.threads import side_by_side
 from sctnode.conversion.preparation import Prepared
 from sctnode.imaging.body import find_body
 from sctnode.imaging.resampling import coarsened
@@ -33,7 +33,7 @@ class Coarse:
     untrimmed: Tensor  # the model's own answer
     cbct: Tensor  # calibrated, whatever the model was given
     in_view: Tensor  # the share of each voxel
-    illegible: Tensor  # the share that was measured, but too dark to use
+    unusable: Tensor  # the share that was measured, but too dark to use
     planned_body: Tensor
     body: Tensor
 
@@ -64,11 +64,11 @@ class Scene:
     def coarse(self) -> Coarse:
         prepared, grid = self.prepared, coarsened(self.prepared.grid, COARSE_MM)
         scans = (torch.from_numpy(scan.hu[prepared.box]) for scan in (self.planning, self.synthetic))
-        volumes = *scans, self.today.hu, prepared.in_view, prepared.illegible, prepared.raw
-        planning, synthetic, untrimmed, in_view, illegible, raw = (shrunk(v, grid.shape) for v in volumes)
+        volumes = *scans, self.today.hu, prepared.in_view, prepared.unusable, prepared.raw
+        planning, synthetic, untrimmed, in_view, unusable, raw = (shrunk(v, grid.shape) for v in volumes)
         finding_bodies = [partial(find_body, hu, grid.spacing_mm) for hu in (planning, synthetic)]
         bodies = side_by_side(finding_bodies, planning.device)
-        others = untrimmed, prepared.calibration.hu(raw), in_view, illegible
+        others = untrimmed, prepared.calibration.hu(raw), in_view, unusable
         return Coarse(grid, planning, synthetic, *(volume.cpu() for volume in (*others, *bodies)))
 
     def in_box(self, values: Tensor) -> Tensor:

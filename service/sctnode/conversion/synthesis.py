@@ -8,7 +8,7 @@ from sctnode.conversion.preparation import Prepared, prepare
 from sctnode.conversion.scene import Scene
 from sctnode.errors import Refused
 from sctnode.imaging.findings import Finding
-from sctnode.imaging.orientation import Turn
+from sctnode.imaging.orientation import Reorientation
 from sctnode.imaging.resampling import thinned
 from sctnode.imaging.stitching import stitch
 from sctnode.imaging.volume import Grid, Matrix, Volume
@@ -27,7 +27,9 @@ class Synthesis:
 class Groundwork:
     """All that the rest needs of the two scans, so that the CBCT can leave memory before the network runs."""
 
-    turn: Turn  # upright, the network sees the same arrays however the patient lay and the scanners stored them
+    reorientation: (
+        Reorientation  # upright, the network sees the same arrays however the patient lay and the scanners stored them
+    )
     written_grid: Grid
     planning: Volume
     cbct_sample: Volume
@@ -35,12 +37,12 @@ class Groundwork:
 
 
 def lay_groundwork(cbct: Volume, planning: Volume, cbct_to_planning: Matrix, model: Model) -> Groundwork:
-    turn = Turn.upright(planning.grid)
-    upright = turn.of(planning)
+    reorientation = Reorientation.upright(planning.grid)
+    upright = reorientation.of(planning)
     cbct = Volume(cbct.hu, cbct.grid.moved(cbct_to_planning))
-    cbct = Turn.upright(cbct.grid).of(cbct)
+    cbct = Reorientation.upright(cbct.grid).of(cbct)
     prepared = prepare(cbct, upright, model.card.preprocessing, model.device)
-    return Groundwork(turn, planning.grid, upright, thinned(cbct, _SAMPLE_MM), prepared)
+    return Groundwork(reorientation, planning.grid, upright, thinned(cbct, _SAMPLE_MM), prepared)
 
 
 def synthesise_on(ground: Groundwork, model: Model) -> Synthesis:
@@ -51,7 +53,9 @@ def synthesise_on(ground: Groundwork, model: Model) -> Synthesis:
     today_hu = prepared.reference.trimmed_but_for_air(today.hu) if model.card.preprocessing.calibrate else today.hu
     hu = stitch(planning.hu, prepared.box, today_hu, prepared.share)
     scene = Scene(ground.cbct_sample, planning, Volume(hu, planning.grid), prepared, today)
-    return Synthesis(Volume(ground.turn.undone(hu), ground.written_grid), check_images(scene, model.card.covers), scene)
+    return Synthesis(
+        Volume(ground.reorientation.undone(hu), ground.written_grid), check_images(scene, model.card.covers), scene
+    )
 
 
 def synthesise(cbct: Volume, planning: Volume, cbct_to_planning: Matrix, model: Model) -> Synthesis:

@@ -4,8 +4,8 @@ import math
 
 import torch
 
+from sctmodels.arrays.filters import bounding_box
 from sctmodels.design import Preprocessing
-from sctmodels.filters import bounding_box
 from sctnode.errors import NoOverlap
 from sctnode.imaging.resampling import box_around, resized
 from sctnode.imaging.volume import Box, Grid, Mask

@@ -17,19 +17,19 @@ from sctnode.errors import Refused
 
 
 @dataclass(frozen=True, eq=False)
-class Instance:
+class DicomFile:
     path: Path = field(repr=False)
     header: Header
     dataset: Dataset = field(repr=False)
 
 
 @dataclass(frozen=True, eq=False)
-class Series:
+class CtSeries:
     """The images of one CT series."""
 
     what: str  # what messages call it
-    slices: tuple[Instance, ...]
-    localizers: tuple[Instance, ...] = ()
+    slices: tuple[DicomFile, ...]
+    localizers: tuple[DicomFile, ...] = ()
 
     @property
     def first(self) -> Header:
@@ -42,18 +42,18 @@ class Series:
 
 @dataclass(frozen=True, eq=False)
 class Export:
-    cbct: Series
-    planning: Series
-    companions: tuple[Instance, ...]  # every REG, RTSTRUCT and RTPLAN but our own, whatever it refers to
+    cbct: CtSeries
+    planning: CtSeries
+    companions: tuple[DicomFile, ...]  # every REG, RTSTRUCT and RTPLAN but our own, whatever it refers to
 
     @property
-    def structure_set(self) -> Instance | None:
+    def structure_set(self) -> DicomFile | None:
         """The planning CT's: the one of the CBCT's plan, else one that any plan names, else the newest."""
         headers = [each.header for each in self.companions]
         todays = structure_sets_of_the_plan(self.cbct.first, headers)
         planned = frozenset[str]().union(*(header.structure_set_uids for header in headers))
 
-        def rank(each: Instance) -> tuple[object, ...]:
+        def rank(each: DicomFile) -> tuple[object, ...]:
             uid = each.header.sop_instance_uid
             return each.header in todays, uid in planned, each.header.acquired or datetime.min, uid
 
@@ -81,7 +81,7 @@ def open_export(cbct_paths: Paths, planning_paths: Paths) -> Export:
     linking = [each.header for each in companions if listed_uids(cbct.headers, [each.header])]
     linked_frames = {cbct.first.frame_uid}.union(*(header.referenced_frame_uids for header in linking))
     planned = structure_sets_of_the_plan(cbct.first, [each.header for each in companions])
-    preferences: list[Callable[[Series], bool]] = [
+    preferences: list[Callable[[CtSeries], bool]] = [
         lambda series: not has_cbct_model_name(series.first),
         lambda series: bool(listed_uids(series.headers, linking)),
         lambda series: bool(listed_uids(series.headers, planned)),
@@ -93,13 +93,13 @@ def open_export(cbct_paths: Paths, planning_paths: Paths) -> Export:
     return Export(cbct, _only(others, preferences), companions)
 
 
-def open_instances(paths: Paths, what: str) -> list[Instance]:
+def open_instances(paths: Paths, what: str) -> list[DicomFile]:
     """Every CT image, REG, RTSTRUCT and RTPLAN among the files. Copies of a file count once."""
-    found: dict[Header, Instance] = {}
+    found: dict[Header, DicomFile] = {}
     for path in list_files(paths, what):
         if (dataset := open_dataset(path)) is None:
             continue
-        instance = Instance(path, header_of(dataset, f"The file {path.name}"), dataset)
+        instance = DicomFile(path, header_of(dataset, f"The file {path.name}"), dataset)
         if _is_cut_short(instance):
             raise Refused(f"The file {path.name} is cut short, or lacks what its kind must have. Export it again.")
         if instance.header.kind not in (Kind.CT, Kind.LOCALIZER, *COMPANION_KINDS):
@@ -110,7 +110,7 @@ def open_instances(paths: Paths, what: str) -> list[Instance]:
     return list(found.values())
 
 
-def ct_series(instances: Sequence[Instance], what: str) -> list[Series]:
+def ct_series(instances: Sequence[DicomFile], what: str) -> list[CtSeries]:
     """The scanned CT series among the objects, of which there must be at least one."""
     images = [each for each in instances if each.header.kind is Kind.CT]
     if not images:
@@ -121,21 +121,21 @@ def ct_series(instances: Sequence[Instance], what: str) -> list[Series]:
     if not series_uids:
         raise Refused(f"The series given as the {what} is itself a synthetic CT. Give the scanner's own series.")
     localizers = [each for each in instances if each.header.kind is Kind.LOCALIZER]
-    return [Series(what, _members(images, uid), _members(localizers, uid)) for uid in series_uids]
+    return [CtSeries(what, _members(images, uid), _members(localizers, uid)) for uid in series_uids]
 
 
-def _members(instances: Sequence[Instance], series_uid: str) -> tuple[Instance, ...]:
+def _members(instances: Sequence[DicomFile], series_uid: str) -> tuple[DicomFile, ...]:
     return tuple(each for each in instances if each.header.series_uid == series_uid)
 
 
-def _is_cut_short(instance: Instance) -> bool:
+def _is_cut_short(instance: DicomFile) -> bool:
     """pydicom reads what there is without complaint, and a lost REG or last slice would go unnoticed."""
     if instance.header.kind is Kind.REG:
         return "RegistrationSequence" not in instance.dataset
     return not instance.header.sop_instance_uid and instance.header.sop_class_uid != MediaStorageDirectoryStorage
 
 
-def _only(candidates: list[Series], preferences: Sequence[Callable[[Series], bool]]) -> Series:
+def _only(candidates: list[CtSeries], preferences: Sequence[Callable[[CtSeries], bool]]) -> CtSeries:
     for preferred in preferences:
         if len(candidates) > 1:
             candidates = list(filter(preferred, candidates)) or candidates

@@ -47,7 +47,7 @@ class Plane:
 
 
 @dataclass(frozen=True)
-class Listing:
+class ReferencedSeries:
     """The images of one series that a REG or RTSTRUCT lists. `series_uid` is empty where it names none."""
 
     series_uid: str
@@ -70,7 +70,7 @@ class Header:
     acquired: datetime | None  # by the scanner's clock; for other objects, when they were made
     own_output: bool  # a synthetic CT that this software wrote
     planes: tuple[Plane, ...]  # one for each frame of a CT image; none if its geometry is unusable
-    listings: tuple[Listing, ...]
+    listings: tuple[ReferencedSeries, ...]
     referenced_frame_uids: frozenset[str]  # the frames that a REG links, or that an RTSTRUCT is drawn in
     plan_uids: frozenset[str]  # the plan that a Varian CBCT or a dose names
     structure_set_uids: frozenset[str]  # the structure set that a plan names

@@ -6,7 +6,7 @@ import numpy as np
 
 from sctnode.dicom.completeness import Completeness, Values, find_gaps
 from sctnode.dicom.decoding import Decoder
-from sctnode.dicom.exports import Series
+from sctnode.dicom.exports import CtSeries
 from sctnode.dicom.files import reading
 from sctnode.dicom.geometry import MAX_UNEVENNESS_MM, Stack, grid_of, regular_heights, stack_planes
 from sctnode.dicom.pixels import pixel_layout, rescales, to_hu
@@ -17,7 +17,7 @@ LOWEST_HU = -1024.0  # the bottom of the usual CT scale; a planning CT's values 
 SAME_PIXEL_SPACING_MM = 1e-3
 
 
-def read_cbct(series: Series) -> Volume:
+def read_cbct(series: CtSeries) -> Volume:
     """Low values stay as they are, because the field of view is found from the padding."""
     stack, grid = _geometry(series)
     if not stack.even:
@@ -27,7 +27,7 @@ def read_cbct(series: Series) -> Volume:
     return Volume(_read_slices(series, stack, grid), grid)
 
 
-def read_planning_ct(series: Series) -> Volume:
+def read_planning_ct(series: CtSeries) -> Volume:
     """Padding becomes air, and uneven slices are resampled to their finest spacing."""
     stack, grid = _geometry(series)
     hu = _read_slices(series, stack, grid)
@@ -37,7 +37,7 @@ def read_planning_ct(series: Series) -> Volume:
     return Volume(hu if stack.even else _resampled(hu, stack.heights_mm, regular_heights(stack)), grid)
 
 
-def _geometry(series: Series) -> tuple[Stack, Grid]:
+def _geometry(series: CtSeries) -> tuple[Stack, Grid]:
     """All that can be refused without reading a pixel."""
     what, headers = series.what, [instance.header for instance in series.slices]
     if len({(header.frame_uid, header.study_uid) for header in headers}) > 1:
@@ -53,7 +53,7 @@ def _geometry(series: Series) -> tuple[Stack, Grid]:
     return stack, grid_of(stack, sizes[0], spacings[0], what)
 
 
-def _read_slices(series: Series, stack: Stack, grid: Grid) -> Floats:
+def _read_slices(series: CtSeries, stack: Stack, grid: Grid) -> Floats:
     hu = np.empty((len(stack.order), *grid.shape[1:]), np.float32)
     places = iter(np.argsort(stack.order))
     with closing(Decoder()) as decoder:

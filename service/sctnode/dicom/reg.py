@@ -18,7 +18,7 @@ RIGID_TOLERANCE = 1e-3
 
 
 @dataclass(frozen=True, eq=False)
-class Match:
+class RegTransform:
     cbct_to_planning: Matrix
     for_other_images: bool  # it links the two frames, but lists images that are not this CBCT's
 
@@ -32,7 +32,7 @@ class _Item:
     matrices: tuple[tuple[float, ...], ...] | None  # None for the REG's own frame, where no item is needed
 
 
-def read_match(reg: Dataset, cbct: Sequence[Header], planning: Sequence[Header]) -> Match | None:
+def read_transform(reg: Dataset, cbct: Sequence[Header], planning: Sequence[Header]) -> RegTransform | None:
     """What the REG says, or None if it does not link the two series. Raises Refused unless it is rigid."""
     with reading("The REG"):
         entries = [_item(item) for item in items(reg, "RegistrationSequence")]
@@ -45,7 +45,7 @@ def read_match(reg: Dataset, cbct: Sequence[Header], planning: Sequence[Header])
     if source is None or target is None:
         return None
     for_other_images = bool(source.image_uids) and not source.image_uids & cbct_uids
-    return Match(np.linalg.inv(_rigid(target)) @ _rigid(source), for_other_images)
+    return RegTransform(np.linalg.inv(_rigid(target)) @ _rigid(source), for_other_images)
 
 
 def _item(item: Dataset) -> _Item:

@@ -16,7 +16,7 @@ ImageAt = Callable[[Points], Dataset | None]  # a reference to the image that a 
 
 
 @dataclass(frozen=True, eq=False)
-class Drawn:
+class Roi:
     name: str
     kind: str
     polygons: Sequence[Points]
@@ -39,7 +39,7 @@ def start_rois(structures: Dataset, images: Referenced) -> None:
     structures.RTROIObservationsSequence = []
 
 
-def add_roi(structures: Dataset, number: int, drawn: Drawn, frame_uid: str, image_at: ImageAt | None = None) -> None:
+def add_roi(structures: Dataset, number: int, drawn: Roi, frame_uid: str, image_at: ImageAt | None = None) -> None:
     roi = item(ROINumber=number, ReferencedFrameOfReferenceUID=frame_uid, ROIName=drawn.name)
     roi.ROIDescription, roi.ROIGenerationAlgorithm = drawn.description, "AUTOMATIC"
     drawing = item(ReferencedROINumber=number, ROIDisplayColor=list(drawn.colour))

@@ -16,7 +16,7 @@ _CT_SCANNER = re.compile(
 )
 
 
-class Scan(StrEnum):
+class ScanKind(StrEnum):
     CBCT = "cbct"
     LIKELY_CBCT = "likely cbct"  # no rule names its scanner, but something points to a linac
     PLANNING_CT = "planning ct"
@@ -41,22 +41,22 @@ class Rule:
         return all(value.casefold().startswith(start.casefold()) for value, start in pairs)
 
 
-def scan_of(header: Header, rules: Sequence[Rule] = ()) -> Scan:
+def scan_kind_of(header: Header, rules: Sequence[Rule] = ()) -> ScanKind:
     """What a CT image is. The first of the site's rules that fits decides, and then the built-in ones."""
     if rule := next((rule for rule in rules if rule.fits(header)), None):
-        return Scan.CBCT if rule.cbct else Scan.PLANNING_CT
+        return ScanKind.CBCT if rule.cbct else ScanKind.PLANNING_CT
     if header.model_name.startswith(PLANNING_CT_MODEL_NAMES):
-        return Scan.PLANNING_CT
+        return ScanKind.PLANNING_CT
     if has_cbct_model_name(header):
-        return Scan.CBCT
+        return ScanKind.CBCT
     equipment = f"{header.manufacturer} {header.model_name}"
     # A planning CT is older than any plan that it could name.
     if header.plan_uids or _LINAC.search(equipment):
-        return Scan.LIKELY_CBCT
+        return ScanKind.LIKELY_CBCT
     if _CT_SCANNER.search(equipment):
-        return Scan.PLANNING_CT
-    return Scan.LIKELY_CBCT if _CONE_BEAM.search(header.description) else Scan.UNKNOWN
+        return ScanKind.PLANNING_CT
+    return ScanKind.LIKELY_CBCT if _CONE_BEAM.search(header.description) else ScanKind.UNKNOWN
 
 
 def is_cbct(header: Header, rules: Sequence[Rule] = ()) -> bool:
-    return scan_of(header, rules) in (Scan.CBCT, Scan.LIKELY_CBCT)
+    return scan_kind_of(header, rules) in (ScanKind.CBCT, ScanKind.LIKELY_CBCT)

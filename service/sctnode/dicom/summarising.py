@@ -8,7 +8,7 @@ from pydicom.valuerep import DA, TM
 
 from sctnode.dicom.attributes import items, numbers, per_frame, text, texts
 from sctnode.dicom.files import reading
-from sctnode.dicom.headers import REG_KINDS, SOFTWARE_NAME, Header, Kind, Listing, Plane
+from sctnode.dicom.headers import REG_KINDS, SOFTWARE_NAME, Header, Kind, Plane, ReferencedSeries
 from sctnode.dicom.identity import Identity
 
 FARTHEST_MM = 100_000  # a coordinate beyond this is damage, and arithmetic on it can overflow
@@ -99,7 +99,7 @@ def _is_usable(plane: Plane) -> bool:
     return sizes == (3, 6) and all(abs(value) < FARTHEST_MM for value in plane.position_mm + plane.orientation)
 
 
-def _listings(kind: Kind, dataset: Dataset) -> tuple[Listing, ...]:
+def _listings(kind: Kind, dataset: Dataset) -> tuple[ReferencedSeries, ...]:
     if kind is Kind.RTSTRUCT:
         path = "ReferencedFrameOfReferenceSequence", "RTReferencedStudySequence", "RTReferencedSeriesSequence"
         return tuple(_listing(series, "ContourImageSequence") for series in items(dataset, *path))
@@ -113,8 +113,8 @@ def _listings(kind: Kind, dataset: Dataset) -> tuple[Listing, ...]:
     return (*named, *(listing for listing in unnamed if listing.instance_uids - known))
 
 
-def _listing(item: Dataset, sequence: str) -> Listing:
-    return Listing(text(item, "SeriesInstanceUID"), referenced_uids(item, sequence))
+def _listing(item: Dataset, sequence: str) -> ReferencedSeries:
+    return ReferencedSeries(text(item, "SeriesInstanceUID"), referenced_uids(item, sequence))
 
 
 def _registration_items(dataset: Dataset) -> list[Dataset]:

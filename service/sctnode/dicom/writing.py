@@ -9,7 +9,7 @@ import numpy as np
 from pydicom import Dataset
 from pydicom.uid import CTImageStorage
 
-from sctnode.dicom.exports import Series
+from sctnode.dicom.exports import CtSeries
 from sctnode.dicom.files import open_dataset, reading
 from sctnode.dicom.folders import publish
 from sctnode.dicom.headers import SOFTWARE_NAME, Header
@@ -43,7 +43,7 @@ class Images:
     series: Dataset
     uids: tuple[str, ...]
     grid: Grid
-    planning: Series
+    planning: CtSeries
     provenance: Provenance
 
     @property
@@ -67,13 +67,18 @@ Makers = Mapping[Companion, Callable[[Images], Dataset]]  # for the companions t
 
 
 def write_series(
-    volume: Volume, planning: Series, provenance: Provenance, out: Path, profile: Profile | None = None
+    volume: Volume, planning: CtSeries, provenance: Provenance, out: Path, profile: Profile | None = None
 ) -> Output:
     return write_outputs(volume, planning, provenance, out, {"": profile or Profile()}, {})[""]
 
 
 def write_outputs(
-    volume: Volume, planning: Series, provenance: Provenance, out: Path, profiles: Mapping[str, Profile], makers: Makers
+    volume: Volume,
+    planning: CtSeries,
+    provenance: Provenance,
+    out: Path,
+    profiles: Mapping[str, Profile],
+    makers: Makers,
 ) -> dict[str, Output]:
     """Fill `out` with what each profile asks for. Those that differ only in companions share their files."""
     if not all(np.isfinite(image).all() for image in volume.hu):
@@ -114,12 +119,12 @@ def series_description(provenance: Provenance, profile: Profile) -> str:
     return (("" if provenance.commissioned else NONCLINICAL) + text)[:LONGEST_DESCRIPTION]
 
 
-def _first_slice(planning: Series) -> Dataset:
+def _first_slice(planning: CtSeries) -> Dataset:
     """Opened anew, since text that has been read is no longer the bytes that were sent."""
     return open_dataset(planning.slices[0].path) or Dataset()
 
 
-def _series(planning: Series, provenance: Provenance, profile: Profile) -> Dataset:
+def _series(planning: CtSeries, provenance: Provenance, profile: Profile) -> Dataset:
     first, cbct, description = _first_slice(planning), provenance.cbct, series_description(provenance, profile)
     series = new_series(first, FIRST_SERIES_NUMBER + provenance.version, description, provenance.model_hash)
     copy_scanner(first, series)
@@ -142,7 +147,7 @@ def _series(planning: Series, provenance: Provenance, profile: Profile) -> Datas
     return series
 
 
-def _rescale(volume: Volume, planning: Series, profile: Profile) -> Rescale:
+def _rescale(volume: Volume, planning: CtSeries, profile: Profile) -> Rescale:
     """Whole HU, unless the planning CT has finer steps and they can hold the whole range, with both its ends."""
     used = [rescale for instance in planning.slices for rescale in rescales(instance.dataset, planning.what)]
     finest = min(used, key=lambda rescale: abs(rescale.slope))

@@ -15,8 +15,8 @@ from scipy.ndimage import binary_erosion, gaussian_filter
 from torch import Tensor
 from torch.nn.functional import grid_sample
 
-from sctmodels.filters import gaussian_mm
-from sctmodels.sampling import positions, sample
+from sctmodels.arrays.filters import gaussian_mm
+from sctmodels.arrays.sampling import positions, sample
 from sctnode.config.dose import BeamQuality, DoseSettings
 from sctnode.dose.beam_frame import Direction
 from sctnode.dose.distribution import Dose

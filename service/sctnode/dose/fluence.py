@@ -13,7 +13,7 @@ import numpy as np
 
 from sctnode.dicom.completeness import Values
 from sctnode.dose.beam_frame import Direction
-from sctnode.dose.plans import Beam, Shutter
+from sctnode.dose.plans import Beam, BeamLimitingDevice
 from sctnode.imaging.volume import Floats
 
 ARC_STEP_DEGREES = 4.0
@@ -23,18 +23,18 @@ HALF_FIELD_MM = 200  # no machine opens further
 
 
 @dataclass(frozen=True)
-class Source:
+class BeamSource:
     direction: Direction
     energy_mv: float
     unflattened: bool
 
 
-def fluences(beams: Iterable[Beam], arc_step_degrees: float = ARC_STEP_DEGREES) -> Iterator[tuple[Source, Floats]]:
+def fluences(beams: Iterable[Beam], arc_step_degrees: float = ARC_STEP_DEGREES) -> Iterator[tuple[BeamSource, Floats]]:
     """Monitor units through each square mm of the isocentre's plane, as [z, x] of the beam's frame, about its axis.
 
     Arcs are cut into sectors, and all that passes through one sector is taken to come from its middle.
     """
-    moments: defaultdict[Source, list[_Moment]] = defaultdict(list)
+    moments: defaultdict[BeamSource, list[_Moment]] = defaultdict(list)
     for beam in beams:
         for moment in _moments(beam):
             gantry = moment.of(beam.gantry_degrees) % 360
@@ -42,7 +42,7 @@ def fluences(beams: Iterable[Beam], arc_step_degrees: float = ARC_STEP_DEGREES) 
                 gantry = (gantry // arc_step_degrees + 0.5) * arc_step_degrees
             setup = beam.couch_degrees, beam.patient_position, beam.source_axis_mm
             direction = Direction(beam.isocentre_mm, round(float(gantry), 2), *setup)
-            moments[Source(direction, beam.energy_mv, beam.unflattened)].append(moment)
+            moments[BeamSource(direction, beam.energy_mv, beam.unflattened)].append(moment)
     for source, passing in moments.items():
         yield source, _fluence(passing)
 
@@ -93,11 +93,11 @@ def _half_width_mm(beam: Beam) -> int:
     return int(min(max(reach), HALF_FIELD_MM)) + 2
 
 
-def _reach_mm(shutter: Shutter, along_x: bool) -> float:
+def _reach_mm(shutter: BeamLimitingDevice, along_x: bool) -> float:
     return float(np.abs(shutter.positions_mm if shutter.along_x == along_x else shutter.boundaries_mm).max())
 
 
-def _opening(shutter: Shutter, positions_mm: Values, edges_mm: Floats) -> Floats:
+def _opening(shutter: BeamLimitingDevice, positions_mm: Values, edges_mm: Floats) -> Floats:
     """The share of the beam that passes at each pixel, as [Y, X] of the collimator."""
     along = _overlaps(positions_mm[0], positions_mm[1], edges_mm)
     if shutter.has_leaves:

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from scipy.ndimage import maximum_filter
 from torch import Tensor
 
-from sctmodels.sampling import sample
+from sctmodels.arrays.sampling import sample
 from sctnode.dose.distribution import Dose
 from sctnode.dose.records import Criterion
 from sctnode.imaging.volume import Floats, Mask

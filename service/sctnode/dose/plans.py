@@ -38,7 +38,7 @@ class CannotModel(Refused):
 
 
 @dataclass(frozen=True, eq=False)
-class Shutter:
+class BeamLimitingDevice:
     """A pair of jaws, or a multileaf collimator. Jaws are one very wide pair of leaves."""
 
     along_x: bool
@@ -60,7 +60,7 @@ class Beam:
     monitor_units: Values  # given so far, over all fractions, at each control point
     gantry_degrees: Values
     collimator_degrees: Values
-    shutters: tuple[Shutter, ...]
+    shutters: tuple[BeamLimitingDevice, ...]
 
 
 @dataclass(frozen=True, eq=False)
@@ -159,7 +159,7 @@ def _require_plain(beam: Dataset, points: Sequence[Dataset], name: str) -> None:
             raise CannotModel(f"{name} has {tilt}")
 
 
-def _shutters(beam: Dataset, points: Sequence[Dataset], name: str) -> tuple[Shutter, ...]:
+def _shutters(beam: Dataset, points: Sequence[Dataset], name: str) -> tuple[BeamLimitingDevice, ...]:
     shutters = []
     for device in items(beam, "BeamLimitingDeviceSequence"):
         kind = text(device, "RTBeamLimitingDeviceType")
@@ -173,7 +173,7 @@ def _shutters(beam: Dataset, points: Sequence[Dataset], name: str) -> tuple[Shut
         positions = _track(settings, "LeafJawPositions").reshape(len(points), 2, len(boundaries) - 1)
         if not (np.diff(boundaries) > 0).all() or np.abs(positions).max() > FARTHEST_MM:
             raise ValueError("the leaves are out of order, or far away")
-        shutters.append(Shutter(axis == "X", has_leaves, boundaries, positions))
+        shutters.append(BeamLimitingDevice(axis == "X", has_leaves, boundaries, positions))
     if not any(each.has_leaves for each in shutters) and len({each.along_x for each in shutters}) < 2:
         raise Refused(f"{name} has no jaws or leaves to bound its field. Export the plan again.")
     return tuple(shutters)

@@ -10,7 +10,7 @@ import torch
 from scipy.ndimage import binary_dilation, binary_erosion, find_objects, label
 
 from sctnode.config.dose import DoseSettings
-from sctnode.dicom.exports import Series, open_instances
+from sctnode.dicom.exports import CtSeries, open_instances
 from sctnode.dicom.files import Paths, open_dataset
 from sctnode.dicom.headers import Header, Kind
 from sctnode.dicom.identity import conflicts, require_one_patient
@@ -93,11 +93,11 @@ def change_between(planned: Dose, today: Dose, body: Mask, structures: Sequence[
     return DoseChange(doses.agreement(), tuple(rows), tuple(notes))
 
 
-def _only_series(paths: Paths, what: str) -> Series:
+def _only_series(paths: Paths, what: str) -> CtSeries:
     images = tuple(each for each in open_instances(paths, what) if each.header.kind is Kind.CT)
     if (count := len({image.header.series_uid for image in images})) != 1:
         raise Refused(f"There are {count} CT series where the {what} should be. Give a folder with just that one.")
-    return Series(what, images)
+    return CtSeries(what, images)
 
 
 def _require_one_setup(plan: Plan, planning: Header, synthetic: Header) -> None:

@@ -6,7 +6,7 @@ import torch
 from scipy.ndimage import label
 from torch import Tensor
 
-from sctmodels.filters import gaussian_mm
+from sctmodels.arrays.filters import gaussian_mm
 from sctnode.imaging.volume import Mask
 
 

@@ -12,9 +12,9 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from sctmodels.filters import curvature, gaussian, gaussian_mm, gradient, length_squared, resize
-from sctmodels.sampling import positions, sample
-from sctmodels.slabs import voxelwise
+from sctmodels.arrays.filters import curvature, gaussian, gaussian_mm, gradient, length_squared, resize
+from sctmodels.arrays.sampling import positions, sample
+from sctmodels.arrays.slabs import voxelwise
 from sctnode.errors import NoOverlap
 from sctnode.imaging.enhancement import find_enhancement
 from sctnode.imaging.flow import Neighbourhoods, Problem, biweight, flow_step
@@ -53,7 +53,7 @@ class Calibration:
         fields = torch.stack([1 / self.gain, self.gain / self.bone_gain - 1, self.air])
         return voxelwise(_to_hu, cbct.shape, cbct, self.shading, fields)
 
-    def legible(self, shape: torch.Size) -> Tensor:
+    def usable(self, shape: torch.Size) -> Tensor:
         """False where a dark rim leaves tissue as dark as air, so that the scan has in effect seen nothing."""
         air, gain = resize(torch.stack([self.air, self.gain]), self.shading.shape)
         tissue_hu = (self.shading - air) / gain

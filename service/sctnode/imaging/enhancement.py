@@ -11,7 +11,7 @@ import torch
 from scipy.ndimage import find_objects, label
 from torch import Tensor
 
-from sctmodels.filters import gaussian_mm, gradient, length_squared
+from sctmodels.arrays.filters import gaussian_mm, gradient, length_squared
 
 _SMALLEST_PATCH_CC = 3
 # An edge against fat never vanishes. Blur and scatter alone can leave a third of one, as they do around marrow.

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from sctmodels.filters import gaussian_mm, gradient, length_squared, resize
-from sctmodels.slabs import averages
+from sctmodels.arrays.filters import gaussian_mm, gradient, length_squared, resize
+from sctmodels.arrays.slabs import averages
 
 _LATTICE_MM = 8
 

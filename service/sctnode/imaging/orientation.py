@@ -10,12 +10,12 @@ from sctnode.imaging.volume import Grid, Volume
 
 
 @dataclass(frozen=True)
-class Turn:
+class Reorientation:
     order: tuple[int, ...]
     flipped: tuple[int, ...]
 
     @classmethod
-    def upright(cls, grid: Grid) -> "Turn":
+    def upright(cls, grid: Grid) -> "Reorientation":
         """The turn after which z, y and x point as nearly as they can to the head, the back and the left."""
         directions = grid.index_to_patient[2::-1, 2::-1] / grid.spacing_mm
         order = linear_sum_assignment(np.abs(directions), maximize=True)[1].tolist()

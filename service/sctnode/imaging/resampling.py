@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sctmodels.sampling import sample_affine
+from sctmodels.arrays.sampling import sample_affine
 from sctnode.imaging.volume import AIR_HU, Box, Floats, Grid, Volume
 
 

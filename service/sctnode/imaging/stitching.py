@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from sctmodels.filters import resized_slices
-from sctmodels.slabs import for_each_slab
+from sctmodels.arrays.filters import resized_slices
+from sctmodels.arrays.slabs import for_each_slab
 from sctnode.imaging.volume import AIR_HU, Box, Floats
 
 

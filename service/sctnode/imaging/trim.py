@@ -6,8 +6,8 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from sctmodels.filters import gaussian
-from sctmodels.slabs import shrunk, voxelwise
+from sctmodels.arrays.filters import gaussian
+from sctmodels.arrays.slabs import shrunk, voxelwise
 from sctnode.imaging.flow import Neighbourhoods, Problem, biweight
 
 HIGHEST_HU = 2200  # metal says nothing about tissue

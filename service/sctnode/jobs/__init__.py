@@ -1,1 +1,1 @@
-"""Jobs: their tables and states, the scheduler that moves them, and the workers that run them."""
+"""Jobs: their state changes, their readiness, the scheduler that moves them, and what a person can do to them."""

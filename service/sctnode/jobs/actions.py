@@ -5,21 +5,19 @@ from enum import StrEnum
 
 from sqlalchemy.orm import Session
 
+from sctnode.accounts import audit
 from sctnode.config import Config
-from sctnode.jobs import audit
-from sctnode.jobs.holdings import planning_cts_of
-from sctnode.jobs.lifecycle import NotAllowed, move, next_version, start_sending
-from sctnode.jobs.models import find_model, label
-from sctnode.jobs.review import catch_up, review
-from sctnode.jobs.review import recompute as convert_again
-from sctnode.jobs.states import TRANSITIONS, State
-from sctnode.jobs.tables import Job
+from sctnode.db.queries import planning_cts_of
+from sctnode.db.states import State
+from sctnode.db.tables import Job
+from sctnode.errors import NotAllowed, NotFound
+from sctnode.jobs.lifecycle import move, next_version, start_sending
+from sctnode.jobs.reconciling import recompute as convert_again
+from sctnode.jobs.reconciling import reconcile, reconcile_if_needed
+from sctnode.jobs.transitions import TRANSITIONS
+from sctnode.registry.models import find_model, label
 
 MAX_COMMENT_LENGTH = 2000
-
-
-class NotFound(NotAllowed):
-    """Nothing has that number."""
 
 
 class Action(StrEnum):
@@ -79,7 +77,7 @@ def retry(session: Session, job_id: int, config: Config, now: datetime, actor: s
         start_sending(job, config, now, actor)
         return job
     job.fingerprint = None
-    review(session, job, config, now, actor)
+    reconcile(session, job, config, now, actor)
     return job
 
 
@@ -103,7 +101,7 @@ def choose_planning_ct(
             raise NotAllowed(f"Job {job.id} was already converted with planning CT {series_id}.")
         job = next_version(session, job, now, actor)
     job.chosen_planning_id = series_id
-    review(session, job, config, now, actor)
+    reconcile(session, job, config, now, actor)
     return job
 
 
@@ -117,7 +115,7 @@ def recompute(session: Session, job_id: int, config: Config, now: datetime, acto
 
 def _ready_for(action: Action, session: Session, job_id: int, config: Config, now: datetime) -> Job:
     job = find_job(session, job_id)
-    catch_up(session, job, config, now)
+    reconcile_if_needed(session, job, config, now)
     if obstacle := _obstacle(job, action):
         raise NotAllowed(obstacle)
     return job

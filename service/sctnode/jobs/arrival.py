@@ -7,9 +7,9 @@ from itertools import pairwise
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
+from sctnode.clock import after
 from sctnode.config import Config, Source
-from sctnode.jobs.clock import after
-from sctnode.jobs.tables import Instance, Series, Transfer
+from sctnode.db.tables import Instance, Series, Transfer
 
 MAX_HEAD_START_S = 5  # a worker that is done early waits for the rest
 SHORTEST_SILENCE_S = 0.05

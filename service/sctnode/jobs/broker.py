@@ -9,8 +9,8 @@ from kombu.exceptions import KombuError
 from redis import RedisError
 
 from sctnode.config import Config
+from sctnode.data_dir import SPOOL
 from sctnode.errors import SctnodeError
-from sctnode.jobs.files import SPOOL
 
 log = logging.getLogger(__name__)
 

@@ -8,14 +8,14 @@ from functools import partial
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
+from sctnode.clock import utc_now
 from sctnode.config import Config, Destination
-from sctnode.jobs.chores import repeating
-from sctnode.jobs.clock import utc_now
-from sctnode.jobs.database import Database
-from sctnode.jobs.states import DeliveryState, State
-from sctnode.jobs.tables import Contact, Delivery, Job
+from sctnode.db.database import Database
+from sctnode.db.states import DeliveryState, State
+from sctnode.db.tables import Contact, Delivery, Job
 from sctnode.network.calling import SendError
 from sctnode.network.sender import echo
+from sctnode.periodic import repeating
 
 DESTINATION, ARCHIVE = "destination", "archive"
 ECHO_TIMEOUT_S = 10

@@ -6,11 +6,11 @@ from datetime import datetime
 from sqlalchemy import Select, select
 from sqlalchemy.orm import Session
 
+from sctnode.clock import after, in_words
 from sctnode.config import Limits
-from sctnode.jobs.clock import after, in_words
+from sctnode.db.states import DeliveryState, State
+from sctnode.db.tables import Delivery, Job
 from sctnode.jobs.lifecycle import move
-from sctnode.jobs.states import DeliveryState, State
-from sctnode.jobs.tables import Delivery, Job
 
 MAX_BACKOFF_S = 60
 AT_ONCE = 4  # attempts at one destination, so that one that hangs cannot take all of a worker's threads

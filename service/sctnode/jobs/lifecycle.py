@@ -6,23 +6,19 @@ from datetime import datetime
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
+from sctnode.accounts.audit import NODE
 from sctnode.config import Config
-from sctnode.errors import SctnodeError
-from sctnode.jobs.earlier import removed
-from sctnode.jobs.states import TRANSITIONS, DeliveryState, State
-from sctnode.jobs.tables import Delivery, Event, Job, Series
+from sctnode.db.states import DeliveryState, State
+from sctnode.db.tables import Delivery, Event, Job, Series
+from sctnode.errors import NotAllowed
+from sctnode.jobs.tombstones import tombstone_of
+from sctnode.jobs.transitions import TRANSITIONS
 
 log = logging.getLogger(__name__)
 
-NODE = "node"
-
-
-class NotAllowed(SctnodeError):
-    """The job is not in a state for this."""
-
 
 def create_job(session: Session, cbct: Series, now: datetime, actor: str = NODE) -> Job:
-    gone, here = removed(session, cbct.uid), select(func.max(Job.version)).where(Job.cbct_id == cbct.id)
+    gone, here = tombstone_of(session, cbct.uid), select(func.max(Job.version)).where(Job.cbct_id == cbct.id)
     version = 1 + (session.scalar(here) or (gone.last_version if gone else 0))
     job = Job(cbct=cbct, version=version, state=State.RECEIVING, created_at=now, state_since=now, due_at=now)
     job.fetch_at = now
@@ -74,7 +70,7 @@ def withdraw_jobs(session: Session, cbct: Series, reason: str, now: datetime, ac
 def last_version_sent(session: Session, job: Job) -> int | None:
     """The newest earlier version of which a planning system may hold slices."""
     earlier = select(Job.version).where(Job.cbct_id == job.cbct_id, Job.version < job.version, Job.sent_at.is_not(None))
-    gone = removed(session, job.cbct.uid)
+    gone = tombstone_of(session, job.cbct.uid)
     return session.scalar(earlier.order_by(Job.version.desc()).limit(1)) or (gone.last_version_sent if gone else None)
 
 

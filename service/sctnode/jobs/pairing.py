@@ -6,10 +6,10 @@ from datetime import date
 
 from sqlalchemy.orm import Session
 
+from sctnode.db.queries import own_series, planning_cts_of, series_holding, series_in_frames
+from sctnode.db.tables import Job, Series
 from sctnode.dicom.completeness import is_about, listed_uids
 from sctnode.dicom.headers import REG_KINDS, Header, Kind
-from sctnode.jobs.holdings import own_series, planning_cts_of, series_holding, series_in_frames
-from sctnode.jobs.tables import Job, Series
 
 CHOOSE = "Choose one with `sctnode jobs choose`."
 

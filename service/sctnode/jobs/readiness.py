@@ -7,17 +7,17 @@ from datetime import datetime
 
 from sqlalchemy.orm import Session
 
+from sctnode.clock import after, in_words
 from sctnode.config import Config
+from sctnode.db.queries import companions_of, headers, images_of, planning_cts_of
+from sctnode.db.records import Inputs
+from sctnode.db.states import State
+from sctnode.db.tables import Expectation, Instance, Job, Series
 from sctnode.dicom.completeness import Completeness, completeness, is_about, listed_uids
 from sctnode.dicom.headers import Kind
 from sctnode.jobs.arrival import broke_off, seems_whole_at, settles_at, source_of
-from sctnode.jobs.clock import after, in_words
-from sctnode.jobs.holdings import companions_of, headers, images_of, planning_cts_of
 from sctnode.jobs.pairing import Unpaired, named_plans, pair, regs_placing
-from sctnode.jobs.records import Inputs
-from sctnode.jobs.sorting import cbct_doubt, pairing_doubt
-from sctnode.jobs.states import State
-from sctnode.jobs.tables import Expectation, Instance, Job, Series
+from sctnode.jobs.scanner_rules import cbct_doubt, pairing_doubt
 
 REG_WAIT_S = 600
 FEWEST_FOR_A_HEAD_START = 10  # slices
@@ -43,7 +43,7 @@ class _Obstacle:
 
 
 @dataclass(frozen=True)
-class _Scan:
+class _ReceivedScan:
     what: str
     series: Series
     images: list[Instance]
@@ -93,15 +93,15 @@ def assess(session: Session, job: Job, config: Config, now: datetime) -> Verdict
     return Verdict(State.QUEUED, "", None, fingerprint, planning.series.id, inputs)
 
 
-def _scan(session: Session, what: str, series: Series, companions: Sequence[Instance], config: Config) -> _Scan:
+def _scan(session: Session, what: str, series: Series, companions: Sequence[Instance], config: Config) -> _ReceivedScan:
     images = images_of(session, series)
     found = completeness(headers(images), headers(companions))
     expected = session.get(Expectation, series.uid)
     arrival = settles_at(session, series, config), broke_off(session, series)
-    return _Scan(what, series, images, found, *arrival, expected.images if expected else 0)
+    return _ReceivedScan(what, series, images, found, *arrival, expected.images if expected else 0)
 
 
-def _head_start(scans: Sequence[_Scan], now: datetime) -> tuple[datetime, datetime]:
+def _head_start(scans: Sequence[_ReceivedScan], now: datetime) -> tuple[datetime, datetime]:
     """When the work may start, and when the quiet period ends. Both are now, where there is no head start to gain."""
     quiet = [scan for scan in scans if now < scan.settles_at and not scan.found.confirmed]
     if not quiet or any(scan.broke_off or scan.found.received < FEWEST_FOR_A_HEAD_START for scan in quiet):
@@ -110,7 +110,7 @@ def _head_start(scans: Sequence[_Scan], now: datetime) -> tuple[datetime, dateti
     return start_at, max(scan.settles_at for scan in quiet)
 
 
-def _cbct_obstacle(cbct: _Scan, has_reg: bool, config: Config, now: datetime) -> _Obstacle | None:
+def _cbct_obstacle(cbct: _ReceivedScan, has_reg: bool, config: Config, now: datetime) -> _Obstacle | None:
     if arriving := _arriving(cbct, State.RECEIVING, config, now):
         return arriving
     if problem := cbct.found.problem(cbct.what) or cbct.shortfall:
@@ -145,7 +145,7 @@ def _archive_obstacle(job: Job, config: Config, now: datetime) -> _Obstacle | No
     return None
 
 
-def _planning_obstacle(planning: _Scan, config: Config, now: datetime) -> _Obstacle | None:
+def _planning_obstacle(planning: _ReceivedScan, config: Config, now: datetime) -> _Obstacle | None:
     if arriving := _arriving(planning, State.WAITING, config, now):
         return arriving
     if planning.found.gaps:
@@ -154,7 +154,7 @@ def _planning_obstacle(planning: _Scan, config: Config, now: datetime) -> _Obsta
     return None
 
 
-def _arriving(scan: _Scan, state: State, config: Config, now: datetime) -> _Obstacle | None:
+def _arriving(scan: _ReceivedScan, state: State, config: Config, now: datetime) -> _Obstacle | None:
     if scan.found.confirmed and not scan.shortfall:
         return None
     if now < scan.settles_at:
@@ -165,12 +165,12 @@ def _arriving(scan: _Scan, state: State, config: Config, now: datetime) -> _Obst
     return None
 
 
-def _structure_sets(scan: _Scan, companions: Sequence[Instance]) -> list[Instance]:
+def _structure_sets(scan: _ReceivedScan, companions: Sequence[Instance]) -> list[Instance]:
     images = headers(scan.images)
     return [each for each in companions if each.kind is Kind.RTSTRUCT and listed_uids(images, [each.header])]
 
 
-def _plan(cbct: _Scan, planning: _Scan, companions: Sequence[Instance]) -> list[Instance]:
+def _plan(cbct: _ReceivedScan, planning: _ReceivedScan, companions: Sequence[Instance]) -> list[Instance]:
     """The planning CT's structure sets, and the plan that the CBCT names or else all that were made on them."""
     drawn = _structure_sets(planning, companions)
     uids, named = {each.uid for each in drawn}, named_plans(headers(cbct.images), headers(companions))
@@ -179,8 +179,8 @@ def _plan(cbct: _Scan, planning: _Scan, companions: Sequence[Instance]) -> list[
 
 
 def _inputs(
-    cbct: _Scan,
-    planning: _Scan,
+    cbct: _ReceivedScan,
+    planning: _ReceivedScan,
     regs: Sequence[Instance],
     plan: Sequence[Instance],
     companions: Sequence[Instance],
@@ -199,7 +199,7 @@ def _inputs(
     )
 
 
-def _fingerprint(cbct: _Scan, planning: _Scan | None, regs: Sequence[Instance]) -> str:
+def _fingerprint(cbct: _ReceivedScan, planning: _ReceivedScan | None, regs: Sequence[Instance]) -> str:
     """Changes with whatever would change the pixels, and when either series turns out to be short."""
     objects = *cbct.images, *(planning.images if planning else ()), *regs
     facts = [

@@ -8,15 +8,16 @@ from datetime import datetime
 from sqlalchemy import func, select, update
 from sqlalchemy.orm import Session
 
+from sctnode.clock import after, in_words, utc_now
 from sctnode.config import Config, Limits
+from sctnode.db.database import Database, DatabaseUnavailable
+from sctnode.db.states import State
+from sctnode.db.tables import Job
 from sctnode.jobs.broker import Queue
-from sctnode.jobs.clock import after, in_words, utc_now
-from sctnode.jobs.database import Database, DatabaseUnavailable
 from sctnode.jobs.deliveries import give_up_overdue, pending
 from sctnode.jobs.lifecycle import move
-from sctnode.jobs.review import review
-from sctnode.jobs.states import TRANSITIONS, State
-from sctnode.jobs.tables import Job
+from sctnode.jobs.reconciling import reconcile
+from sctnode.jobs.transitions import TRANSITIONS
 
 log = logging.getLogger(__name__)
 
@@ -33,15 +34,15 @@ LOOK_AGAIN_S = 30
 
 
 def run_scheduler(
-    database: Database, config: Config, wake: Wake, news: threading.Event, stopping: threading.Event
+    database: Database, config: Config, wake: Wake, arrivals: threading.Event, stopping: threading.Event
 ) -> None:
     down = False
     while not stopping.is_set():
-        news.clear()
+        arrivals.clear()
         try:
-            attend_due_jobs(database, config, wake, utc_now, lambda: news.is_set() or stopping.is_set())
+            attend_due_jobs(database, config, wake, utc_now, lambda: arrivals.is_set() or stopping.is_set())
             down = False
-            news.wait(_pause_s(database))
+            arrivals.wait(_pause_s(database))
         except DatabaseUnavailable as error:
             if not down:
                 log.error("%s", error)
@@ -69,8 +70,8 @@ def attend_due_jobs(
 
 def attend(session: Session, job: Job, config: Config, now: datetime) -> list[Queue]:
     """Do what is due and set when to look again. Return the messages to send once this is committed."""
-    if job.news or job.state in (State.RECEIVING, State.WAITING):
-        review(session, job, config, now)
+    if job.needs_reconciling or job.state in (State.RECEIVING, State.WAITING):
+        reconcile(session, job, config, now)
     if job.state in (State.RECEIVING, State.WAITING):
         job.due_at = min(job.due_at or now, after(now, LOOK_AGAIN_S))
         return []

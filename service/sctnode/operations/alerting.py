@@ -7,13 +7,13 @@ from datetime import datetime, timedelta
 from sqlalchemy import delete, or_, select, update
 from sqlalchemy.orm import Session
 
+from sctnode.clock import after, utc_now
 from sctnode.config import Config
-from sctnode.jobs.clock import after, utc_now
-from sctnode.jobs.database import Database, DatabaseUnavailable
-from sctnode.jobs.operation_tables import Notice
-from sctnode.jobs.tables import Job
+from sctnode.db.database import Database, DatabaseUnavailable
+from sctnode.db.operation_tables import Notice
+from sctnode.db.tables import Job
 from sctnode.operations.channels import Send
-from sctnode.operations.conditions import FINDINGS, Alert, Kind, current_alerts
+from sctnode.operations.conditions import FINDINGS, Alert, AlertKind, current_alerts
 
 log = logging.getLogger(__name__)
 
@@ -90,12 +90,12 @@ class Alerting:
             notices = session.scalars(due.limit(MOST_AT_ONCE)).all()
             for notice in notices:
                 notice.due_at, notice.attempts = after(now, RETRY_S), notice.attempts + 1
-        return [Alert(Kind(each.kind), each.key.partition(":")[2], each.text, each.job_id) for each in notices]
+        return [Alert(AlertKind(each.kind), each.key.partition(":")[2], each.text, each.job_id) for each in notices]
 
     def _tell_of_the_outage(self, now: datetime) -> None:
         """The one alert that the database cannot remember."""
         self._outage_due_at = self._outage_due_at or after(now, DATABASE_PATIENCE_S)
         if now >= self._outage_due_at and not self._outage_told:
             self._outage_due_at = after(now, RETRY_S)
-            self._send([Alert(Kind.NO_DATABASE, "database", "The database cannot be used, so CBCTs are refused.")])
+            self._send([Alert(AlertKind.NO_DATABASE, "database", "The database cannot be used, so CBCTs are refused.")])
             self._outage_told = True

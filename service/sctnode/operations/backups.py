@@ -15,20 +15,20 @@ from pathlib import Path
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
+from sctnode.accounts import audit
 from sctnode.config import Config
+from sctnode.data_dir import DATABASE, MODELS, RECEIVED, REPORTS, RESULTS, sha256_of
+from sctnode.db.account_tables import Account
+from sctnode.db.database import Database
+from sctnode.db.operation_tables import Backup
+from sctnode.db.tables import Instance, Job
 from sctnode.dicom.files import files_below
 from sctnode.dicom.folders import sync
 from sctnode.errors import SctnodeError
-from sctnode.jobs import audit
-from sctnode.jobs.account_tables import Account
-from sctnode.jobs.damage import is_intact
-from sctnode.jobs.database import Database
-from sctnode.jobs.files import DATABASE, MODELS, RECEIVED, REPORTS, RESULTS, sha256_of
-from sctnode.jobs.operation_tables import Backup
-from sctnode.jobs.presence import live_workers
-from sctnode.jobs.tables import Instance, Job
 from sctnode.operations.removal import keeping_files, remove_path
 from sctnode.operations.snapshots import load_snapshot, opened, opened_copy, snapshot_of
+from sctnode.store.damage import is_intact
+from sctnode.workers.presence import live_workers
 
 SUMS = "SHA256SUMS"  # as `sha256sum --check` reads it
 KEPT = (RECEIVED, RESULTS, MODELS, REPORTS)

@@ -8,22 +8,21 @@ from enum import StrEnum
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
+from sctnode.clock import after, in_words
 from sctnode.config import Config
+from sctnode.course.fractions import replanning_reasons
+from sctnode.db.dose_tables import DailyDose, DoseState
+from sctnode.db.states import NEEDS_A_PERSON, State
+from sctnode.db.tables import Job, Series
 from sctnode.jobs.broker import Queue
-from sctnode.jobs.clock import after, in_words
 from sctnode.jobs.contacts import ARCHIVE, DESTINATION, contacts
-from sctnode.jobs.course import replanning_reasons
-from sctnode.jobs.daily_doses import DailyDose, DoseState
-from sctnode.jobs.disk import disk_of
-from sctnode.jobs.overview import NEEDS_A_PERSON
-from sctnode.jobs.presence import dead_workers, live_workers
-from sctnode.jobs.states import State
-from sctnode.jobs.tables import Job, Series
+from sctnode.store.disk import disk_of
+from sctnode.workers.presence import dead_workers, live_workers
 
 UNDER_WAY = (State.RECEIVING, State.WAITING, State.QUEUED, State.RUNNING, State.SENDING)
 
 
-class Kind(StrEnum):
+class AlertKind(StrEnum):
     """Each has its entry in the runbook."""
 
     HELD = "held"
@@ -41,12 +40,12 @@ class Kind(StrEnum):
 
 
 # These are told once for a job. Any other is forgotten when it ends, and told anew if it comes back.
-FINDINGS = (Kind.REPLANNING, Kind.DOSE)
+FINDINGS = (AlertKind.REPLANNING, AlertKind.DOSE)
 
 
 @dataclass(frozen=True)
 class Alert:
-    kind: Kind
+    kind: AlertKind
     about: str  # what tells it from the others of its kind
     text: str
     job_id: int | None = None
@@ -73,20 +72,20 @@ def _of_jobs(session: Session, config: Config, now: datetime) -> Iterator[Alert]
     jobs = select(Job.id, Job.state, Job.state_since, Job.series_uid, Series.source).join(Job.cbct).order_by(Job.id)
     for job_id, state, since, series_uid, source in session.execute(jobs.where(Job.state.in_(NEEDS_A_PERSON) | stuck)):
         if state is State.HELD:
-            kind, news = Kind.HELD, "is held for review" if series_uid else "is held, and has not been converted"
+            kind, what = AlertKind.HELD, "is held for review" if series_uid else "is held, and has not been converted"
         elif state is State.FAILED:
-            kind, news = Kind.FAILED, "has failed"
+            kind, what = AlertKind.FAILED, "has failed"
         else:
-            kind, news = Kind.STUCK, f"has been {state} for over {in_words(config.alerts.stuck_s)}"
-        yield Alert(kind, f"{job_id}:{since.isoformat()}", f"Job {job_id} from {source} {news}.", job_id)
+            kind, what = AlertKind.STUCK, f"has been {state} for over {in_words(config.alerts.stuck_s)}"
+        yield Alert(kind, f"{job_id}:{since.isoformat()}", f"Job {job_id} from {source} {what}.", job_id)
 
 
 def _of_workers(session: Session, now: datetime) -> Iterator[Alert]:
     for worker in dead_workers(session, now):
         text = f"The worker {worker.name} has stopped reporting, and none has started in its place."
-        yield Alert(Kind.DEAD_WORKER, worker.name, text, patience_s=60)
+        yield Alert(AlertKind.DEAD_WORKER, worker.name, text, patience_s=60)
     for queue in sorted(set(Queue) - {worker.queue for worker in live_workers(session, now)}):
-        yield Alert(Kind.NO_WORKER, queue, f"No worker is running to {queue}.", patience_s=180)
+        yield Alert(AlertKind.NO_WORKER, queue, f"No worker is running to {queue}.", patience_s=180)
 
 
 def _of_peers(session: Session, config: Config) -> Iterator[Alert]:
@@ -98,13 +97,15 @@ def _of_peers(session: Session, config: Config) -> Iterator[Alert]:
     for role, names in watched.items():
         for name, contact in contacts(session, role).items():
             if contact.problem and name in names:
-                yield Alert(Kind.UNREACHABLE, f"{role}:{name}", f"The {role} {name} keeps failing.", patience_s=900)
+                yield Alert(
+                    AlertKind.UNREACHABLE, f"{role}:{name}", f"The {role} {name} keeps failing.", patience_s=900
+                )
 
 
 def _of_the_disk(config: Config) -> Iterator[Alert]:
     if (disk := disk_of(config)).low:
         text = f"The disk is nearly full, with {disk.free_bytes / 1e9:.1f} GB free. CBCTs will be refused."
-        yield Alert(Kind.LOW_DISK, "data_dir", text, patience_s=60)
+        yield Alert(AlertKind.LOW_DISK, "data_dir", text, patience_s=60)
 
 
 def _of_replanning(session: Session, config: Config, since: datetime) -> Iterator[Alert]:
@@ -112,7 +113,7 @@ def _of_replanning(session: Session, config: Config, since: datetime) -> Iterato
     for job in session.scalars(select(Job).where(*changed).execution_options(yield_per=100)):
         if reasons := replanning_reasons(job, config.replanning):
             yield Alert(
-                Kind.REPLANNING, str(job.id), f"Job {job.id} is marked for replanning. {' '.join(reasons)}", job.id
+                AlertKind.REPLANNING, str(job.id), f"Job {job.id} is marked for replanning. {' '.join(reasons)}", job.id
             )
 
 
@@ -123,8 +124,11 @@ def _of_doses(session: Session, since: datetime) -> Iterator[Alert]:
     ):
         if past:
             text = f"Job {job_id}: the dose of the day is past {len(past)} of the site's thresholds."
-            yield Alert(Kind.DOSE, f"{job_id}:{at.isoformat()}", text, job_id)
+            yield Alert(AlertKind.DOSE, f"{job_id}:{at.isoformat()}", text, job_id)
     for job_id, at, _ in session.execute(doses.where(DailyDose.state == DoseState.FAILED)):
         yield Alert(
-            Kind.DOSE_FAILED, f"{job_id}:{at.isoformat()}", f"Job {job_id}: the dose of the day has failed.", job_id
+            AlertKind.DOSE_FAILED,
+            f"{job_id}:{at.isoformat()}",
+            f"Job {job_id}: the dose of the day has failed.",
+            job_id,
         )

@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
+from sctnode.clock import utc_now
 from sctnode.config import Config
-from sctnode.jobs.chores import repeating
-from sctnode.jobs.clock import utc_now
-from sctnode.jobs.database import Database
+from sctnode.db.database import Database
 from sctnode.operations.alerting import Alerting
 from sctnode.operations.channels import channels
 from sctnode.operations.retention import apply_retention
+from sctnode.periodic import repeating
 
 ALERTS_S, RETENTION_S = 5, 600
 

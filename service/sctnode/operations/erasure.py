@@ -12,19 +12,27 @@ from sqlalchemy import delete, func, inspect, select
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.orm import Session
 
+from sctnode.accounts import audit
 from sctnode.config import Config
+from sctnode.data_dir import RECEIVED, UPLOADS
+from sctnode.db.account_tables import AuditEntry, Upload
+from sctnode.db.database import Database
+from sctnode.db.states import State
+from sctnode.db.tables import Instance, Job
 from sctnode.dicom.attributes import text
 from sctnode.dicom.files import open_dataset, reading
 from sctnode.dicom.identity import Identity
 from sctnode.errors import SctnodeError
-from sctnode.jobs import audit
-from sctnode.jobs.account_tables import AuditEntry, Upload
-from sctnode.jobs.database import Database
-from sctnode.jobs.files import RECEIVED, UPLOADS
-from sctnode.jobs.states import State
-from sctnode.jobs.tables import Instance, Job
-from sctnode.jobs.upload_conversion import DOWNLOAD
-from sctnode.operations.removal import Holdings, Owner, discard_files, keeping_files, remove_path, remove_rows, strays
+from sctnode.operations.removal import (
+    Owner,
+    PatientData,
+    discard_files,
+    keeping_files,
+    remove_path,
+    remove_rows,
+    strays,
+)
+from sctnode.workers.upload_conversion import DOWNLOAD
 
 IN_HAND = (State.RECEIVING, State.RUNNING, State.SENDING)
 WRITING_S = 3600  # a file that no row names may be in hand for this long
@@ -42,7 +50,7 @@ def audit_entries_of(session: Session, patient_id: str) -> int:
     return session.execute(select(func.count()).where(AuditEntry.patient_id == patient_id)).scalar_one()
 
 
-def erase(database: Database, config: Config, patient_id: str, actor: str, now: datetime) -> Holdings:
+def erase(database: Database, config: Config, patient_id: str, actor: str, now: datetime) -> PatientData:
     """It can be repeated, and then finishes an erasure that was cut short."""
     owner = Owner(patient_id)
     with keeping_files(config.data_dir):

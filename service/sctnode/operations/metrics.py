@@ -8,14 +8,13 @@ from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from sctnode.config import Config
+from sctnode.db.operation_tables import Backup, Notice
+from sctnode.db.states import State
+from sctnode.db.tables import Job
 from sctnode.jobs.broker import Queue
-from sctnode.jobs.operation_tables import Backup, Notice
-from sctnode.jobs.overview import list_jobs
-from sctnode.jobs.presence import dead_workers
-from sctnode.jobs.standing import standing_of
-from sctnode.jobs.states import State
-from sctnode.jobs.tables import Job
+from sctnode.operations.node_status import node_status
 from sctnode.operations.retention import OPEN_STATES
+from sctnode.workers.presence import dead_workers
 
 # Its name, its help, and its value or else its label and the values by that.
 Metric = tuple[str, str, float | tuple[str, Mapping[str, float]]]
@@ -37,31 +36,32 @@ def _metrics(session: Session, config: Config, not_ready: Sequence[str], now: da
     def age_s(moment: datetime | None) -> float:
         return max(0, (now - moment).total_seconds()) if moment else 0
 
-    standing, first = standing_of(session, config, not_ready, now), select(func.min(Job.state_since))
+    status, first = node_status(session, config, not_ready, now), select(func.min(Job.state_since))
     yield "ready", "1 if this process's roles can take work", not not_ready
-    yield "jobs", "Jobs in each state", ("state", {str(state): count for state, count in standing.counts.items()})
+    yield "jobs", "Jobs in each state", ("state", {str(state): count for state, count in status.counts.items()})
     stays = {str(state): age_s(session.scalar(first.where(Job.state == state))) for state in sorted(OPEN_STATES)}
     yield "oldest_job_seconds", "The longest stay in each open state", ("state", stays)
     yield "scheduler_lag_seconds", "How long a job has been due", age_s(session.scalar(select(func.min(Job.due_at))))
-    steps = next((job.timings_s for job in list_jobs(session, State.DELIVERED, limit=1)), {})
+    newest = session.scalar(select(Job.result).where(Job.state == State.DELIVERED).order_by(Job.id.desc()).limit(1))
+    steps = newest.timings_s if newest else {}
     yield "last_conversion_seconds", "Steps of the newest delivered job", ("step", steps)
-    if standing.turnaround:
-        yield "turnaround_seconds", "Median from last image to delivery, of recent jobs", standing.turnaround.median_s
+    if status.turnaround:
+        yield "turnaround_seconds", "Median from last image to delivery, of recent jobs", status.turnaround.median_s
 
-    workers = {str(queue): sum(each.queue == queue for each in standing.workers) for queue in Queue}
+    workers = {str(queue): sum(each.queue == queue for each in status.workers) for queue in Queue}
     yield "workers", "Workers that report", ("queue", workers)
     yield (
         "dead_workers",
         "Workers that fell silent in the last day, and were not replaced",
         len(dead_workers(session, now)),
     )
-    for role, peers in (("destination", standing.destinations), ("archive", standing.archives)):
+    for role, peers in (("destination", status.destinations), ("archive", status.archives)):
         tried = {each.name: each.reachable for each in peers if each.reachable is not None}
         yield f"{role}_up", f"1 if the last call to the {role} worked", ("name", tried)
 
-    yield "disk_free_bytes", "Free in data_dir", standing.disk.free_bytes
-    yield "disk_reserve_bytes", "With less free than this, objects are refused", standing.disk.reserve_bytes
-    yield "disk_low", "1 if the disk is low, by low_disk_gb", standing.disk.low
+    yield "disk_free_bytes", "Free in data_dir", status.disk.free_bytes
+    yield "disk_reserve_bytes", "With less free than this, objects are refused", status.disk.reserve_bytes
+    yield "disk_low", "1 if the disk is low, by low_disk_gb", status.disk.low
     unsent = select(func.count()).where(Notice.due_at.is_not(None), Notice.attempts > 0)
     yield "unsent_alerts", "Alerts that a channel has not taken", session.execute(unsent).scalar_one()
     backed_up = session.scalar(select(func.max(Backup.at)))

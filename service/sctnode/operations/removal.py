@@ -10,13 +10,13 @@ from pathlib import Path
 from sqlalchemy import ColumnElement, Select, delete, func, insert, select
 from sqlalchemy.orm import InstrumentedAttribute, Session
 
+from sctnode.data_dir import RECEIVED, RESULTS, job_number
+from sctnode.db.database import Database
+from sctnode.db.operation_tables import Discard, RemovedSeries
+from sctnode.db.tables import Expectation, Instance, Job, Link, Series
 from sctnode.dicom.headers import Kind
 from sctnode.errors import SctnodeError
-from sctnode.jobs.database import Database
-from sctnode.jobs.earlier import removed, uid_hash
-from sctnode.jobs.files import RECEIVED, RESULTS, job_number
-from sctnode.jobs.operation_tables import Discard, RemovedSeries
-from sctnode.jobs.tables import Expectation, Instance, Job, Link, Series
+from sctnode.jobs.tombstones import tombstone_of, uid_hash
 
 DISCARDS_AT_ONCE = 5000
 
@@ -54,7 +54,7 @@ class Owner:
 
 
 @dataclass(frozen=True)
-class Holdings:
+class PatientData:
     paths: list[str]
     job_ids: list[int]
 
@@ -70,14 +70,14 @@ def keeping_files(data_dir: Path) -> Iterator[None]:
         yield
 
 
-def holdings_of(session: Session, owner: Owner) -> Holdings:
+def data_of(session: Session, owner: Owner) -> PatientData:
     paths, job_ids = select(Instance.path).where(owner.instances), select(Job.id).where(owner.jobs).order_by(Job.id)
-    return Holdings(list(session.scalars(paths)), list(session.scalars(job_ids)))
+    return PatientData(list(session.scalars(paths)), list(session.scalars(job_ids)))
 
 
-def remove_rows(session: Session, owner: Owner) -> Holdings:
+def remove_rows(session: Session, owner: Owner) -> PatientData:
     """`discard_files` then removes the files. The node goes on knowing its own output, and which CBCTs it has sent."""
-    held = holdings_of(session, owner)
+    held = data_of(session, owner)
     if paths := {*held.paths, *(f"{RESULTS}/{job_id}" for job_id in held.job_ids)}:
         session.execute(insert(Discard), [{"path": path} for path in paths])
     for series_id, uid in session.execute(select(Series.id, Series.uid).where(owner.series)).all():
@@ -126,7 +126,7 @@ def remove_path(path: Path) -> None:
 
 def _remember(session: Session, series_id: int, uid: str) -> None:
     newest = select(func.max(Job.version)).where(Job.cbct_id == series_id)
-    record = removed(session, uid) or RemovedSeries(uid_hash=uid_hash(uid), last_version=0)
+    record = tombstone_of(session, uid) or RemovedSeries(uid_hash=uid_hash(uid), last_version=0)
     record.last_version = session.scalar(newest) or record.last_version
     record.last_version_sent = session.scalar(newest.where(Job.sent_at.is_not(None))) or record.last_version_sent
     session.add(record)

@@ -8,24 +8,16 @@ from pathlib import Path
 from sqlalchemy import ColumnElement, case, func, or_, select
 from sqlalchemy.orm import Session
 
+from sctnode.accounts import audit
+from sctnode.accounts.audit import NODE
 from sctnode.config import Config
-from sctnode.jobs import audit
-from sctnode.jobs.daily_doses import DailyDose, DoseState
-from sctnode.jobs.database import Database
-from sctnode.jobs.disk import disk_of
-from sctnode.jobs.files import RECEIVED
-from sctnode.jobs.lifecycle import NODE
-from sctnode.jobs.states import State
-from sctnode.jobs.tables import Instance, Job
-from sctnode.operations.removal import (
-    Owner,
-    discard_files,
-    holdings_of,
-    keeping_files,
-    remove_path,
-    remove_rows,
-    strays,
-)
+from sctnode.data_dir import RECEIVED
+from sctnode.db.database import Database
+from sctnode.db.dose_tables import DailyDose, DoseState
+from sctnode.db.states import State
+from sctnode.db.tables import Instance, Job
+from sctnode.operations.removal import Owner, data_of, discard_files, keeping_files, remove_path, remove_rows, strays
+from sctnode.store.disk import disk_of
 
 log = logging.getLogger(__name__)
 
@@ -69,7 +61,7 @@ def _idle_since(session: Session, owner: Owner, needed: set[str]) -> datetime | 
     doses = select(DailyDose.job_id).where(DailyDose.state.in_((DoseState.QUEUED, DoseState.RUNNING)))
     if session.scalar(select(Job.id).where(owner.jobs, or_(Job.state.in_(OPEN_STATES), Job.id.in_(doses))).limit(1)):
         return None
-    if needed.intersection(holdings_of(session, owner).paths):
+    if needed.intersection(data_of(session, owner).paths):
         return None
     last_object = session.scalar(select(func.max(Instance.received_at)).where(owner.instances))
     last_job = session.scalar(select(func.max(Job.state_since)).where(owner.jobs))

@@ -11,10 +11,10 @@ from sqlalchemy import Connection, MetaData, Table, func, select, text
 from sqlalchemy.orm import Session
 
 from sctnode.config import Config
-from sctnode.jobs.database import Database, open_database
-from sctnode.jobs.files import DATABASE
-from sctnode.jobs.operation_tables import Backup
-from sctnode.jobs.tables import Job
+from sctnode.data_dir import DATABASE
+from sctnode.db.database import Database, open_database
+from sctnode.db.operation_tables import Backup
+from sctnode.db.schema import METADATA
 
 ROWS_AT_ONCE = 1000
 NOT_COPIED = ("alembic_version", "workers", "uploads")
@@ -59,7 +59,7 @@ def load_snapshot(snapshot: Database, target: Session) -> None:
 def _tables(connection: Connection) -> list[Table]:
     """As the database has them, so that values pass through without being decoded. Parents come first."""
     metadata = MetaData()
-    metadata.reflect(connection, only=lambda name, _: name in Job.metadata.tables and name not in NOT_COPIED)
+    metadata.reflect(connection, only=lambda name, _: name in METADATA.tables and name not in NOT_COPIED)
     return metadata.sorted_tables
 
 

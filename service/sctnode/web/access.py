@@ -9,11 +9,11 @@ from typing import Annotated
 from fastapi import Depends, HTTPException, Request
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
-from sctnode.jobs.account_roles import AccountRole
-from sctnode.jobs.clock import utc_now
+from sctnode.accounts.logins import holder_of
+from sctnode.clock import utc_now
+from sctnode.db.account_roles import AccountRole
 from sctnode.web.context import Node
 from sctnode.web.guards import SAFE_METHODS
-from sctnode.web.logins import holder_of
 
 SHARED_TOKEN_NAME = "the API token"
 

@@ -9,8 +9,7 @@ from fastapi import FastAPI
 from fastapi.staticfiles import StaticFiles
 
 from sctnode.config import Config
-from sctnode.jobs.database import Database
-from sctnode.jobs.uploads import Uploads
+from sctnode.db.database import Database
 from sctnode.web import monitoring
 from sctnode.web.access import Viewer
 from sctnode.web.api import administration, images, jobs, uploads
@@ -21,6 +20,7 @@ from sctnode.web.pages import administration as administration_pages
 from sctnode.web.pages import login, queue
 from sctnode.web.pages import uploads as upload_pages
 from sctnode.web.slices import OpenReviews
+from sctnode.web.uploads import Uploads
 
 
 def create_app(database: Database, config: Config, not_ready: Callable[[], list[str]]) -> FastAPI:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from sctnode.jobs.course import Course, Fraction
+from sctnode.course.fractions import Course, Fraction
 
 WIDTH, HEIGHT = 560, 210
 LEFT, RIGHT, TOP, BOTTOM = 44, 550, 12, 184

@@ -7,9 +7,9 @@ from typing import Annotated
 from fastapi import Depends, Request
 
 from sctnode.config import Config
-from sctnode.jobs.database import Database
-from sctnode.jobs.uploads import Uploads
+from sctnode.db.database import Database
 from sctnode.web.slices import OpenReviews
+from sctnode.web.uploads import Uploads
 
 
 @dataclass(frozen=True)

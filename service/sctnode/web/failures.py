@@ -9,11 +9,9 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse, RedirectResponse
 from starlette.exceptions import HTTPException
 
-from sctnode.errors import SctnodeError
-from sctnode.jobs.actions import NotFound
-from sctnode.jobs.database import DatabaseUnavailable
-from sctnode.jobs.lifecycle import NotAllowed
-from sctnode.web.logins import TooManyAttempts
+from sctnode.accounts.logins import TooManyAttempts
+from sctnode.db.database import DatabaseUnavailable
+from sctnode.errors import NotAllowed, NotFound, SctnodeError
 from sctnode.web.rendering import PAGE_PATH, render
 
 

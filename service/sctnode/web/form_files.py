@@ -7,7 +7,7 @@ from python_multipart.multipart import MultipartParser, parse_options_header
 
 from sctnode.dicom.files import MAX_FILES
 from sctnode.errors import Refused
-from sctnode.jobs.upload_conversion import INPUTS, stored_name
+from sctnode.workers.upload_conversion import INPUTS, stored_name
 
 _BOTH = "Send files in the two fields `cbct` and `planning`, and no other field."
 

@@ -5,8 +5,8 @@ from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from sqlalchemy import select
 
-from sctnode.jobs.clock import utc_now
-from sctnode.jobs.tables import Job
+from sctnode.clock import utc_now
+from sctnode.db.tables import Job
 from sctnode.operations.metrics import measure
 from sctnode.web.context import Node
 

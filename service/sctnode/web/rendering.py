@@ -8,10 +8,10 @@ from fastapi import Request
 from fastapi.responses import HTMLResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from sctnode.accounts.users import MIN_PASSWORD_LENGTH
+from sctnode.clock import in_words, utc_now
 from sctnode.dose.records import NO_SUBSTITUTE, PLANNING_CONTOURS
-from sctnode.jobs.clock import in_words, utc_now
-from sctnode.jobs.wording import amount, day, local_time, person_name
-from sctnode.web.accounts import MIN_PASSWORD_LENGTH
+from sctnode.web.views.wording import amount, day, local_time, person_name
 
 PAGE_PATH = r"(?:/[a-z0-9]+)+"  # no address that fits it leads to another host
 

@@ -7,7 +7,7 @@ from clinic.bench import config_for
 from clinic.services import postgres_server
 from clinic.site import Site
 from clinic.stocked import StockedBench
-from sctnode.jobs.database import open_database
+from sctnode.db.database import open_database
 
 
 @pytest.fixture

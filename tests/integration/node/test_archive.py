@@ -11,14 +11,14 @@ from clinic.inline import catch_up, listener
 from clinic.orthanc import orthanc_server
 from clinic.peers import broken_connections, destination, free_port, wait_for
 from clinic.scans import SLICES, elekta_cbct, plan_for, planning_ct, reg, varian_cbct
-from sctnode.cli.diagnosis import probes
-from sctnode.dicom.examples import structure_set
+from sctnode.db.database import open_database
+from sctnode.db.tables import Instance
+from sctnode.demo.examples import structure_set
+from sctnode.doctor import probes
 from sctnode.jobs.contacts import ARCHIVE, contacts
-from sctnode.jobs.database import open_database
-from sctnode.jobs.retrieving import fetch_for_due_jobs, poll
-from sctnode.jobs.tables import Instance
 from sctnode.network.archive import Queries
 from sctnode.operations.erasure import erase
+from sctnode.store.retrieval import fetch_for_due_jobs, poll
 
 pytestmark = broken_connections
 

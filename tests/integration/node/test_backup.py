@@ -8,12 +8,12 @@ import pytest
 from sqlalchemy import select
 
 from clinic.stocked import DAY, SLICES
+from sctnode.db.tables import Base
 from sctnode.errors import SctnodeError
 from sctnode.jobs import actions
-from sctnode.jobs.presence import Presence
-from sctnode.jobs.tables import Base
 from sctnode.operations import backups, snapshots
 from sctnode.operations.erasure import erase
+from sctnode.workers.presence import Presence
 
 
 @pytest.fixture

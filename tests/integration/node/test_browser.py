@@ -16,12 +16,12 @@ from playwright.sync_api import expect, sync_playwright
 from clinic.bench import Bench, config_for
 from clinic.peers import free_port
 from clinic.reviews import SHAPE, numbered_review
-from sctnode.dicom.examples import Patient, write_example
-from sctnode.jobs.account_roles import AccountRole
-from sctnode.jobs.clock import utc_now
-from sctnode.jobs.database import open_database
-from sctnode.jobs.records import Check
-from sctnode.web.accounts import Person, add_account, hashed
+from sctnode.accounts.users import Person, add_account, hashed
+from sctnode.clock import utc_now
+from sctnode.db.account_roles import AccountRole
+from sctnode.db.database import open_database
+from sctnode.db.records import Check
+from sctnode.demo.examples import Patient, write_example
 from sctnode.web.app import create_app
 from sctnode.web.server import serving
 

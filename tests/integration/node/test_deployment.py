@@ -21,7 +21,7 @@ from clinic.listeners import web_hook
 from clinic.peers import LOOPBACK, free_port, wait_for
 from clinic.site import TOKEN, environment
 from sctnode.config import load_config
-from sctnode.dicom.examples import Patient
+from sctnode.demo.examples import Patient
 
 ROOT = Path(__file__).parents[3]
 DEPLOY, TOOLS = ROOT / "deploy", Path(sys.prefix, "tools")  # `make test` puts the tools there

@@ -4,15 +4,15 @@ from pydicom import dcmread
 
 from clinic.peers import wait_for
 from rt import squares, write
-from sctnode.dicom.example_plans import beam, rtplan
-from sctnode.dicom.examples import structure_set
-from sctnode.dicom.rois import Drawn
+from sctnode.demo.example_plans import beam, rtplan
+from sctnode.demo.examples import structure_set
+from sctnode.dicom.rois import Roi
 from sctnode.dose.records import PLANNING_CONTOURS
 
 
 def test_a_plan_that_comes_after_delivery_gets_its_dose_of_the_day(site, varian_example, tmp_path):
     planning = [dcmread(path) for path in varian_example.planning]
-    structures = structure_set(planning, [Drawn("PTV", "PTV", squares(15, range(-9, 10, 6)))])
+    structures = structure_set(planning, [Roi("PTV", "PTV", squares(15, range(-9, 10, 6)))])
     plan = rtplan([beam(gantry=90), beam(gantry=270)], planning[0], structures)
 
     def dose():

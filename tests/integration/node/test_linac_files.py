@@ -11,11 +11,11 @@ from clinic.bench import Bench, config_for
 from clinic.inline import catch_up, convert, converter, listener
 from clinic.peers import LOOPBACK, broken_connections
 from clinic.site import dcmtk, environment
+from sctnode.db.database import open_database
+from sctnode.db.queries import newest_planning_cts, unrecognised_series
+from sctnode.db.tables import Instance, Job
 from sctnode.dicom.files import open_dataset
 from sctnode.imaging.review import open_review
-from sctnode.jobs.database import open_database
-from sctnode.jobs.holdings import newest_planning_cts, unrecognised_series
-from sctnode.jobs.tables import Instance, Job
 
 pytestmark = [broken_connections, pytest.mark.filterwarnings("ignore::UserWarning:pydicom")]
 

@@ -8,11 +8,12 @@ import pytest
 from sqlalchemy import NullPool, create_engine, text
 
 from clinic.bench import Bench, config_for
-from sctnode.jobs import actions, migrations
-from sctnode.jobs.database import open_database
-from sctnode.jobs.holdings import own_series
-from sctnode.jobs.records import Check
-from sctnode.jobs.tables import Job
+from sctnode.db import migrations
+from sctnode.db.database import open_database
+from sctnode.db.queries import own_series
+from sctnode.db.records import Check
+from sctnode.db.tables import Job
+from sctnode.jobs import actions
 
 # As the first release stores them. A change to their classes must leave them readable.
 STORED_HEADER = """{"kind":"ct","sop_class_uid":"1.2","sop_instance_uid":"1.3","series_uid":"1.4","study_uid":"1.5",

@@ -8,9 +8,9 @@ from alembic.migration import MigrationContext
 
 from clinic.bench import Bench, config_for
 from clinic.scans import SLICES, elekta_cbct
-from sctnode.jobs import daily_doses  # noqa: F401 (its table)
-from sctnode.jobs.database import open_database
-from sctnode.jobs.tables import Base, Series
+from sctnode.db.database import open_database
+from sctnode.db.schema import METADATA
+from sctnode.db.tables import Series
 
 
 @pytest.fixture(params=["sqlite", "postgres"])
@@ -23,7 +23,7 @@ def bench(request, tmp_path):
 
 def test_the_migrations_build_the_tables_that_the_code_expects(bench):
     with bench.database.engine.connect() as connection:
-        assert compare_metadata(MigrationContext.configure(connection), Base.metadata) == []
+        assert compare_metadata(MigrationContext.configure(connection), METADATA) == []
 
 
 def test_of_many_workers_only_one_claims_a_job(bench):

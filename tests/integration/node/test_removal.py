@@ -9,15 +9,16 @@ from sqlalchemy import func, select, text
 from clinic import scans
 from clinic.linac import encoded
 from clinic.stocked import DAY, SLICES, planning_ct, varian_cbct
-from sctnode.cli.diagnosis import probes
+from sctnode.accounts.audit import AuditFilter, read_trail
+from sctnode.course import daily_doses
+from sctnode.db.tables import Instance
+from sctnode.doctor import probes
 from sctnode.errors import SctnodeError
-from sctnode.jobs import actions, daily_doses
-from sctnode.jobs.audit import AuditFilter, read_trail
-from sctnode.jobs.disk import Disk
-from sctnode.jobs.tables import Instance
-from sctnode.jobs.upload_conversion import DOWNLOAD
+from sctnode.jobs import actions
 from sctnode.operations import removal, retention
 from sctnode.operations.erasure import erase
+from sctnode.store.disk import Disk
+from sctnode.workers.upload_conversion import DOWNLOAD
 
 both_databases = pytest.mark.parametrize("kind", ["sqlite", "postgres"])
 

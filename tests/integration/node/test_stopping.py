@@ -7,12 +7,12 @@ import threading
 from clinic.bench import config_for
 from clinic.fractions import tiny_bundle
 from clinic.peers import broken_connections, scripted_peer, wait_for
-from sctnode.jobs import supervisor
+from sctnode.clock import utc_now
+from sctnode.db.database import open_database
+from sctnode.db.tables import Job
 from sctnode.jobs.broker import Queue
-from sctnode.jobs.clock import utc_now
-from sctnode.jobs.database import open_database
-from sctnode.jobs.presence import live_workers
-from sctnode.jobs.tables import Job
+from sctnode.workers import supervisor
+from sctnode.workers.presence import live_workers
 
 
 @broken_connections

@@ -3,10 +3,7 @@ import sys
 
 import pytest
 
-from clinic.fixtures import bench
 from sctnode.cli import main
-
-__all__ = ["bench"]
 
 
 @pytest.fixture

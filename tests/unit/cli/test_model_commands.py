@@ -11,13 +11,13 @@ import torch
 from clinic.inline import catch_up, convert, converter, listener
 from clinic.peers import broken_connections, scripted_peer
 from sctmodels.bundle import STARTER, read_bundle, write_bundle
+from sctnode.accounts.audit import AuditFilter, read_trail
 from sctnode.cli.model import commissioned_at
-from sctnode.jobs.audit import AuditFilter, read_trail
-from sctnode.jobs.models import find_model, model_for
-from sctnode.jobs.review import recompute
-from sctnode.jobs.sending import send_job
-from sctnode.jobs.tables import Job
+from sctnode.db.tables import Job
+from sctnode.jobs.reconciling import recompute
 from sctnode.network.sender import send_files
+from sctnode.registry.models import find_model, model_for
+from sctnode.workers.sending import send_job
 
 pytestmark = broken_connections
 

@@ -9,10 +9,10 @@ import pytest
 
 from clinic.peers import broken_connections, free_port, scripted_peer
 from clinic.scans import elekta_cbct, planning_ct
-from sctnode.cli.diagnosis import probes
 from sctnode.config import load_config
+from sctnode.db.records import Check
+from sctnode.doctor import probes
 from sctnode.errors import SctnodeError
-from sctnode.jobs.records import Check
 
 pytestmark = broken_connections
 
@@ -21,7 +21,7 @@ pytestmark = broken_connections
     ("module", "heavy"),
     [
         ("sctnode.cli", {"torch", "numpy", "sqlalchemy", "pydantic", "celery"}),
-        ("sctnode.cli.node", {"torch"}),
+        ("sctnode.node", {"torch"}),
         ("sctnode.cli.job_printing", {"torch", "pydicom", "alembic", "celery"}),
     ],
 )

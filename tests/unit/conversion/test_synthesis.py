@@ -10,9 +10,9 @@ from sctmodels.design import Preprocessing
 from sctmodels.inference import load_model
 from sctnode.conversion.preparation import prepare
 from sctnode.conversion.synthesis import synthesise
+from sctnode.demo.phantom import phantom_fraction
 from sctnode.errors import Refused
-from sctnode.imaging.orientation import Turn
-from sctnode.imaging.phantom import phantom_fraction
+from sctnode.imaging.orientation import Reorientation
 from sctnode.imaging.resampling import resample
 from sctnode.imaging.volume import Grid, Volume
 
@@ -89,10 +89,12 @@ def test_a_ct_given_as_its_own_cbct_comes_back_as_it_was(starter_model):
 
 
 def test_how_the_arrays_are_stored_makes_no_difference(tiny_fraction, starter_model):
-    day, turn = tiny_fraction, Turn((0, 2, 1), (0, 2))
+    day, reorientation = tiny_fraction, Reorientation((0, 2, 1), (0, 2))
     plain = synthesise(day.cbct, day.planning, day.cbct_to_planning, starter_model).volume
-    turned = synthesise(turn.of(day.cbct), turn.of(day.planning), day.cbct_to_planning, starter_model).volume
-    assert np.abs(turn.undone(turned.hu) - plain.hu).mean() < 0.1
+    turned = synthesise(
+        reorientation.of(day.cbct), reorientation.of(day.planning), day.cbct_to_planning, starter_model
+    ).volume
+    assert np.abs(reorientation.undone(turned.hu) - plain.hu).mean() < 0.1
 
 
 @pytest.mark.parametrize("slice_mm", [1.0, 8.0])

@@ -4,8 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import scans
+from sctnode.demo.examples import online_match, structure_set
 from sctnode.dicom.completeness import Gap, completeness, find_gaps
-from sctnode.dicom.examples import online_match, structure_set
 from sctnode.dicom.headers import Plane
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import scans
-from sctnode.dicom.examples import Patient, cbct_slices, online_match, structure_set
+from sctnode.demo.examples import Patient, cbct_slices, online_match, structure_set
 from sctnode.dicom.exports import open_export
 from sctnode.errors import Refused
 

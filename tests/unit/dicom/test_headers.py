@@ -5,8 +5,8 @@ import pytest
 from pydicom import Dataset, uid
 
 import scans
-from sctnode.dicom.examples import Patient, cbct_slices, online_match, structure_set
-from sctnode.dicom.headers import Kind, Listing, has_cbct_model_name
+from sctnode.demo.examples import Patient, cbct_slices, online_match, structure_set
+from sctnode.dicom.headers import Kind, ReferencedSeries, has_cbct_model_name
 from sctnode.dicom.summarising import header_of
 
 
@@ -51,7 +51,7 @@ def test_what_a_reg_and_a_structure_set_refer_to(slices, tmp_path):
     cbct = cbct_slices(scans.noise_volume((3, 4, 4)), Patient())
     scans.store([online_match(cbct, slices, np.eye(4)), structure_set(slices)], tmp_path)
     reg, structures = (scans.read_header(path) for path in sorted(tmp_path.iterdir()))
-    planning = Listing(slices[0].SeriesInstanceUID, frozenset(dataset.SOPInstanceUID for dataset in slices))
+    planning = ReferencedSeries(slices[0].SeriesInstanceUID, frozenset(dataset.SOPInstanceUID for dataset in slices))
     assert reg.referenced_frame_uids == {slices[0].FrameOfReferenceUID, cbct[0].FrameOfReferenceUID}
     assert len(reg.listings) == 2
     assert planning in reg.listings

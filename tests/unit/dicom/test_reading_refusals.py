@@ -8,7 +8,7 @@ import pytest
 from pydicom import uid
 
 import scans
-from sctnode.dicom.examples import Patient, cbct_slices
+from sctnode.demo.examples import Patient, cbct_slices
 from sctnode.dicom.exports import ct_series, open_instances
 from sctnode.dicom.reading import read_cbct, read_planning_ct
 from sctnode.errors import IncompleteSeries, Refused
@@ -116,10 +116,10 @@ def test_a_file_cut_anywhere_is_refused(tmp_path):
 def test_a_damaged_header_is_refused_or_harmless_and_never_quoted(tmp_path):
     volume = scans.noise_volume((5, 8, 8))
     path = scans.store(scans.slices_of(volume), tmp_path) / "IM0002"
-    whole, dice, refusals = path.read_bytes(), random.Random(0), []
+    whole, rng, refusals = path.read_bytes(), random.Random(0), []
     for _ in range(150):
-        place = dice.randrange(132, len(whole) - 128)
-        path.write_bytes(whole[:place] + dice.randbytes(3) + whole[place + 3 :])
+        place = rng.randrange(132, len(whole) - 128)
+        path.write_bytes(whole[:place] + rng.randbytes(3) + whole[place + 3 :])
         try:
             for series in ct_series(open_instances(tmp_path, "scan"), "scan"):
                 assert read_cbct(series).hu.shape == volume.hu.shape

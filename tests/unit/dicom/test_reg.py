@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 from scipy.spatial.transform import Rotation
 
 import scans
+from sctnode.demo.examples import Patient, cbct_slices, online_match
 from sctnode.dicom.completeness import is_about
-from sctnode.dicom.examples import Patient, cbct_slices, online_match
-from sctnode.dicom.reg import read_match
+from sctnode.dicom.reg import read_transform
 from sctnode.dicom.slices import decimal_strings
 from sctnode.dicom.summarising import header_of
 from sctnode.errors import Refused
@@ -37,7 +37,7 @@ def set_matrices(item, *matrices):
 
 
 def match_of(reg, cbct, planning):
-    return read_match(reg, scans.headers_of(cbct), scans.headers_of(planning))
+    return read_transform(reg, scans.headers_of(cbct), scans.headers_of(planning))
 
 
 def about(reg, cbct, planning):

@@ -6,8 +6,8 @@ from pydicom import uid
 from scipy.spatial.transform import Rotation
 
 from scans import noise_volume, slices_of, store
-from sctnode.dicom.examples import structure_set
-from sctnode.dicom.rois import Drawn
+from sctnode.demo.examples import structure_set
+from sctnode.dicom.rois import Roi
 from sctnode.dicom.structures import read_structures
 from sctnode.errors import Refused
 from sctnode.imaging.volume import Grid
@@ -29,7 +29,7 @@ def saved(folder, *drawn, syntax=None):
 def pipe(tmp_path_factory):
     """10 mm long, with a wall from 9 to 15 mm, a rod of 4 mm in it and one of 3 mm beside it."""
     rings = [circle(r, z, x) for z in range(-4, 5, 2) for r, x in ((15, 0), (9, 0), (4, 0), (3, 22))]
-    return read_structures(saved(tmp_path_factory.mktemp("pipe"), Drawn("Pipe", "ORGAN", rings))).structures[0]
+    return read_structures(saved(tmp_path_factory.mktemp("pipe"), Roi("Pipe", "ORGAN", rings))).structures[0]
 
 
 PIPE_CC = np.pi * (15**2 - 9**2 + 4**2 + 3**2) * 10 / 1000
@@ -63,15 +63,15 @@ def test_a_crop_of_the_grid_gives_that_crop_of_the_mask(pipe):
 
 
 def test_slices_without_a_contour_stay_empty(tmp_path):
-    two_parts = Drawn("Nodes", "CTV", [circle(5, z) for z in (-8, -6, 6, 8)])
-    lone = Drawn("Clip", "MARKER", [circle(5, 0)] * 2)  # stored twice
+    two_parts = Roi("Nodes", "CTV", [circle(5, z) for z in (-8, -6, 6, 8)])
+    lone = Roi("Clip", "MARKER", [circle(5, 0)] * 2)  # stored twice
     nodes, clip = read_structures(saved(tmp_path, two_parts, lone)).structures
     assert np.flatnonzero(nodes.mask(GRID).any((1, 2))).tolist() == [3, 4, 10, 11]
     assert clip.volume_cc == pytest.approx(np.pi * 25 * 2 / 1000, rel=0.01)
 
 
 def test_uneven_slices_leave_no_gap(tmp_path):
-    rod = Drawn("Rod", "", [circle(5, z) for z in (*range(-12, 0, 3), *range(6))])
+    rod = Roi("Rod", "", [circle(5, z) for z in (*range(-12, 0, 3), *range(6))])
     (found,) = read_structures(saved(tmp_path, rod)).structures
     np.testing.assert_allclose(found.coverage(GRID)[1:10, 25, 30], 1, atol=1e-4)
 
@@ -79,8 +79,8 @@ def test_uneven_slices_leave_no_gap(tmp_path):
 @pytest.mark.parametrize("syntax", [uid.ImplicitVRLittleEndian, uid.ExplicitVRLittleEndian])
 def test_names_colours_targets_and_body(tmp_path, syntax):
     named = {"Skin": "EXTERNAL", "Boost": "PTV", "ctv_54": "", "Lung-PTV": "ORGAN", "PTV ring": "AVOIDANCE"}
-    drawn = [Drawn(name, kind, [circle(5, 0)], (1, 2, 3)) for name, kind in named.items()]
-    found = read_structures(saved(tmp_path, *drawn, Drawn("GTV", "GTV", []), syntax=syntax))
+    drawn = [Roi(name, kind, [circle(5, 0)], (1, 2, 3)) for name, kind in named.items()]
+    found = read_structures(saved(tmp_path, *drawn, Roi("GTV", "GTV", []), syntax=syntax))
     assert [target.name for target in found.targets] == ["Boost", "ctv_54"]
     assert (found.body.name, found.body.colour, found.frame_uid) == ("Skin", (1, 2, 3), SLICES[0].FrameOfReferenceUID)
     assert not found.structures[-1].mask(GRID).any()
@@ -89,12 +89,12 @@ def test_names_colours_targets_and_body(tmp_path, syntax):
 def test_outlines_of_a_mask_give_that_mask(tmp_path):
     mask = np.zeros(GRID.shape, bool)
     mask[3:9, :40, 5:50], mask[4:6, 10:30, 10:30], mask[5, 18:21, 18:21] = True, False, True
-    (found,) = read_structures(saved(tmp_path, Drawn("Block", "", Drawn.around(mask, GRID)))).structures
+    (found,) = read_structures(saved(tmp_path, Roi("Block", "", Roi.around(mask, GRID)))).structures
     np.testing.assert_array_equal(found.mask(GRID), mask)
 
 
 def test_a_damaged_contour_or_another_object_is_refused(tmp_path):
     with pytest.raises(Refused, match="structure set is damaged"):
-        read_structures(saved(tmp_path / "a", Drawn("Far", "", [circle(5, 1e7)])))
+        read_structures(saved(tmp_path / "a", Roi("Far", "", [circle(5, 1e7)])))
     with pytest.raises(Refused, match="not an RTSTRUCT"):
         read_structures(next(store(SLICES[:1], tmp_path / "b").iterdir()))

@@ -9,12 +9,12 @@ from pydicom import dcmread, uid
 from scipy.spatial.transform import Rotation
 
 import scans
+from sctnode.demo.examples import Patient, cbct_slices, online_match, structure_set
 from sctnode.dicom.companions.structure_set import structure_set_on
-from sctnode.dicom.examples import Patient, cbct_slices, online_match, structure_set
-from sctnode.dicom.exports import Series, open_instances
+from sctnode.dicom.exports import CtSeries, open_instances
 from sctnode.dicom.profiles import Profile
 from sctnode.dicom.reading import read_planning_ct
-from sctnode.dicom.rois import Drawn
+from sctnode.dicom.rois import Roi
 from sctnode.dicom.structures import read_structures
 from sctnode.dicom.summarising import header_of
 from sctnode.dicom.writing import Provenance, series_description, write_outputs, write_series
@@ -44,7 +44,7 @@ def rewrite(provenance, tmp_path):
 
 
 def read_back(files):
-    return read_planning_ct(Series("output", tuple(open_instances(files, "output"))))
+    return read_planning_ct(CtSeries("output", tuple(open_instances(files, "output"))))
 
 
 def tilted_volume():
@@ -136,7 +136,7 @@ def test_contours_follow_an_uneven_planning_ct_onto_its_new_slices(provenance, t
     slices = scans.slices_of(scans.noise_volume((10, 8, 8)))
     scans.set_heights(slices, heights)
     triangles = [np.array([[0.0, 0, z], [2, 0, z], [0, 2, z]]) for z in (-10, -5, 0, 2, 12)]  # the last has no slice
-    (path,) = scans.store([structure_set(slices, [Drawn("PTV", "PTV", triangles)])], tmp_path / "rs").iterdir()
+    (path,) = scans.store([structure_set(slices, [Roi("PTV", "PTV", triangles)])], tmp_path / "rs").iterdir()
     planning = scans.open_series(scans.store(slices, tmp_path / "planning"))
     profiles = {"tps": Profile(companions=frozenset({"rtstruct"}))}
     makers = {"rtstruct": partial(structure_set_on, read_structures(path), [])}

@@ -7,8 +7,8 @@ from typer.testing import CliRunner
 from dose_references import BREAST_PRESCRIPTION_GY, stored_and_our_means
 from rt import coordinates, peak, rtdose, shifted, squares, tank_slices, write
 from sctnode.cli.dose import dose_commands
-from sctnode.dicom.examples import structure_set
-from sctnode.dicom.rois import Drawn
+from sctnode.demo.examples import structure_set
+from sctnode.dicom.rois import Roi
 from sctnode.dose.comparison import compare_files
 from sctnode.dose.distribution import Dose
 from sctnode.dose.records import read_comparisons
@@ -86,7 +86,7 @@ def test_what_cannot_be_compared_is_refused_with_its_cause(saved, attributes, me
 
 
 def test_a_structure_set_of_another_frame_is_refused(saved, tmp_path):
-    foreign = drawn(tmp_path, Drawn("PTV", "PTV", squares(10, HEIGHTS)), slices=tank_slices())
+    foreign = drawn(tmp_path, Roi("PTV", "PTV", squares(10, HEIGHTS)), slices=tank_slices())
     with pytest.raises(Refused, match="no contours in the frame"):
         compare_files(saved("a"), saved("b"), foreign)
 
@@ -95,11 +95,11 @@ def test_the_figures_of_a_box_a_ring_and_islands_on_a_slope(saved, tmp_path):
     x = coordinates(GRID)[0].astype("f4")
     structures = drawn(
         tmp_path,
-        Drawn("Box", "PTV", squares(10, HEIGHTS)),
-        Drawn("Ring", "ORGAN", squares(20, HEIGHTS) + squares(5, HEIGHTS, at=(10, 0))),
-        Drawn("Islands", "ORGAN", squares(10, HEIGHTS, at=(-15, 0)) + squares(5, HEIGHTS, at=(20, 0))),
-        Drawn("Half out", "ORGAN", squares(10, HEIGHTS, at=(32, 0))),
-        Drawn("Far", "ORGAN", squares(10, HEIGHTS, at=(200, 0))),
+        Roi("Box", "PTV", squares(10, HEIGHTS)),
+        Roi("Ring", "ORGAN", squares(20, HEIGHTS) + squares(5, HEIGHTS, at=(10, 0))),
+        Roi("Islands", "ORGAN", squares(10, HEIGHTS, at=(-15, 0)) + squares(5, HEIGHTS, at=(20, 0))),
+        Roi("Half out", "ORGAN", squares(10, HEIGHTS, at=(32, 0))),
+        Roi("Far", "ORGAN", squares(10, HEIGHTS, at=(200, 0))),
     )
     figures = compare_files(saved("a", Dose(50 + x, GRID)), saved("b", Dose(1.02 * (50 + x), GRID)), structures).figures
     box, ring, islands, half_out = figures.structures
@@ -117,14 +117,14 @@ def test_the_command_prints_tables_or_json_with_the_chosen_criteria(saved, tmp_p
     assert printed["gamma_1_1"] < printed["gamma_2_2"] <= 100
     assert printed["mean_difference"] == pytest.approx(0.6 * printed["agreement"]["mean_difference_percent"], rel=0.02)
     assert json.loads(run(*files, "--json", "--criterion", "3%/2mm"))["gamma_3_2"] == 100
-    table = run(*files, "--local", "--structures", drawn(tmp_path, Drawn("[b]PTV", "PTV", squares(10, HEIGHTS))))
+    table = run(*files, "--local", "--structures", drawn(tmp_path, Roi("[b]PTV", "PTV", squares(10, HEIGHTS))))
     assert "1%/1 mm local" in table and "[b]PTV (9.6 cc)" in table and "+2.50%" in table
     with pytest.raises(Refused, match="percent/mm"):
         run(*files, "--criterion", "0/1")
 
 
 def test_a_report_holds_maps_and_curves_and_its_figures_are_read_back_with_their_model(saved, tmp_path, starter_model):
-    structures = drawn(tmp_path, Drawn(r"<b>$\x$", "PTV", squares(10, HEIGHTS)))
+    structures = drawn(tmp_path, Roi(r"<b>$\x$", "PTV", squares(10, HEIGHTS)))
     folder = tmp_path / "doses" / "p007"
     run(
         saved("a"),

@@ -5,7 +5,7 @@ import pytest
 
 from dose_references import PUBLISHED, against_the_planning_system, at, depth_doses, doses_in
 from rt import coordinates, tank
-from sctnode.dicom.example_plans import beam
+from sctnode.demo.example_plans import beam
 from sctnode.errors import Refused
 from sctnode.imaging.volume import Volume
 

@@ -3,8 +3,8 @@ import pytest
 from pydicom.uid import RTIonPlanStorage
 
 from rt import write
+from sctnode.demo.example_plans import beam, openings, rtplan
 from sctnode.dicom.attributes import item
-from sctnode.dicom.example_plans import beam, openings, rtplan
 from sctnode.dose.beam_frame import Direction
 from sctnode.dose.fluence import LEAF_TRANSMISSION, fluences
 from sctnode.dose.plans import read_plan

@@ -11,16 +11,16 @@ from rt import coordinates, squares, tank, write
 from sctnode.cli.dose import dose_commands
 from sctnode.config import load_config
 from sctnode.config.dose import DoseSettings
-from sctnode.dicom.example_plans import beam, rtplan
-from sctnode.dicom.examples import Patient, planning_ct_slices, save, structure_set
-from sctnode.dicom.rois import Drawn
+from sctnode.course.dose_inputs import DoseInputs
+from sctnode.demo.example_plans import beam, rtplan
+from sctnode.demo.examples import Patient, planning_ct_slices, save, structure_set
+from sctnode.dicom.rois import Roi
 from sctnode.dose import recalculation
 from sctnode.dose.recalculation import dose_grid, recalculate
 from sctnode.dose.records import NO_SUBSTITUTE, PLANNING_CONTOURS
 from sctnode.errors import Refused, SctnodeError
 from sctnode.imaging.volume import Volume
-from sctnode.jobs.dose_inputs import DoseInputs
-from sctnode.jobs.dose_process import recalculate_aside
+from sctnode.workers.dose_process import recalculate_aside
 
 HEIGHTS = range(-10, 11, 4)
 
@@ -34,9 +34,9 @@ def files(tmp_path):
     for image in today:
         image.FrameOfReferenceUID = planning[0].FrameOfReferenceUID
     drawn = [
-        Drawn("PTV", "PTV", squares(10, HEIGHTS)),
-        Drawn("Aside", "ORGAN", squares(6, HEIGHTS, at=(50, 0))),
-        Drawn("Couch", "SUPPORT", squares(6, HEIGHTS, at=(0, 50))),
+        Roi("PTV", "PTV", squares(10, HEIGHTS)),
+        Roi("Aside", "ORGAN", squares(6, HEIGHTS, at=(50, 0))),
+        Roi("Couch", "SUPPORT", squares(6, HEIGHTS, at=(0, 50))),
     ]
     save(planning, tmp_path / "planning")
     return SimpleNamespace(

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.spatial.transform import Rotation
 
-from sctnode.imaging.orientation import Turn
+from sctnode.imaging.orientation import Reorientation
 from sctnode.imaging.resampling import box_around, resample, resized
 from sctnode.imaging.volume import Grid, Volume
 
@@ -28,11 +28,11 @@ grids = st.integers(0, 10**6).map(any_grid)
 
 @given(grids)
 def test_turning_upright_moves_no_voxel_and_can_be_undone(grid):
-    volume, turn = ramp(grid), Turn.upright(grid)
-    upright = turn.of(volume)
+    volume, reorientation = ramp(grid), Reorientation.upright(grid)
+    upright = reorientation.of(volume)
     assert np.allclose(upright.hu, ramp(upright.grid).hu, atol=0.01)
     assert (np.diag(upright.grid.index_to_patient) > 0).all()
-    assert np.array_equal(turn.undone(upright.hu), volume.hu)
+    assert np.array_equal(reorientation.undone(upright.hu), volume.hu)
 
 
 @given(grids)

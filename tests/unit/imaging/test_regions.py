@@ -3,12 +3,12 @@ import pytest
 
 from benchmarks.check_cases import drawn_body
 from sctmodels.simulation.canvas import Canvas
-from sctmodels.simulation.dice import Dice
 from sctmodels.simulation.generated import head_and_neck, insert_phantom
+from sctmodels.simulation.random_source import RandomSource
+from sctnode.commissioning.sources.ct_files import read_image
 from sctnode.conversion.synthesis import synthesise
 from sctnode.imaging.regions import region_shares
 from sctnode.imaging.volume import Grid, Volume
-from sctnode.site.sources.ct_files import read_image
 
 GRID = Grid.axial((30, 104, 144), (6.0, 3.0, 3.0))
 BODIES = {
@@ -20,7 +20,7 @@ BODIES = {
 
 
 def generated(region):
-    return Volume(BODIES[region](Canvas(GRID.shape, GRID.spacing_mm, Dice(0))).numpy(), GRID)
+    return Volume(BODIES[region](Canvas(GRID.shape, GRID.spacing_mm, RandomSource(0))).numpy(), GRID)
 
 
 @pytest.mark.parametrize("region", BODIES)

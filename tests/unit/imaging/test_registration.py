@@ -3,7 +3,7 @@ import pytest
 from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
-from sctnode.imaging.phantom import phantom_fraction
+from sctnode.demo.phantom import phantom_fraction
 from sctnode.imaging.registration import MATCH_LIMIT, judge_alignment, register_rigid
 from sctnode.imaging.resampling import resample
 from sctnode.imaging.volume import AIR_HU, Grid, Volume
@@ -141,13 +141,13 @@ def test_a_blank_scan_is_a_problem_and_no_crash(tiny_fraction, shape):
     blank = Volume(np.full(shape, AIR_HU, np.float32), Grid.axial(shape, SPACING_MM))
     for cbct, planning in ((blank, tiny_fraction.planning), (tiny_fraction.cbct, blank)):
         assert "no detail" in register_rigid(cbct, planning).problem
-        assert judge_alignment(cbct, planning, np.eye(4)).likeness == 0
+        assert judge_alignment(cbct, planning, np.eye(4)).similarity == 0
 
 
 @pytest.mark.parametrize("shift_mm", [(0, 0, 0), (2, -2, 2)])
 def test_a_fair_alignment_of_a_changed_patient_passes(fraction, shift_mm):
     match = judge_alignment(fraction.cbct, fraction.planning, motion(shift_mm) @ fraction.cbct_to_planning)
-    assert match.likeness > MATCH_LIMIT
+    assert match.similarity > MATCH_LIMIT
     assert match.problem is None
 
 

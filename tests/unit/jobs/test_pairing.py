@@ -5,9 +5,9 @@ from datetime import date, timedelta
 import pytest
 
 from clinic.scans import elekta_cbct, plan_for, planning_ct, reg, varian_cbct
-from sctnode.dicom.examples import structure_set
+from sctnode.demo.examples import structure_set
+from sctnode.errors import NotAllowed
 from sctnode.jobs import actions
-from sctnode.jobs.lifecycle import NotAllowed
 
 
 def days_ago(days):

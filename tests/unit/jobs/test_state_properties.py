@@ -10,10 +10,11 @@ from hypothesis import strategies as st
 
 from clinic.bench import Bench, a_result, config_for
 from clinic.scans import planning_ct, reg, varian_cbct
+from sctnode.db.database import open_database
+from sctnode.db.states import State
+from sctnode.errors import NotAllowed
 from sctnode.jobs import actions
-from sctnode.jobs.database import open_database
-from sctnode.jobs.lifecycle import NotAllowed
-from sctnode.jobs.states import TRANSITIONS, State
+from sctnode.jobs.transitions import TRANSITIONS
 
 PLANNING, CBCT = planning_ct(), varian_cbct()
 PARCELS = {

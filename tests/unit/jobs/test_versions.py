@@ -3,9 +3,9 @@
 import pytest
 
 from clinic.scans import SLICES, elekta_cbct, plan_for, planning_ct, reg, varian_cbct
-from sctnode.dicom.examples import structure_set
+from sctnode.demo.examples import structure_set
+from sctnode.errors import NotAllowed
 from sctnode.jobs import actions
-from sctnode.jobs.lifecycle import NotAllowed
 
 
 @pytest.fixture

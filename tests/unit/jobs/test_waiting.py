@@ -5,7 +5,7 @@ from datetime import timedelta
 import pytest
 
 from clinic.scans import SLICES, elekta_cbct, planning_ct, reg, varian_cbct
-from sctnode.dicom.examples import structure_set
+from sctnode.demo.examples import structure_set
 from sctnode.errors import Refused
 from sctnode.jobs.broker import Queue
 

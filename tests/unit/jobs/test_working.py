@@ -4,9 +4,9 @@ import pytest
 
 from clinic.bench import TPS
 from clinic.scans import planning_ct, reg, varian_cbct
-from sctnode.jobs import actions, review
+from sctnode.errors import NotAllowed
+from sctnode.jobs import actions, reconciling
 from sctnode.jobs.broker import Queue
-from sctnode.jobs.lifecycle import NotAllowed
 
 CLINICAL = TPS | {"name": "clinical", "accept_uncommissioned": False}
 
@@ -128,9 +128,9 @@ def test_one_destination_that_refuses_does_not_stop_or_repeat_the_other(bench):
 
 
 def test_a_job_that_breaks_the_scheduler_fails_alone(bench, monkeypatch):
-    assess = review.assess
+    assess = reconciling.assess
     monkeypatch.setattr(
-        review, "assess", lambda session, job, *rest: 1 / 0 if job.id == 2 else assess(session, job, *rest)
+        reconciling, "assess", lambda session, job, *rest: 1 / 0 if job.id == 2 else assess(session, job, *rest)
     )
     bench.push(*varian_cbct(), *varian_cbct())
     assert bench.states == ["queued", "failed", "receiving"]
@@ -138,7 +138,7 @@ def test_a_job_that_breaks_the_scheduler_fails_alone(bench, monkeypatch):
 
 def test_an_internal_error_does_not_turn_a_hold_into_a_failure_that_a_retry_would_send(bench, monkeypatch):
     bench.convert(hold_reasons=("The overlap is small.",))
-    monkeypatch.setattr(review, "assess", lambda *_: 1 / 0)
+    monkeypatch.setattr(reconciling, "assess", lambda *_: 1 / 0)
     bench.push(*planning_ct())
     assert (bench.states, bench.job.reason) == (["held"], "The overlap is small.")
 
@@ -147,7 +147,7 @@ def test_data_that_came_during_an_internal_error_is_not_forgotten(bench, monkeyp
     planning, cbct = bench.push_fraction(PatientID="ANOTHER")
     bench.convert()
     with monkeypatch.context() as patch:
-        patch.setattr(review, "assess", lambda *_: 1 / 0)
+        patch.setattr(reconciling, "assess", lambda *_: 1 / 0)
         bench.push(reg(cbct, planning))
     with pytest.raises(NotAllowed, match="replaced"):
         bench.act(actions.retry, 2)

@@ -7,7 +7,7 @@ import torch
 from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 
 from sctmodels import metrics
-from sctmodels.filters import gaussian
+from sctmodels.arrays.filters import gaussian
 
 
 @pytest.fixture

@@ -3,13 +3,13 @@ from dataclasses import replace
 import pytest
 import torch
 
+from sctmodels.arrays.sampling import positions
 from sctmodels.design import PLANES
-from sctmodels.sampling import positions
 from sctmodels.training import patches
 from sctmodels.training.augmentation import blurred, rotated
+from sctmodels.training.process_group import ProcessGroup
 from sctmodels.training.recipe import Recipe
 from sctmodels.training.stream import PairStream
-from sctmodels.training.team import Team
 from small_sets import pair_of
 
 CPU = torch.device("cpu")
@@ -19,7 +19,7 @@ def pool_of(folder, volumes, **recipe):
     torch.manual_seed(0)
     for number, hu in enumerate(volumes):
         pair_of(hu, hu + 1, hu > 500).write(folder / str(number))
-    pool = patches.Pool(PairStream(tuple(folder.iterdir()), True), Recipe("any", 1, **recipe), Team(CPU))
+    pool = patches.Pool(PairStream(tuple(folder.iterdir()), True), Recipe("any", 1, **recipe), ProcessGroup(CPU))
     pool.refill()
     return pool
 

@@ -7,18 +7,18 @@ import torch
 from sctmodels.simulation.anatomy import SourceCt, draw_patient
 from sctmodels.simulation.canvas import Canvas, ellipsoid
 from sctmodels.simulation.changes import two_days
-from sctmodels.simulation.detector import Beam
-from sctmodels.simulation.dice import Dice
+from sctmodels.simulation.detector import BeamPhysics
 from sctmodels.simulation.projector import project, reconstruct
+from sctmodels.simulation.random_source import RandomSource
 from sctmodels.simulation.scanner import Geometry, random_scan, scan
 
 COARSE_MM = (8.0, 4.0, 4.0)
-IDEAL = Beam(0, 0, 0, 60, 0, 0, 0, 0, 0, half_fan=False, short_arc=False)
+IDEAL = BeamPhysics(0, 0, 0, 60, 0, 0, 0, 0, 0, half_fan=False, short_arc=False)
 
 
 def cylinder_scan(beam, radius_mm=80, seed=0):
     """The middle row of a scan of water with a hole on its axis, from air at 0 to its brightest water at about 1."""
-    canvas = Canvas((12, 90, 90), COARSE_MM, Dice(seed))
+    canvas = Canvas((12, 90, 90), COARSE_MM, RandomSource(seed))
     _, y, x = canvas.axes_mm()
     hu = 1000 * canvas.fill(torch.minimum(radius_mm - torch.hypot(y, x), torch.hypot(y, x) - 14)) - 1000
     values = scan(canvas, hu, Geometry(260, 64, 4, 8, 120, np.eye(4)), beam).values
@@ -27,7 +27,7 @@ def cylinder_scan(beam, radius_mm=80, seed=0):
 
 
 def test_projection_measures_the_chord_and_reconstruction_undoes_it():
-    canvas = Canvas((1, 64, 80), (1, 1, 1), Dice(0))
+    canvas = Canvas((1, 64, 80), (1, 1, 1), RandomSource(0))
     disc = canvas.fill(ellipsoid(canvas.axes_mm(), (0, 5, -8), (1000, 15, 15)))
     sinogram = project(disc, views=120, rays=91)
     assert torch.allclose(sinogram.amax(1), torch.tensor(30.0), atol=0.5)
@@ -62,7 +62,7 @@ def test_a_seed_gives_one_patient_who_changes_and_one_scan(seed, tiny_fraction):
     sources.append(SourceCt("fine", head.hu.astype(np.int16).repeat(2, 1).repeat(2, 2), (6, 2, 2)))
 
     def simulate():
-        canvas, hu = draw_patient(sources, COARSE_MM, Dice(seed))
+        canvas, hu = draw_patient(sources, COARSE_MM, RandomSource(seed))
         planning, today = two_days(canvas, hu)
         return planning, today, random_scan(canvas, today).values
 

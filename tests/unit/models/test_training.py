@@ -14,13 +14,13 @@ from sctmodels.training.checkpoint import CHECKPOINT
 from sctmodels.training.curves import CURVES
 from sctmodels.training.objective import Objective
 from sctmodels.training.plan import make_plan
+from sctmodels.training.process_group import ProcessGroup
 from sctmodels.training.recipe import Recipe, load_recipe
 from sctmodels.training.stream import PairStream
-from sctmodels.training.team import Team
 from sctmodels.training.validation import validate
 from small_sets import noisy_set, random_vgg
 
-ALONE = Team(torch.device("cpu"))
+ALONE = ProcessGroup(torch.device("cpu"))
 NARROW = Design((8, 8, 8, 8), ("axial",), neighbours=0, dense_layers=(2, 2), growth=4)
 QUICK = Recipe("quick", 30, NARROW, batch=2, patch_pixels=24, patch_slices=16, learning_rate=0.02, validations=1)
 NO_L1 = {"l1_loss": 0, "shading_loss": 0}

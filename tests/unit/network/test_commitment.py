@@ -11,8 +11,8 @@ from sqlalchemy import select
 from clinic.inline import listener
 from clinic.peers import LOOPBACK, broken_connections
 from clinic.scans import varian_cbct
-from sctnode.dicom.examples import save
-from sctnode.jobs.tables import Instance
+from sctnode.db.tables import Instance
+from sctnode.demo.examples import save
 from sctnode.network.sender import send_files
 
 pytestmark = broken_connections

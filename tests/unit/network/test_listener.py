@@ -16,16 +16,16 @@ from clinic.inline import listener, rows, stored
 from clinic.linac import encoded, store
 from clinic.peers import LOOPBACK, broken_connections, destination, wait_for
 from clinic.scans import SLICES, elekta_cbct, planning_ct, reg, varian_cbct
-from sctnode.dicom.examples import save, structure_set
+from sctnode.clock import utc_now
+from sctnode.db.tables import Instance, Series
+from sctnode.demo.examples import save, structure_set
 from sctnode.dicom.exports import open_export
 from sctnode.dicom.reading import read_cbct
 from sctnode.errors import SctnodeError
-from sctnode.jobs.clock import utc_now
-from sctnode.jobs.intake import Intake
-from sctnode.jobs.tables import Instance, Series
 from sctnode.network.calling import SendError
 from sctnode.network.listener import listening
 from sctnode.network.sender import echo, send_files
+from sctnode.store.intake import Intake
 
 pytestmark = broken_connections
 

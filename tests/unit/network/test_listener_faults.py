@@ -18,15 +18,15 @@ from clinic.linac import association_with, encoded, store
 from clinic.peers import LOOPBACK, broken_connections, wait_for
 from clinic.scans import SLICES, elekta_cbct, planning_ct, reg, varian_cbct
 from clinic.site import dcmtk, environment
+from sctnode.db.database import DatabaseUnavailable
+from sctnode.db.tables import Instance
+from sctnode.demo.examples import save
 from sctnode.dicom.attributes import item
-from sctnode.dicom.examples import save
-from sctnode.jobs import filing, inbox, intake
-from sctnode.jobs.database import DatabaseUnavailable
-from sctnode.jobs.tables import Instance
 from sctnode.network import connections
 from sctnode.network.file_meta import split_file
 from sctnode.network.messages import STORE_REQUEST, Field, message
 from sctnode.network.transport import ABORT_PDU
+from sctnode.store import filing, inbox, intake
 
 pytestmark = broken_connections
 

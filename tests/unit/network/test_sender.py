@@ -4,7 +4,7 @@ from pynetdicom.dimse import DIMSEServiceProvider
 
 from clinic.peers import ABORT, broken_connections, destination, free_port, scripted_peer, wait_for
 from clinic.scans import SLICES, planning_ct
-from sctnode.dicom.examples import save
+from sctnode.demo.examples import save
 from sctnode.network.calling import SendError
 from sctnode.network.sender import echo, send_files
 

@@ -22,7 +22,7 @@ from clinic.peers import LOOPBACK, broken_connections, destination, free_port, w
 from clinic.scans import SLICES, varian_cbct
 from clinic.site import dcmtk, environment
 from sctnode.config import Tls
-from sctnode.dicom.examples import save
+from sctnode.demo.examples import save
 from sctnode.errors import SctnodeError
 from sctnode.jobs.broker import celery_app, check_broker
 from sctnode.network import tls

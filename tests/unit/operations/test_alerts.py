@@ -10,23 +10,23 @@ from clinic.bench import config_for
 from clinic.certificates import Authority
 from clinic.listeners import mail_server, web_hook
 from clinic.peers import LOOPBACK, free_port
-from sctnode.cli.diagnosis import probes
+from sctnode.clock import after
+from sctnode.db.database import Database, DatabaseUnavailable
+from sctnode.db.dose_tables import DailyDose
+from sctnode.db.records import Check
+from sctnode.db.tables import Worker
+from sctnode.doctor import probes
 from sctnode.errors import SctnodeError
 from sctnode.imaging.findings import LARGEST_PATH_CHANGE
 from sctnode.jobs import actions
-from sctnode.jobs.clock import after
 from sctnode.jobs.contacts import DESTINATION, record_contact
-from sctnode.jobs.daily_doses import DailyDose
-from sctnode.jobs.database import Database, DatabaseUnavailable
-from sctnode.jobs.records import Check
-from sctnode.jobs.tables import Worker
 from sctnode.operations.alerting import RETRY_S, Alerting
 from sctnode.operations.channels import channels
-from sctnode.operations.conditions import Alert, Kind
+from sctnode.operations.conditions import Alert, AlertKind
 from sctnode.operations.metrics import measure
 
 NAME = "Vanishing"
-TEST = [Alert(Kind.TEST, "1", "A test.")]
+TEST = [Alert(AlertKind.TEST, "1", "A test.")]
 
 
 @pytest.fixture(autouse=True)
@@ -176,7 +176,7 @@ def test_a_database_that_stays_away_is_told_of_once(bench, monkeypatch):
 
     watch = Watch(bench)
     monkeypatch.setattr(Database, "reading", away)
-    for seconds, told in ((0, []), (119, []), (1, [Kind.NO_DATABASE]), (3600, [Kind.NO_DATABASE])):
+    for seconds, told in ((0, []), (119, []), (1, [AlertKind.NO_DATABASE]), (3600, [AlertKind.NO_DATABASE])):
         bench.now = after(bench.now, seconds)
         watch.alerting.run()
         assert [alert.kind for alert in watch.told] == told
@@ -208,7 +208,7 @@ def test_mail_goes_only_to_a_trusted_server(tmp_path, monkeypatch, security):
         monkeypatch.setenv("SSL_CERT_FILE", str(authority.certificate))
         with pytest.raises(SctnodeError, match="code 535"):
             mail(keys | {"password": "wrong"})
-        mail(keys, [Alert(Kind.HELD, "1", "Job 1 is held. Look.", 1), *TEST])
+        mail(keys, [Alert(AlertKind.HELD, "1", "Job 1 is held. Look.", 1), *TEST])
     ((subject, to, body),) = [(each["Subject"], each["To"], each.get_content()) for each in messages]
     assert (subject, to) == ("[SCTNODE] Job 1 is held (and 1 more)", "physics@example.org")
     assert body.splitlines()[:2] == ["held: Job 1 is held. Look.", "test: A test."]

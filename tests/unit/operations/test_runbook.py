@@ -5,13 +5,13 @@ import re
 from pathlib import Path
 
 import sctnode
-from sctnode.operations.conditions import Kind
+from sctnode.operations.conditions import AlertKind
 
 SOURCE = Path(sctnode.__file__).parent
 ROOT = Path(__file__).parents[3]
 RUNBOOK = ROOT / "docs/runbook.md"
 # Each sentence in these modules can become a job's reason.
-REASONING = ("jobs/pairing", "jobs/readiness", "jobs/scheduler", "jobs/converting", "jobs/earlier")
+REASONING = ("jobs/pairing", "jobs/readiness", "jobs/scheduler", "workers/converting", "jobs/tombstones")
 CONVERTING = ("conversion", "dicom", "imaging")
 REFUSALS = ("Refused", "IncompleteSeries")
 
@@ -41,13 +41,13 @@ def phrases():
 
 def test_each_alert_has_its_entry():
     rules = re.findall(r"alert: (\w+)", (ROOT / "deploy/prometheus/alerts.yml").read_text())
-    assert [name for name in (*Kind, *rules) if f"`{name}`" not in RUNBOOK.read_text()] == []
+    assert [name for name in (*AlertKind, *rules) if f"`{name}`" not in RUNBOOK.read_text()] == []
 
 
 def test_each_reason_has_its_entry():
     reasons = {text for name in REASONING for text in texts(ast.parse((SOURCE / f"{name}.py").read_text()))}
     reasons = {text for text in reasons if re.match(r"[A-Z…].* .*\w{3}.*[.…]$", text)}
-    reasons |= first_arguments(CONVERTING, *REFUSALS) | first_arguments(("jobs", "network"), "SendError")
+    reasons |= first_arguments(CONVERTING, *REFUSALS) | first_arguments(("workers", "store", "network"), "SendError")
     checks, quoted = first_arguments(["conversion"], "at_most"), phrases()
     assert len(reasons) > 50 and len(checks) > 5
     assert sorted(text for text in reasons if len(text) > 30 and not any(each in text for each in quoted)) == []

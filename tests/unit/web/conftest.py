@@ -5,15 +5,12 @@ from functools import cache
 import pytest
 from fastapi.testclient import TestClient
 
-from clinic.fixtures import bench
-from sctnode.jobs.account_roles import AccountRole
-from sctnode.jobs.clock import utc_now
-from sctnode.web import accounts, logins
+from sctnode.accounts import logins, users
+from sctnode.clock import utc_now
+from sctnode.db.account_roles import AccountRole
 from sctnode.web.app import create_app
 
-__all__ = ["bench"]
-
-_hashed = cache(accounts.hashed)
+_hashed = cache(users.hashed)
 
 
 @pytest.fixture
@@ -43,8 +40,8 @@ def client(bench, browser):
 def account(bench):
     def add(name, role="physicist"):
         with bench.database.writing() as session:
-            person = accounts.Person(name, AccountRole(role))
-            accounts.add_account(session, person, _hashed("correct horse"), utc_now(), "setup")
+            person = users.Person(name, AccountRole(role))
+            users.add_account(session, person, _hashed("correct horse"), utc_now(), "setup")
 
     return add
 

@@ -10,12 +10,12 @@ import httpx2
 import pytest
 
 from clinic.peers import LOOPBACK, free_port
+from sctnode.accounts import logins, users
+from sctnode.accounts.audit import AuditFilter, read_trail
+from sctnode.clock import utc_now
 from sctnode.config.web import Web
+from sctnode.db.account_tables import Account
 from sctnode.errors import SctnodeError
-from sctnode.jobs.account_tables import Account
-from sctnode.jobs.audit import AuditFilter, read_trail
-from sctnode.jobs.clock import utc_now
-from sctnode.web import accounts, logins
 from sctnode.web.api import administration, images, jobs, uploads
 from sctnode.web.app import create_app
 from sctnode.web.pages import administration as administration_pages
@@ -172,7 +172,7 @@ def test_a_bad_account_is_not_made(account):
         with pytest.raises(SctnodeError):
             account(name)
     with pytest.raises(SctnodeError):
-        accounts.hashed("short")
+        users.hashed("short")
 
 
 def test_a_form_needs_its_own_logins_token_and_this_site_as_its_origin(bench, visit):

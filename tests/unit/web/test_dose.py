@@ -1,10 +1,10 @@
 """The dose of the day, on the pages and in the API."""
 
 from clinic.scans import reg, varian_cbct
-from sctnode.dicom.example_plans import beam, rtplan
-from sctnode.dicom.examples import structure_set
+from sctnode.course.daily_doses import claim_dose, finish_dose, queue
+from sctnode.demo.example_plans import beam, rtplan
+from sctnode.demo.examples import structure_set
 from sctnode.dose.records import NO_SUBSTITUTE, PLANNING_CONTOURS, Agreement, DoseChange, StructureChange
-from sctnode.jobs.daily_doses import claim_dose, finish_dose, queue
 
 
 def compute(bench, d95=None):

@@ -8,13 +8,13 @@ from types import SimpleNamespace
 import pytest
 
 from clinic.scans import elekta_cbct, planning_ct, reg, varian_cbct
+from sctnode.accounts import audit
+from sctnode.clock import utc_now
+from sctnode.db.records import Check
+from sctnode.db.tables import Worker
 from sctnode.imaging.findings import BODY_VOLUME, BODY_VOLUME_CHANGE, LARGEST_PATH_CHANGE
-from sctnode.jobs import audit
-from sctnode.jobs.clock import utc_now
 from sctnode.jobs.contacts import DESTINATION, record_contact
-from sctnode.jobs.models import register
-from sctnode.jobs.records import Check
-from sctnode.jobs.tables import Worker
+from sctnode.registry.models import register
 from sctnode.web.api import queries
 
 

@@ -6,11 +6,11 @@ from datetime import timedelta
 import pytest
 
 from clinic.peers import wait_for
+from sctnode.clock import utc_now
 from sctnode.errors import Refused
-from sctnode.jobs import upload_conversion
-from sctnode.jobs.clock import utc_now
-from sctnode.jobs.upload_conversion import INPUTS, unpack_archives
-from sctnode.jobs.uploads import Uploads
+from sctnode.web.uploads import Uploads
+from sctnode.workers import upload_conversion
+from sctnode.workers.upload_conversion import INPUTS, unpack_archives
 
 BOTH = [("cbct", ("../../a.dcm", b"first")), ("cbct", ("a.dcm", b"second")), ("planning", ("b", b"third"))]
 

@@ -7,13 +7,13 @@ from sctnode.conversion.scene import Coarse
 from sctnode.imaging.findings import Finding, at_most
 
 
-def legible(coarse: Coarse) -> Finding:
-    measured = coarse.planned_body & (coarse.in_view + coarse.illegible > 0.5)
+def usable_field_of_view(coarse: Coarse) -> Finding:
+    measured = coarse.planned_body & (coarse.in_view + coarse.unusable > 0.5)
     problem = (
         "{:.0f}% of the patient in the field of view is too dark in the CBCT to be read, and shows the planning CT. "
         "Check where that is, or scan again with the patient centred."
     )
-    return at_most("field of view", percent(coarse.illegible > 0.5, measured), 10, "%", problem)
+    return at_most("field of view", percent(coarse.unusable > 0.5, measured), 10, "%", problem)
 
 
 def streaks(coarse: Coarse) -> Finding:

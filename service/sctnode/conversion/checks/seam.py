@@ -6,7 +6,7 @@ import torch
 from scipy.ndimage import minimum_filter
 from torch import Tensor
 
-from sctmodels.filters import bounding_box, gaussian_mm
+from sctmodels.arrays.filters import bounding_box, gaussian_mm
 from sctnode.conversion.scene import Coarse
 from sctnode.imaging.findings import Finding, at_most
 

@@ -12,7 +12,7 @@ from sctnode.dicom.attributes import item, items, text
 from sctnode.dicom.completeness import Values
 from sctnode.dicom.files import reading
 from sctnode.dicom.inherited import writable
-from sctnode.dicom.rois import Drawn, add_roi, contour_item, start_rois
+from sctnode.dicom.rois import Roi, add_roi, contour_item, start_rois
 from sctnode.dicom.structures import CLOSED_TYPES, SAME_PLANE_MM, StructureSet, contour_points, roi_number
 from sctnode.dicom.writing import Images
 from sctnode.imaging.contours import Points, Structure
@@ -53,7 +53,7 @@ class _Slices:
             yield polygon
 
 
-def structure_set_on(planned: StructureSet | None, added: Sequence[Drawn], images: Images) -> Dataset:
+def structure_set_on(planned: StructureSet | None, added: Sequence[Roi], images: Images) -> Dataset:
     structures, ct, slices = images.companion(RTStructureSetStorage, "RTSTRUCT"), images.referenced, _Slices.of(images)
     acquired, version = images.provenance.cbct.acquired, images.provenance.version
     structures.StructureSetLabel = f"sCT {acquired:%y%m%d} v{version}"[:16] if acquired else f"sCT v{version}"
@@ -87,11 +87,11 @@ def structure_set_on(planned: StructureSet | None, added: Sequence[Drawn], image
     return structures
 
 
-def _renamed(old: Structure, taken: set[str], structures: Dataset) -> Drawn:
+def _renamed(old: Structure, taken: set[str], structures: Dataset) -> Roi:
     """The planned body must not be taken for today's: a dose calculation would cut today's tissue off at it."""
     name = writable(f"{old.name[:59]}_plan" if old.is_body or old.name.casefold() in taken else old.name, structures)
     kind = "CONTROL" if old.kind == "EXTERNAL" else old.kind
-    return Drawn(name[:64], kind, (), old.colour, "As planned, not adapted to today's anatomy")
+    return Roi(name[:64], kind, (), old.colour, "As planned, not adapted to today's anatomy")
 
 
 def _contours(drawing: Dataset, slices: _Slices) -> Iterator[tuple[str, Points]]:

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from sctnode.imaging.registration.comparison import Comparison
 from sctnode.imaging.registration.pyramid import within_reach
+from sctnode.imaging.registration.scoring import AlignmentScorer
 from sctnode.imaging.volume import Matrix, Volume
 
 MATCH_LIMIT = 0.23
@@ -12,17 +12,17 @@ OFFSET_LIMIT_MM = 7.0
 
 @dataclass(frozen=True)
 class Match:
-    """`likeness` is that of the best match on bone nearby, which lies `offset_mm` from the alignment in question."""
+    """`similarity` is that of the best match on bone nearby, which lies `offset_mm` from the alignment in question."""
 
-    likeness: float
+    similarity: float
     offset_mm: float
 
     @property
     def mismatch(self) -> str | None:
-        if self.likeness >= MATCH_LIMIT:
+        if self.similarity >= MATCH_LIMIT:
             return None
         return (
-            f"The CBCT does not match the planning CT at or near the given position (score {self.likeness:.2f}, "
+            f"The CBCT does not match the planning CT at or near the given position (score {self.similarity:.2f}, "
             f"limit {MATCH_LIMIT}). Check that both show the same patient and body part, and check the match."
         )
 
@@ -46,9 +46,9 @@ def judge_alignment(cbct: Volume, planning: Volume, cbct_to_planning: Matrix) ->
     near_cbct = within_reach(planning, cbct.grid, cbct_to_planning)
     if near_cbct is None:
         return Match(0.0, 0.0)
-    comparison = Comparison.of(cbct, near_cbct)
-    if not len(comparison.broad):
+    scorer = AlignmentScorer.of(cbct, near_cbct)
+    if not len(scorer.broad):
         return Match(0.0, 0.0)
-    fits = [comparison.settled(start) for start in (cbct_to_planning, comparison.approached(cbct_to_planning))]
-    near, far = (Match(comparison.likeness(fit), comparison.broad.apart_mm(fit, cbct_to_planning)) for fit in fits)
-    return far if far.likeness > 1.02 * near.likeness else near
+    fits = [scorer.settled(start) for start in (cbct_to_planning, scorer.approached(cbct_to_planning))]
+    near, far = (Match(scorer.similarity(fit), scorer.broad.apart_mm(fit, cbct_to_planning)) for fit in fits)
+    return far if far.similarity > 1.02 * near.similarity else near

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from sctnode.imaging.registration.pyramid import Level, Pair, transformed, values_at
+from sctnode.imaging.registration.pyramid import Level, LevelPair, transformed, values_at
 from sctnode.imaging.volume import Floats, Matrix
 
 SIDE = 5
@@ -67,7 +67,7 @@ class Patches:
         return float(np.sqrt((transformed(one - other, self.centres_mm) ** 2).sum(1).mean()))
 
 
-def pick_patches(pair: Pair, choice: Choice) -> Patches:
+def pick_patches(pair: LevelPair, choice: Choice) -> Patches:
     """The patches of most contrast, which are mostly on bone."""
     cbct = pair.cbct
     corners = _candidate_corners(cbct, choice.least_seen)

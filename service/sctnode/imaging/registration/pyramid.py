@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from sctmodels.lines import LineMap
-from sctmodels.sampling import sample
-from sctnode.imaging.orientation import Turn
+from sctmodels.arrays.lines import LineMap
+from sctmodels.arrays.sampling import sample
+from sctnode.imaging.orientation import Reorientation
 from sctnode.imaging.resampling import box_around
 from sctnode.imaging.volume import AIR_HU, Box, Floats, Grid, Mask, Matrix, Volume
 
@@ -33,29 +33,29 @@ class Level:
 
 
 @dataclass(frozen=True, eq=False)
-class Pair:
+class LevelPair:
     cbct: Level
     planning: Level
 
 
-def level_pair(cbct: Volume, planning: Volume, voxel_mm: float) -> Pair:
+def level_pair(cbct: Volume, planning: Volume, voxel_mm: float) -> LevelPair:
     """Both scans with voxels of `voxel_mm`, or larger ones if the scans hold no such detail."""
-    cbct, planning = (Turn.upright(scan.grid).of(scan) for scan in (cbct, planning))
+    cbct, planning = (Reorientation.upright(scan.grid).of(scan) for scan in (cbct, planning))
     coarsest_mm = np.maximum(cbct.grid.spacing_mm, planning.grid.spacing_mm)
     voxel_mm = max(voxel_mm, 0.6 * float(np.median(coarsest_mm)))
     blur_mm = np.maximum(BLUR_VOXELS * voxel_mm, 0.65 * coarsest_mm)
     today = _binned_density(cbct, *_air_and_tissue(cbct.hu), voxel_mm)
     planned = _binned_density(planning, AIR_HU, _air_and_tissue(planning.hu, AIR_HU)[1], voxel_mm)
-    return Pair(
+    return LevelPair(
         _smoothed(_with_field_of_view(today), voxel_mm, blur_mm),
         _smoothed(planned, voxel_mm, blur_mm),
     )
 
 
-def coarsened(pair: Pair, voxel_mm: float) -> Pair:
+def coarsened(pair: LevelPair, voxel_mm: float) -> LevelPair:
     voxel_mm = max(voxel_mm, 1.5 * pair.cbct.voxel_mm)
     blur_mm = np.full(3, BLUR_VOXELS * np.sqrt(voxel_mm**2 - pair.cbct.voxel_mm**2))
-    return Pair(_smoothed(pair.cbct, voxel_mm, blur_mm), _smoothed(pair.planning, voxel_mm, blur_mm))
+    return LevelPair(_smoothed(pair.cbct, voxel_mm, blur_mm), _smoothed(pair.planning, voxel_mm, blur_mm))
 
 
 def within_reach(planning: Volume, cbct: Grid, cbct_to_planning: Matrix) -> Volume | None:

@@ -5,15 +5,15 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from sctnode.imaging.registration.comparison import Comparison
 from sctnode.imaging.registration.match import MATCH_LIMIT
 from sctnode.imaging.registration.patches import Choice, pick_patches
 from sctnode.imaging.registration.pyramid import level_pair, within_reach
 from sctnode.imaging.registration.refinement import loosest_motion, refined
+from sctnode.imaging.registration.scoring import AlignmentScorer
 from sctnode.imaging.registration.search import starting_points
 from sctnode.imaging.volume import Matrix, Volume
 
-CONVINCING = 0.4  # A likeness that ends the search.
+CONVINCING = 0.4  # A similarity that ends the search.
 TRIAL_TURN_DEG = 10
 LARGEST_TURN_DEG = 20
 DISTINCT_MM = 4.0
@@ -38,49 +38,49 @@ class RigidFit:
 @dataclass(frozen=True, eq=False)
 class _Candidate:
     cbct_to_planning: Matrix
-    likeness: float
+    similarity: float
 
 
 def register_rigid(cbct: Volume, planning: Volume) -> RigidFit:
     """Align the CBCT's bones to the planning CT's, from any offset and from rotations of up to about 10 degrees."""
-    comparison = Comparison.of(cbct, planning)
-    candidates = _candidates(comparison)
+    scorer = AlignmentScorer.of(cbct, planning)
+    candidates = _candidates(scorer)
     if not candidates:
         return RigidFit(np.eye(4), 0.0, f"One of the scans shows no detail to align. Check both, {SEND_REG}")
     best = _best(candidates)
     matrix = _polished(cbct, planning, best.cbct_to_planning)
-    score = comparison.likeness(matrix)
+    score = scorer.similarity(matrix)
     if mismatch := _mismatch(score):
         return RigidFit(matrix, score, mismatch)
-    return RigidFit(matrix, score, None, _ambiguity(comparison, best, candidates) or _twist(matrix))
+    return RigidFit(matrix, score, None, _ambiguity(scorer, best, candidates) or _twist(matrix))
 
 
-def _candidates(comparison: Comparison) -> list[_Candidate]:
-    if not len(comparison.broad):
+def _candidates(scorer: AlignmentScorer) -> list[_Candidate]:
+    if not len(scorer.broad):
         return []
-    found = _searched(comparison, np.zeros(3), 3)
+    found = _searched(scorer, np.zeros(3), 3)
     for turn_deg in TRIAL_TURN_DEG * np.vstack([np.eye(3), -np.eye(3)]):
-        if not found or _best(found).likeness < CONVINCING:
-            found += _searched(comparison, turn_deg, 1)
+        if not found or _best(found).similarity < CONVINCING:
+            found += _searched(scorer, turn_deg, 1)
     if not found:
         return []
     # A round skull or a straight spine can stall the steps early, or fit as well elsewhere. A push shows both.
     best = _best(found).cbct_to_planning
-    pushes = (loosest_motion(comparison.close, best, side * 2 * DISTINCT_MM) for side in (-1, 1))
-    return found + [_settled(comparison, best @ push) for push in pushes]
+    pushes = (loosest_motion(scorer.close, best, side * 2 * DISTINCT_MM) for side in (-1, 1))
+    return found + [_settled(scorer, best @ push) for push in pushes]
 
 
-def _searched(comparison: Comparison, turn_deg: Matrix, count: int) -> list[_Candidate]:
+def _searched(scorer: AlignmentScorer, turn_deg: Matrix, count: int) -> list[_Candidate]:
     turn = np.eye(4)
     turn[:3, :3] = Rotation.from_rotvec(turn_deg, degrees=True).as_matrix()
-    starts = starting_points(comparison.coarse, turn, count)
+    starts = starting_points(scorer.coarse, turn, count)
     # The likeliest start is also tried as it is, since coarse patches mislead where the overlap is short.
-    return [_settled(comparison, start) for start in [*starts[:1], *map(comparison.approached, starts)]]
+    return [_settled(scorer, start) for start in [*starts[:1], *map(scorer.approached, starts)]]
 
 
-def _settled(comparison: Comparison, start: Matrix) -> _Candidate:
-    matrix = comparison.settled(start)
-    return _Candidate(matrix, comparison.likeness(matrix))
+def _settled(scorer: AlignmentScorer, start: Matrix) -> _Candidate:
+    matrix = scorer.settled(start)
+    return _Candidate(matrix, scorer.similarity(matrix))
 
 
 def _polished(cbct: Volume, planning: Volume, cbct_to_planning: Matrix) -> Matrix:
@@ -91,7 +91,7 @@ def _polished(cbct: Volume, planning: Volume, cbct_to_planning: Matrix) -> Matri
 
 
 def _best(candidates: list[_Candidate]) -> _Candidate:
-    return max(candidates, key=lambda candidate: candidate.likeness)
+    return max(candidates, key=lambda candidate: candidate.similarity)
 
 
 def _mismatch(score: float) -> str | None:
@@ -103,9 +103,9 @@ def _mismatch(score: float) -> str | None:
     )
 
 
-def _ambiguity(comparison: Comparison, best: _Candidate, candidates: list[_Candidate]) -> str | None:
-    rivals = [rival for rival in candidates if rival.likeness > RIVAL_SHARE * best.likeness]
-    apart_mm = max(comparison.broad.apart_mm(rival.cbct_to_planning, best.cbct_to_planning) for rival in rivals)
+def _ambiguity(scorer: AlignmentScorer, best: _Candidate, candidates: list[_Candidate]) -> str | None:
+    rivals = [rival for rival in candidates if rival.similarity > RIVAL_SHARE * best.similarity]
+    apart_mm = max(scorer.broad.apart_mm(rival.cbct_to_planning, best.cbct_to_planning) for rival in rivals)
     if apart_mm < DISTINCT_MM:
         return None
     return (

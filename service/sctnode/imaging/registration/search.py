@@ -5,13 +5,13 @@ import itertools
 import numpy as np
 from scipy import fft, ndimage
 
-from sctnode.imaging.registration.pyramid import Level, Pair, transformed, values_at
+from sctnode.imaging.registration.pyramid import Level, LevelPair, transformed, values_at
 from sctnode.imaging.volume import Floats, Grid, Matrix
 
 FAINTEST = 0.02  # Contrast, as a share of tissue's density, below which detail is not amplified.
 
 
-def starting_points(pair: Pair, turn: Matrix, count: int) -> list[Matrix]:
+def starting_points(pair: LevelPair, turn: Matrix, count: int) -> list[Matrix]:
     """The best distinct CBCT-to-planning matrices that have the rotation `turn`, best first."""
     cbct = _on_patient_axes(pair.cbct, turn)
     planning = _on_patient_axes(pair.planning, np.eye(4))

@@ -3,13 +3,12 @@
 from fastapi import APIRouter, Response
 from pydantic import BaseModel
 
-from sctnode.jobs import audit
-from sctnode.jobs.account_roles import AccountRole
-from sctnode.jobs.audit import AuditView
-from sctnode.jobs.clock import utc_now
-from sctnode.web import accounts
+from sctnode.accounts import audit, users
+from sctnode.accounts.audit import AuditView
+from sctnode.accounts.users import Person
+from sctnode.clock import utc_now
+from sctnode.db.account_roles import AccountRole
 from sctnode.web.access import Admin
-from sctnode.web.accounts import Person
 from sctnode.web.api.queries import AuditQuery, Paging, csv_download
 from sctnode.web.context import Node
 
@@ -30,31 +29,31 @@ class AccountChange(BaseModel):
 @routes.get("/accounts")
 def list_accounts(node: Node, visitor: Admin) -> list[Person]:
     with node.database.reading() as session:
-        return accounts.list_accounts(session)
+        return users.list_accounts(session)
 
 
 @routes.post("/accounts", status_code=204)
 def add_account(node: Node, visitor: Admin, account: NewAccount) -> None:
-    person, password_hash = Person(account.name.strip(), account.role), accounts.hashed(account.password)
+    person, password_hash = Person(account.name.strip(), account.role), users.hashed(account.password)
     with node.database.writing() as session:
-        accounts.add_account(session, person, password_hash, utc_now(), visitor.name)
+        users.add_account(session, person, password_hash, utc_now(), visitor.name)
 
 
 @routes.patch("/accounts/{name}", status_code=204)
 def change_account(node: Node, visitor: Admin, name: str, change: AccountChange) -> None:
     """A new password also ends the account's logins and API tokens."""
-    password_hash = None if change.password is None else accounts.hashed(change.password)
+    password_hash = None if change.password is None else users.hashed(change.password)
     with node.database.writing() as session:
         if change.role:
-            accounts.set_role(session, name, change.role, utc_now(), visitor.name)
+            users.set_role(session, name, change.role, utc_now(), visitor.name)
         if password_hash:
-            accounts.set_password(session, name, password_hash, utc_now(), visitor.name)
+            users.set_password(session, name, password_hash, utc_now(), visitor.name)
 
 
 @routes.delete("/accounts/{name}", status_code=204)
 def remove_account(node: Node, visitor: Admin, name: str) -> None:
     with node.database.writing() as session:
-        accounts.remove_account(session, name, utc_now(), visitor.name)
+        users.remove_account(session, name, utc_now(), visitor.name)
 
 
 @routes.get("/audit")

@@ -5,14 +5,14 @@ from typing import Annotated, Literal, get_args
 
 from fastapi import APIRouter, Depends, HTTPException, Path, Request, Response
 
+from sctnode.accounts.audit import record_view
+from sctnode.clock import utc_now
 from sctnode.jobs.actions import find_job
-from sctnode.jobs.audit import record_view
-from sctnode.jobs.clock import utc_now
-from sctnode.jobs.details import review_folder
 from sctnode.web.access import Viewer
 from sctnode.web.api.queries import Number
 from sctnode.web.context import Node
 from sctnode.web.slices import Layout, OpenReview, Outline
+from sctnode.web.views.job import review_folder
 
 routes = APIRouter(prefix="/{kind}/{number}/images", tags=["images"])
 

@@ -5,17 +5,18 @@ from typing import Literal
 from fastapi import APIRouter, Response
 from pydantic import BaseModel
 
-from sctnode.jobs import actions, overview
+from sctnode.accounts.audit import record_view
+from sctnode.clock import utc_now
+from sctnode.course.fractions import Course, course_of
+from sctnode.jobs import actions
 from sctnode.jobs.actions import Action
-from sctnode.jobs.audit import record_view
-from sctnode.jobs.clock import utc_now
-from sctnode.jobs.course import Course, course_of
-from sctnode.jobs.details import JobDetail, detail_of
-from sctnode.jobs.overview import JobView
-from sctnode.jobs.standing import Standing, standing_of
+from sctnode.operations.node_status import NodeStatus, node_status
 from sctnode.web.access import Physicist, Viewer
 from sctnode.web.api.queries import JobQuery, Number, Paging, StateQuery, csv_download
 from sctnode.web.context import Node
+from sctnode.web.views import queue
+from sctnode.web.views.job import JobDetail, detail_of
+from sctnode.web.views.queue import JobView
 
 routes = APIRouter(tags=["jobs"])
 
@@ -27,11 +28,11 @@ class Decision(BaseModel):
 
 
 @routes.get("/status")
-def read_status(node: Node, visitor: Viewer) -> Standing:
+def read_status(node: Node, visitor: Viewer) -> NodeStatus:
     """Whether all is well: counts, workers, destinations, disk, turnaround and the newest planning CTs."""
     record_view(node.database, visitor.name, "the queue", utc_now())
     with node.database.reading() as session:
-        return standing_of(session, node.config, node.not_ready(), utc_now())
+        return node_status(session, node.config, node.not_ready(), utc_now())
 
 
 @routes.get("/jobs")
@@ -47,13 +48,13 @@ def list_jobs(
     record_view(node.database, visitor.name, "the queue", utc_now())
     with node.database.reading() as session:
         if order == "urgent" and state is None:
-            return overview.list_urgent_first(session, paging.limit, paging.offset, wanted, node.config.replanning)
-        return overview.list_jobs(session, state, paging.limit, paging.offset, wanted, node.config.replanning)
+            return queue.list_urgent_first(session, paging.limit, paging.offset, wanted, node.config.replanning)
+        return queue.list_jobs(session, state, paging.limit, paging.offset, wanted, node.config.replanning)
 
 
 @routes.get("/jobs.csv", response_class=Response)
 def export_jobs(node: Node, visitor: Viewer, wanted: JobQuery, state: StateQuery = None) -> Response:
-    lines = overview.export_jobs(node.database, state, wanted, node.config.replanning, visitor.name)
+    lines = queue.export_jobs(node.database, state, wanted, node.config.replanning, visitor.name)
     return csv_download("jobs.csv", lines)
 
 
@@ -96,4 +97,4 @@ def act(node: Node, visitor: Physicist, job_id: Number, action: Action, decision
             case Action.CANCEL:
                 job = actions.cancel(*given)
         session.flush()
-        return overview.view_of(session, job, node.config.replanning)
+        return queue.view_of(session, job, node.config.replanning)

@@ -10,9 +10,9 @@ from fastapi import Depends, Path, Query
 from fastapi.responses import StreamingResponse
 from pydantic import BeforeValidator, Field
 
-from sctnode.jobs.audit import AuditFilter
-from sctnode.jobs.overview import JobFilter
-from sctnode.jobs.states import State
+from sctnode.accounts.audit import AuditFilter
+from sctnode.db.states import State
+from sctnode.web.views.queue import JobFilter
 
 PAGE_SIZE = 50
 

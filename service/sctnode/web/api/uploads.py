@@ -10,16 +10,15 @@ from fastapi.responses import FileResponse
 from python_multipart.multipart import parse_options_header
 from starlette.requests import ClientDisconnect
 
-from sctnode.errors import Refused
-from sctnode.jobs import audit
-from sctnode.jobs.clock import utc_now
-from sctnode.jobs.lifecycle import NotAllowed
-from sctnode.jobs.upload_conversion import DOWNLOAD, INPUTS
-from sctnode.jobs.uploads import UploadView
+from sctnode.accounts import audit
+from sctnode.clock import utc_now
+from sctnode.errors import NotAllowed, Refused
 from sctnode.web.access import Physicist
 from sctnode.web.api.queries import Number
 from sctnode.web.context import Node
 from sctnode.web.form_files import FormFiles
+from sctnode.web.uploads import UploadView
+from sctnode.workers.upload_conversion import DOWNLOAD, INPUTS
 
 routes = APIRouter(prefix="/uploads", tags=["uploads"])
 

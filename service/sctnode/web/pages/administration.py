@@ -5,7 +5,7 @@ from typing import Annotated
 from fastapi import APIRouter, Form, Request, Response
 from fastapi.responses import RedirectResponse
 
-from sctnode.jobs.account_roles import AccountRole
+from sctnode.db.account_roles import AccountRole
 from sctnode.web.access import Admin
 from sctnode.web.api import administration as api
 from sctnode.web.api.queries import AuditQuery, Page

@@ -6,12 +6,12 @@ from typing import Annotated
 from fastapi import APIRouter, Form, Query, Request, Response
 from fastapi.responses import RedirectResponse
 
+from sctnode.accounts import logins, users
+from sctnode.accounts.logins import TooManyAttempts, WrongPassword
+from sctnode.clock import utc_now
 from sctnode.errors import SctnodeError
-from sctnode.jobs.clock import utc_now
-from sctnode.web import accounts, logins
 from sctnode.web.access import Viewer, address_of, cookie_name
 from sctnode.web.context import Context, Node
-from sctnode.web.logins import TooManyAttempts, WrongPassword
 from sctnode.web.rendering import PAGE_PATH, render
 
 routes = APIRouter()
@@ -62,16 +62,16 @@ def change_password(
         if new != again:
             raise SctnodeError("The two new passwords differ.")
         logins.check_password(node.database, visitor.name, current, address_of(request), utc_now())
-        password_hash = accounts.hashed(new)
+        password_hash = users.hashed(new)
     except SctnodeError as error:
         return render(request, "password", 400, problem=str(error))
     with node.database.writing() as session:
-        accounts.set_password(session, visitor.name, password_hash, utc_now(), visitor.name)
+        users.set_password(session, visitor.name, password_hash, utc_now(), visitor.name)
     return RedirectResponse("/login", 303)
 
 
 def _login_form(request: Request, node: Context, status: int = 200, problem: str = "", name: str = "") -> Response:
     with node.database.reading() as session:
-        has_accounts = bool(accounts.list_accounts(session))
+        has_accounts = bool(users.list_accounts(session))
     exposed = request.url.scheme != "https" and request.url.hostname not in ("127.0.0.1", "::1", "localhost")
     return render(request, "login", status, has_accounts=has_accounts, problem=problem, name=name, exposed=exposed)

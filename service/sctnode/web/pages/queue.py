@@ -5,15 +5,15 @@ from typing import Annotated
 from fastapi import APIRouter, Form, Request, Response
 from fastapi.responses import RedirectResponse
 
+from sctnode.clock import utc_now
 from sctnode.jobs.actions import Action
-from sctnode.jobs.clock import utc_now
-from sctnode.jobs.overview import EVERY_JOB
 from sctnode.web.access import Physicist, Viewer
 from sctnode.web.api import jobs as api
 from sctnode.web.api.queries import JobQuery, Number, Page, StateQuery
 from sctnode.web.charts import charts_of
 from sctnode.web.context import Node
 from sctnode.web.rendering import render
+from sctnode.web.views.queue import EVERY_JOB
 
 routes = APIRouter()
 
@@ -22,9 +22,9 @@ routes = APIRouter()
 def queue_page(
     request: Request, node: Node, visitor: Viewer, wanted: JobQuery, page: Page, state: StateQuery = None
 ) -> Response:
-    standing, jobs = api.read_status(node, visitor), api.list_jobs(node, visitor, wanted, page, state, "urgent")
+    status, jobs = api.read_status(node, visitor), api.list_jobs(node, visitor, wanted, page, state, "urgent")
     listing = {"state": state, "wanted": wanted, "filtered": wanted != EVERY_JOB, "page": page}
-    return render(request, "queue", standing=standing, jobs=jobs, **listing)
+    return render(request, "queue", status=status, jobs=jobs, **listing)
 
 
 @routes.get("/jobs/{job_id}")

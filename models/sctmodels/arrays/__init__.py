@@ -1,0 +1,1 @@
+"""Filters, sampling and threading for volumes as tensors. Knows nothing of models or of CT."""

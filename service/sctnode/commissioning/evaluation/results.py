@@ -1,0 +1,142 @@
+"""All that an evaluation found, as the report's JSON and CSV hold it."""
+
+import json
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass
+from datetime import datetime
+from itertools import combinations
+from typing import Any
+
+from sctmodels.inference import Model
+from sctmodels.training.pairs import TrainingSet
+from sctnode.commissioning.evaluation.running import CBCT, Outcome, is_simulated
+from sctnode.commissioning.evaluation.scores import METRICS
+from sctnode.commissioning.evaluation.statistics import Difference, Summary, difference
+from sctnode.commissioning.records import read_records
+from sctnode.dose.records import Comparison, as_json
+from sctnode.errors import Refused
+from sctnode.spreadsheets import to_csv
+
+FORMAT = 1
+ENOUGH_PATIENTS = 10
+DOSE_FIGURES = ("gamma_1_1", "gamma_2_2", "dvh_deviation_percent")
+
+
+def doses_by_label(comparisons: Sequence[Comparison], models: Mapping[str, Model]) -> dict[str, list[Comparison]]:
+    """A comparison that names no model counts as the raw CBCT's."""
+    labels = {None: CBCT} | {model.sha256: label for label, model in models.items()}
+    doses: dict[str, list[Comparison]] = {label: [] for label in labels.values()}
+    for each in comparisons:
+        if each.model_sha256 not in labels:
+            raise Refused(f"The dose comparison {each.label} is of a model that is not among those given as --model.")
+        doses[labels[each.model_sha256]].append(each)
+    return doses
+
+
+def _origins(training: Mapping[str, Any]) -> Iterator[Mapping[str, Any]]:
+    """The data of a model, and of those that it was fine-tuned from."""
+    yield training.get("data") or {}
+    if "fine_tuned_from" in training:
+        yield from _origins(training["fine_tuned_from"]["training"])
+
+
+@dataclass(frozen=True)
+class Results:
+    pairs: TrainingSet
+    models: Mapping[str, Model]
+    outcomes: Sequence[Outcome]
+    doses: Mapping[str, Sequence[Comparison]]
+
+    @property
+    def labels(self) -> list[str]:
+        return [CBCT, *self.models]
+
+    def values(self, label: str, key: str) -> list[float | None]:
+        return [outcome.scores[label][key] for outcome in self.outcomes]
+
+    def summary(self, label: str, key: str) -> Summary:
+        if key in DOSE_FIGURES:
+            return Summary.of(getattr(comparison, key) for comparison in self.doses[label])
+        return Summary.of(self.values(label, key))
+
+    def difference(self, first: str, second: str, key: str) -> Difference | None:
+        return difference(self.values(first, key), self.values(second, key))
+
+    def uses(self) -> Counter[str]:
+        return Counter(record.use for record in read_records(self.pairs.folder).values())
+
+    def warnings(self) -> list[str]:
+        found, count = [], len(self.outcomes)
+        if is_simulated(self.pairs):
+            found.append(
+                "The CBCTs are simulated, and are the set's validation pairs, which choose a model's checkpoint. "
+                "These figures say nothing about a real linac."
+            )
+        elif count < ENOUGH_PATIENTS:
+            found.append(
+                f"Held-out patients: only {count}. With fewer than {ENOUGH_PATIENTS}, a fault is easily missed."
+            )
+        for label in self.models:
+            found += self._doubts(label)
+        return found
+
+    def _doubts(self, label: str) -> Iterator[str]:
+        own_set, count = self.pairs.origin.get("id"), len(self.outcomes)
+        unchecked = (
+            "training_cts" not in origin and origin.get("id") != own_set
+            for origin in _origins(self.models[label].card.training)
+        )
+        if own_set and any(unchecked):
+            yield f"{label} was trained on patients outside this set. Make sure that none of them is scored here."
+        errors = zip(self.values(label, "mae_hu"), self.values(CBCT, "mae_hu"), strict=True)
+        if worse := sum((own or 0) > (raw or 0) for own, raw in errors):
+            yield f"{label} has a higher MAE than the raw CBCT in {worse} of {count} patients."
+        if held := sum(bool(outcome.holds[label]) for outcome in self.outcomes):
+            yield f"The node's checks on the images would hold {held} of {label}'s {count} series."
+
+    def _figures(self, label: str) -> dict[str, object]:
+        return {
+            "summary": {metric.key: asdict(self.summary(label, metric.key)) for metric in METRICS},
+            "patients": {outcome.record.name: outcome.scores[label] for outcome in self.outcomes},
+            "holds": {each.record.name: each.holds[label] for each in self.outcomes if each.holds.get(label)},
+            "dose": {
+                "summary": {key: asdict(self.summary(label, key)) for key in DOSE_FIGURES},
+                "comparisons": list(map(as_json, self.doses[label])),
+            },
+        }
+
+    def to_json(self) -> bytes:
+        tests = (
+            (first, second, metric.key, self.difference(first, second, metric.key))
+            for first, second in combinations(self.models, 2)
+            for metric in METRICS
+        )
+        contents = {
+            "format": FORMAT,
+            "created": datetime.now().astimezone().isoformat(timespec="seconds"),
+            "data": {**self.pairs.origin, "simulated": is_simulated(self.pairs), "patients": len(self.outcomes)},
+            "warnings": self.warnings(),
+            "models": [
+                {"name": model.name, "sha256": model.sha256, "label": label, **self._figures(label)}
+                for label, model in self.models.items()
+            ],
+            "cbct": self._figures(CBCT),
+            "comparisons": [
+                {"first": first, "second": second, "metric": key, **asdict(found)}
+                for first, second, key, found in tests
+                if found
+            ],
+        }
+        return json.dumps(contents, indent=2).encode()
+
+    def to_csv(self) -> bytes:
+        keys = [metric.key for metric in METRICS]
+        rows: list[list[object]] = [["image", "sha256", "patient", *keys]]
+        for label in self.labels:
+            start = [label, self.models[label].sha256 if label in self.models else ""]
+            rows += [[*start, each.record.name, *map(each.scores[label].get, keys)] for each in self.outcomes]
+            for figure in ("mean", "sd"):
+                values = (getattr(self.summary(label, key), figure) for key in keys)
+                rows.append([*start, figure, *(value and round(value, 4) for value in values)])
+        return to_csv(rows)

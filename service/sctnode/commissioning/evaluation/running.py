@@ -1,0 +1,85 @@
+"""Running each model on each held-out patient, by the code that serves."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from rich.progress import Progress
+
+from sctmodels.inference import Model, load_model
+from sctmodels.training.pairs import TrainingSet
+from sctnode.commissioning.cases import Case
+from sctnode.commissioning.evaluation.figures import Cuts
+from sctnode.commissioning.evaluation.scores import Scorer, Scores
+from sctnode.commissioning.records import TEST, VALIDATION, PairRecord, case_path, read_records
+from sctnode.conversion.synthesis import synthesise
+from sctnode.errors import Refused
+from sctnode.imaging.volume import Volume
+
+CBCT, REFERENCE, STARTER = "cbct", "reference", "starter"
+
+SeriesWriter = Callable[[str, Mapping[str, Volume]], None]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """One patient. The mappings are by a model's label, or CBCT."""
+
+    record: PairRecord
+    scores: Mapping[str, Scores]
+    holds: Mapping[str, tuple[str, ...]]  # what the checks on the images would hold the job for
+    cuts: Cuts
+
+
+def is_simulated(pairs: TrainingSet) -> bool:
+    return "id" not in pairs.origin
+
+
+def load_models(bundles: Sequence[str], device: str) -> dict[str, Model]:
+    """By label, which is the name of the bundle's folder, since the cards of one recipe all have one name."""
+    models: dict[str, Model] = {}
+    for bundle in bundles:
+        model = load_model(None if bundle == STARTER and not Path(bundle).exists() else Path(bundle), device)
+        if any(model.sha256 == other.sha256 for other in models.values()):
+            raise Refused(f"The model {bundle} has the same hash as one before it. Give each model once.")
+        label = Path(bundle).resolve().name
+        while label in (*models, CBCT, REFERENCE):
+            label = f"{label}-{len(models) + 1}"
+        models[label] = model
+    return models
+
+
+def held_out(pairs: TrainingSet) -> list[PairRecord]:
+    """A simulated set has no patients to hold out, and is scored on its validation pairs."""
+    use = VALIDATION if is_simulated(pairs) else TEST
+    if records := [record for record in read_records(pairs.folder).values() if record.use == use]:
+        return records
+    raise Refused(f"{pairs.folder} has no held-out patients. Prepare a set from at least three, with a test share.")
+
+
+def _outcome(record: PairRecord, case: Case, models: Mapping[str, Model], write: SeriesWriter | None) -> Outcome:
+    volumes, holds = {}, {}
+    for label, model in models.items():
+        try:
+            synthesis = synthesise(case.cbct, case.planning, np.eye(4), model)
+        except Refused as error:
+            raise Refused(f"{label} cannot convert {record.name}: {error}") from error
+        volumes[label] = synthesis.volume
+        holds[label] = tuple(finding.problem for finding in synthesis.findings if finding.problem)
+    if write:
+        write(record.name, {REFERENCE: case.whole(case.reference_hu), CBCT: case.whole(case.raw), **volumes})
+    images = {CBCT: case.raw} | {label: torch.from_numpy(each.hu[case.box]).round() for label, each in volumes.items()}
+    scorer = Scorer(case)
+    scores = {label: scorer.score(hu) for label, hu in images.items()}
+    return Outcome(record, scores, holds, Cuts.through(case, images, worst_of=next(iter(models))))
+
+
+def run_models(
+    pairs: TrainingSet, models: Mapping[str, Model], write: SeriesWriter | None, progress: Progress
+) -> list[Outcome]:
+    return [
+        _outcome(record, Case.read(case_path(pairs.folder, record.name)), models, write)
+        for record in progress.track(held_out(pairs), description="converting and scoring")
+    ]

@@ -1,0 +1,80 @@
+"""The results as rows of text, for the terminal and the report alike."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from sctnode.commissioning.evaluation.results import DOSE_FIGURES, Results
+from sctnode.commissioning.evaluation.running import CBCT
+from sctnode.commissioning.evaluation.scores import OVERALL, Metric
+from sctnode.commissioning.evaluation.statistics import Summary
+from sctnode.dose.tables import summary_table
+from sctnode.reporting import Table
+
+_DOSE_TITLES = ("Gamma 1%/1 mm (%)", "Gamma 2%/2 mm (%)", "Mean DVH deviation (%)")
+DOSE = tuple(Metric(key, title, 2) for key, title in zip(DOSE_FIGURES, _DOSE_TITLES, strict=True))
+
+
+def shown(label: str) -> str:
+    return "Raw CBCT" if label == CBCT else label
+
+
+def _number(value: float | None, digits: int) -> str:
+    return "-" if value is None else f"{value:z.{digits}f}"
+
+
+def _mean_and_sd(summary: Summary, digits: int, patients: int) -> str:
+    spread = "" if summary.sd is None else f" ± {summary.sd:.{digits}f}"
+    return _number(summary.mean, digits) + spread + (f" (n = {summary.n})" if 0 < summary.n != patients else "")
+
+
+def means_table(results: Results, metrics: Sequence[Metric]) -> Table:
+    count = len(results.outcomes)
+    rows = [
+        (each.title, *(_mean_and_sd(results.summary(label, each.key), each.digits, count) for label in results.labels))
+        for each in metrics
+    ]
+    return Table(f"Mean ± SD, n = {count}", ("Figure", *map(shown, results.labels)), rows)
+
+
+def patients_table(results: Results, label: str) -> Table:
+    rows = [
+        (
+            outcome.record.name,
+            *(_number(outcome.scores[label][metric.key], metric.digits) for metric in OVERALL),
+            _number(outcome.record.changed_percent, 1),
+        )
+        for outcome in results.outcomes
+    ]
+    return Table(shown(label), ("Patient", *(metric.title for metric in OVERALL), "Changed anatomy (%)"), rows)
+
+
+def _probability(p: float) -> str:
+    return "< 0.001" if p < 0.001 else f"{p:.3f}"
+
+
+def tests_table(results: Results, first: str, second: str) -> Table:
+    rows = []
+    for metric in OVERALL:
+        cells: Sequence[str] = "----"
+        if found := results.difference(first, second, metric.key):
+            mean, low, high = (f"{value:+z.{metric.digits}f}" for value in (found.mean, *found.interval_95))
+            cells = mean, f"{low} to {high}", _probability(found.paired_p), _probability(found.independent_p)
+        rows.append((metric.title, *cells))
+    return Table(f"{first} less {second}", ("Figure", "Mean", "95% interval", "p, paired", "p, independent"), rows)
+
+
+def models_table(results: Results) -> Table:
+    rows = []
+    for label, model in results.models.items():
+        card, data = model.card, model.card.training.get("data") or {}
+        own = "id" in data and data["id"] == results.pairs.origin.get("id")
+        trained = "This set's training patients." if own else data.get("kind", "Not stated.")
+        if start := card.training.get("fine_tuned_from"):
+            trained += f" Fine-tuned from {start['name']} ({start['sha256'][:12]})."
+        rows.append((label, card.name, card.sha256[:12], trained, ", ".join(card.covers) or "Not stated"))
+    return Table("", ("Model", "Name on its card", "Hash", "Trained on", "Covers"), rows)
+
+
+def dose_tables(results: Results) -> list[Table]:
+    named = {label: "No model named (raw CBCT)" if label == CBCT else label for label in results.labels}
+    return [replace(summary_table(doses), title=named[label]) for label, doses in results.doses.items() if doses]

@@ -1,0 +1,139 @@
+"""The dose of the day of each delivered job: its table, and every change of it. It never touches the job itself."""
+
+import logging
+import uuid
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from sqlalchemy import exists, func, or_, select
+from sqlalchemy.orm import Session
+
+from sctnode.accounts import audit
+from sctnode.clock import after
+from sctnode.config import Config
+from sctnode.course.dose_inputs import DoseInputs, inputs_for, plans_and_structures
+from sctnode.db.dose_tables import DailyDose, DoseState
+from sctnode.db.states import State
+from sctnode.db.tables import Instance, Job, Series
+from sctnode.dicom.headers import Kind
+from sctnode.dose.alerts import alerts_for
+from sctnode.dose.records import DoseChange
+from sctnode.errors import Refused, SctnodeError
+
+log = logging.getLogger(__name__)
+
+LOOK_BACK = timedelta(days=7)  # a node that gets this task does not work through its whole past
+ATTEMPTS = 3
+RETRY = "Then run `sctnode dose retry`."
+
+
+@dataclass(frozen=True)
+class DoseClaim:
+    job_id: int
+    lease: str
+    inputs: DoseInputs
+
+
+def doses_of(session: Session, job_ids: Iterable[int]) -> dict[int, DailyDose]:
+    return {dose.job_id: dose for dose in session.scalars(select(DailyDose).where(DailyDose.job_id.in_(job_ids)))}
+
+
+def newest_instance_id(session: Session) -> int:
+    return session.scalar(select(func.max(Instance.id))) or 0
+
+
+def jobs_to_queue(session: Session, after_instance_id: int, now: datetime) -> list[int]:
+    """Newly delivered jobs, and those whose patient has got a plan or structures since that instance."""
+    delivered = select(Job.id).where(Job.state == State.DELIVERED, ~Job.superseded, Job.state_since > now - LOOK_BACK)
+    revived = (
+        select(DailyDose.job_id)
+        .join(Job)
+        .join(Series, Series.id == Job.cbct_id)
+        .join(Instance, Instance.patient_id == Series.patient_id)
+        .where(Instance.id > after_instance_id, Instance.kind.in_((Kind.RTPLAN, Kind.RTSTRUCT)))
+        .where(DailyDose.state == DoseState.UNAVAILABLE, Instance.id > DailyDose.seen_instance_id, ~Job.superseded)
+    )
+    return list(session.scalars(delivered.where(~exists().where(DailyDose.job_id == Job.id)).union(revived)))
+
+
+def queue(session: Session, job_ids: Sequence[int], now: datetime) -> None:
+    """Those that another process has taken up meanwhile are left alone."""
+    known = doses_of(session, job_ids)
+    for job_id in session.scalars(select(Job.id).where(Job.id.in_(job_ids))).all():
+        if job_id not in known or known[job_id].state is DoseState.UNAVAILABLE:
+            _start_over(session, job_id, now)
+
+
+def retry(session: Session, job_id: int, now: datetime, actor: str) -> None:
+    job = session.get(Job, job_id)
+    if job is None or job.state is not State.DELIVERED:
+        raise SctnodeError(f"There is no delivered job {job_id}. The dose of the day is computed after delivery.")
+    audit.record(session, actor, "asked for the dose of the day again", now, job)
+    _start_over(session, job_id, now)
+
+
+def next_due(session: Session, now: datetime) -> DailyDose | None:
+    """The newest comes first, since it is what the physicist waits for."""
+    due = or_(
+        DailyDose.state == DoseState.QUEUED, (DailyDose.state == DoseState.RUNNING) & (DailyDose.lease_until < now)
+    )
+    return session.scalar(select(DailyDose).where(due).order_by(DailyDose.job_id.desc()).limit(1))
+
+
+def claim_dose(session: Session, config: Config, now: datetime) -> DoseClaim | None:
+    """Take the next that is due. None if there is none, or if that one cannot be computed."""
+    if (dose := next_due(session, now)) is None:
+        return None
+    if dose.attempts >= ATTEMPTS:
+        _move(
+            dose, DoseState.FAILED, f"Its process died {ATTEMPTS} times. Check the node's memory and log. {RETRY}", now
+        )
+        return None
+    job = session.get_one(Job, dose.job_id)
+    held = plans_and_structures(session, job)
+    dose.seen_instance_id = max((each.id for each in held), default=0)
+    try:
+        inputs = inputs_for(session, job, held)
+    except Refused as error:
+        _move(dose, DoseState.UNAVAILABLE, str(error), now)
+        return None
+    _move(dose, DoseState.RUNNING, "", now)
+    dose.lease, dose.lease_until = uuid.uuid4().hex, after(now, config.limits.lease_s)
+    dose.attempts += 1
+    return DoseClaim(job.id, dose.lease, inputs)
+
+
+def finish_dose(
+    session: Session, claim: DoseClaim, outcome: DoseChange | SctnodeError | None, config: Config, now: datetime
+) -> None:
+    """Without an outcome, as when the node stops, it goes back into the queue."""
+    dose = session.get(DailyDose, claim.job_id)
+    if dose is None or dose.lease != claim.lease:
+        return
+    if isinstance(outcome, DoseChange):
+        _move(dose, DoseState.DONE, "", now)
+        dose.figures, dose.alerts = outcome, alerts_for(outcome, config.dose)
+        if dose.alerts:
+            log.warning("Job %d: the dose of the day is past the site's thresholds", claim.job_id)
+    elif outcome and not isinstance(outcome, Refused):
+        _move(dose, DoseState.FAILED, f"{outcome} {RETRY}", now)
+    elif outcome and not _more_has_come(session, dose):
+        _move(dose, DoseState.UNAVAILABLE, str(outcome), now)
+    else:
+        _start_over(session, claim.job_id, now)
+
+
+def _more_has_come(session: Session, dose: DailyDose) -> bool:
+    held = plans_and_structures(session, session.get_one(Job, dose.job_id))
+    return any(each.id > dose.seen_instance_id for each in held)
+
+
+def _start_over(session: Session, job_id: int, now: datetime) -> None:
+    blank = DailyDose(job_id=job_id, attempts=0, figures=None, alerts=())
+    _move(blank, DoseState.QUEUED, "", now)
+    session.merge(blank)
+
+
+def _move(dose: DailyDose, state: DoseState, reason: str, now: datetime) -> None:
+    dose.state, dose.reason, dose.state_since, dose.lease, dose.lease_until = state, reason, now, None, None

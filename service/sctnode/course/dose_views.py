@@ -1,0 +1,51 @@
+"""The dose of the day as the pages, the API and the command line show it."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from sctnode.course.daily_doses import doses_of
+from sctnode.db.dose_tables import DailyDose, DoseState
+from sctnode.dose.records import DoseChange, StructureChange
+
+
+@dataclass(frozen=True)
+class Worst:
+    structure: str
+    percent: float  # of the planned target dose
+
+
+@dataclass(frozen=True)
+class DoseView:
+    state: DoseState
+    reason: str  # why there are no figures
+    target: Worst | None  # the lowest change in a target's D95
+    organ: Worst | None  # the highest change in an organ's mean or maximum
+    alerts: tuple[str, ...]
+    figures: DoseChange | None
+
+
+def dose_views(session: Session, job_ids: Iterable[int]) -> dict[int, DoseView]:
+    return {job_id: _view(dose) for job_id, dose in doses_of(session, job_ids).items()}
+
+
+def dose_alerts(session: Session, job_ids: Iterable[int]) -> dict[int, tuple[str, ...]]:
+    """Without the figures, which a list of jobs has no use for."""
+    return dict(session.execute(select(DailyDose.job_id, DailyDose.alerts).where(DailyDose.job_id.in_(job_ids))).all())
+
+
+def _view(dose: DailyDose) -> DoseView:
+    rows = dose.figures.structures if dose.figures else ()
+    target = min((Worst(row.name, row.d95_change) for row in rows if row.role == "target"), key=_size, default=None)
+    organ = max((_rise(row) for row in rows if row.role == "organ"), key=_size, default=None)
+    return DoseView(dose.state, dose.reason, target, organ, dose.alerts, dose.figures)
+
+
+def _rise(organ: StructureChange) -> Worst:
+    return Worst(organ.name, max(organ.mean_change, organ.max_change))
+
+
+def _size(worst: Worst) -> float:
+    return worst.percent

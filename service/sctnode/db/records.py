@@ -1,0 +1,79 @@
+"""What goes into a conversion and what comes out, as a job keeps them. Paths are relative to `data_dir`."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+
+
+@dataclass(frozen=True)
+class Inputs:
+    cbct: tuple[str, ...]
+    planning: tuple[str, ...]
+    doubts: tuple[str, ...] = ()  # the node's own reasons to hold the result, such as a transfer that broke off
+    plan: tuple[str, ...] = ()  # those of `planning` that give the companions and the checks their structures
+    settles_at: datetime | None = None  # more slices may come until then, so no result counts earlier
+
+
+@dataclass(frozen=True)
+class Check:
+    """A conversion's finding, in a form that a process can read without importing the conversion and torch."""
+
+    name: str
+    problem: str | None
+    value: float | None
+    limit: float | None
+    unit: str
+    at_least: bool = False  # the limit is a floor
+
+    @property
+    def is_reported(self) -> bool:
+        """A figure that has no limit, and so neither passes nor fails."""
+        return self.problem is None and self.limit is None and self.value is not None
+
+
+@dataclass(frozen=True)
+class Companion:
+    name: str  # as a destination's `companions` has it
+    series_uid: str
+    file: str
+
+
+@dataclass(frozen=True)
+class StoredOutput:
+    """What one destination gets."""
+
+    series_uid: str
+    slices: tuple[str, ...]
+    companions: tuple[Companion, ...] = ()
+    form: str = ""  # the destination's settings when it was written
+
+
+@dataclass(frozen=True)
+class Result:
+    files: tuple[str, ...]
+    series_uid: str
+    alignment: str
+    checks: tuple[Check, ...]
+    hold_reasons: tuple[str, ...]
+    model_name: str
+    model_hash: str
+    commissioned: bool
+    timings_s: dict[str, float]
+    outputs: dict[str, StoredOutput] = field(default_factory=dict)  # by destination
+    review: str | None = None  # the folder of the volumes that a reviewer sees
+    sha256s: tuple[str, ...] = ()  # of `all_files`
+
+    @property
+    def all_files(self) -> tuple[str, ...]:
+        """Each that a destination may be sent, once."""
+        slices = (name for output in self.outputs.values() for name in output.slices)
+        companions = (each.file for output in self.outputs.values() for each in output.companions)
+        return tuple(dict.fromkeys((*self.files, *slices, *companions)))
+
+    @property
+    def sums(self) -> dict[str, str]:
+        return dict(zip(self.all_files, self.sha256s, strict=True))
+
+    @property
+    def series_uids(self) -> set[str]:
+        companions = {each.series_uid for output in self.outputs.values() for each in output.companions}
+        return {self.series_uid, *(output.series_uid for output in self.outputs.values()), *companions}

@@ -1,0 +1,1 @@
+"""The phantom, example DICOM objects, and the stand-in clinic of `sctnode demo`."""

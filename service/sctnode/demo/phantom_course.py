@@ -1,0 +1,36 @@
+"""A generated head and neck that loses weight during its course of treatment."""
+
+from collections.abc import Iterator, Sequence
+
+import torch
+from scipy.ndimage import binary_fill_holes, distance_transform_edt
+
+from sctmodels.simulation.canvas import AIR_HU, ellipsoid, paint
+from sctmodels.simulation.generated import head_and_neck
+from sctnode.commissioning.simulated_fraction import SimulatedFraction
+from sctnode.demo.phantom import phantom_canvas, scanned
+from sctnode.imaging.volume import Mask
+
+SKIN_HU, BONE_HU = -500, 200
+
+
+class ShrinkingPhantom:
+    def __init__(self, spacing_mm: tuple[float, ...]) -> None:
+        self._canvas = phantom_canvas(0, spacing_mm)
+        self._planning = head_and_neck(self._canvas)
+        self.body: Mask = binary_fill_holes(self._planning.numpy() > SKIN_HU, axes=(1, 2))
+        self.target: Mask = (ellipsoid(self._canvas.axes_mm(), (-38, -14, 20), (26, 20, 17)) > 0).numpy()
+        z, y, x = self._canvas.axes_mm()
+        self.cord: Mask = ((torch.hypot(y - 21, x) < 5) & (z < 5)).numpy()
+
+    def fractions(self, losses_mm: Sequence[float]) -> Iterator[SimulatedFraction]:
+        """Each has lost that thickness of soft tissue below the eyes, and lies a little differently."""
+        pixel_mm, z = self._canvas.spacing_mm[2], self._canvas.axes_mm()[0]
+        # From the skin to each voxel's inner face.
+        depth_mm = torch.from_numpy(distance_transform_edt(self.body, self._canvas.spacing_mm)).float()
+        for loss_mm in losses_mm:
+            lost_mm = loss_mm * ((25 - z) / 35).clamp(0, 1)
+            share = ((lost_mm - (depth_mm - pixel_mm).clamp(min=0)) / pixel_mm).clamp(0, 1)
+            yield scanned(
+                self._canvas, self._planning, paint(self._planning, AIR_HU, share * (self._planning < BONE_HU))
+            )

@@ -1,0 +1,65 @@
+"""Bringing a job in line with the data that the node holds now."""
+
+from datetime import datetime
+
+from sqlalchemy.orm import Session
+
+from sctnode.accounts.audit import NODE
+from sctnode.config import Config
+from sctnode.db.states import State
+from sctnode.db.tables import Job
+from sctnode.jobs.lifecycle import move, next_version
+from sctnode.jobs.readiness import Verdict, assess
+from sctnode.jobs.transitions import TRANSITIONS
+
+
+def reconcile(session: Session, job: Job, config: Config, now: datetime, actor: str = NODE) -> None:
+    job.needs_reconciling = False
+    if job.superseded or job.state is State.CANCELLED:
+        return
+    verdict = assess(session, job, config, now)
+    unchanged = verdict.fingerprint == job.fingerprint
+    if job.series_uid is not None:
+        if not unchanged or _doubts_are_lifted(job, verdict):
+            reconcile(session, next_version(session, job, now), config, now, actor)
+    elif unchanged and verdict.state is State.QUEUED:
+        job.inputs = verdict.inputs
+    elif not (unchanged and job.state is State.FAILED):
+        _follow(job, verdict, now, actor)
+
+
+def reconcile_if_needed(session: Session, job: Job, config: Config, now: datetime) -> None:
+    """Call before acting on a job: data may have come since the scheduler last looked."""
+    if job.needs_reconciling:
+        reconcile(session, job, config, now)
+
+
+def recompute(session: Session, job: Job, model_id: int | None, config: Config, now: datetime, actor: str) -> Job:
+    """Convert again with that model, or with the active one. Return the job that does: a new version, if need be."""
+    if job.series_uid is not None or job.state is State.CANCELLED:
+        job = next_version(session, job, now, actor)
+    job.chosen_model_id, job.fingerprint = model_id, None
+    reconcile(session, job, config, now, actor)
+    return job
+
+
+def _doubts_are_lifted(job: Job, verdict: Verdict) -> bool:
+    """As when a series whose transfer broke off has been sent again, whole."""
+    held_in_doubt = job.state is State.HELD and job.inputs and job.inputs.doubts
+    return bool(held_in_doubt and verdict.inputs and not verdict.inputs.doubts)
+
+
+def _follow(job: Job, verdict: Verdict, now: datetime, actor: str) -> None:
+    """Put a job that has no series into the verdict's state. A conversion that is running loses its lease."""
+    target = verdict.state
+    if target is State.RECEIVING and job.state is not State.RECEIVING:
+        target = State.WAITING
+    if job.state is target and target is not State.QUEUED:
+        job.reason = verdict.reason
+    else:
+        if target not in TRANSITIONS[job.state]:
+            move(job, State.WAITING, "", now, actor)
+        move(job, target, verdict.reason, now, actor)
+    job.inputs, job.attempts, job.planning_id = verdict.inputs, 0, verdict.planning_id
+    job.fingerprint = verdict.fingerprint if target is State.QUEUED else None
+    job.due_at, job.fetch_at = verdict.until or now, job.fetch_at or now

@@ -1,0 +1,1 @@
+"""Received objects: intake, files, classification, and retrieval from archives."""

@@ -1,0 +1,68 @@
+"""Taking each CT series for a CBCT or a planning CT, and saying so where that is a guess."""
+
+import logging
+from datetime import datetime
+
+from sqlalchemy import ColumnElement, select
+from sqlalchemy.orm import Session
+
+from sctnode.config import Config
+from sctnode.db.queries import companions_of, headers, planned_structure_sets, planning_cts_of
+from sctnode.db.tables import Series
+from sctnode.dicom.scanners import ScanKind, scan_kind_of
+from sctnode.jobs.lifecycle import create_job, withdraw_jobs
+from sctnode.jobs.needs_reconciling import mark_jobs, of_patient
+from sctnode.jobs.pairing import listed_series
+from sctnode.jobs.scanner_rules import ADD_A_RULE, scanner_of, site_rules
+
+log = logging.getLogger(__name__)
+
+
+def classify_new(session: Session, series: Series, config: Config, now: datetime) -> None:
+    series.is_cbct, series.recognised = _classify(session, series, config)
+    _take_up(session, series, now)
+    if not series.is_cbct:
+        reclassify_unrecognised(session, config, now, of_patient(series.patient_id))
+
+
+def reclassify(session: Session, series: Series, config: Config, now: datetime) -> None:
+    before = series.is_cbct, series.recognised
+    series.is_cbct, series.recognised = _classify(session, series, config)
+    if series.is_cbct != before[0]:
+        withdraw_jobs(session, series, "The series is a planning CT.", now)
+        _take_up(session, series, now)
+    if (series.is_cbct, series.recognised) != before:
+        mark_jobs(session, of_patient(series.patient_id), now)
+
+
+def reclassify_unrecognised(session: Session, config: Config, now: datetime, *only: ColumnElement[bool]) -> None:
+    """A new rule, a plan or the patient's planning CT can show what such a series is."""
+    for series in session.scalars(select(Series).where(~Series.recognised, *only).order_by(Series.id)).all():
+        reclassify(session, series, config, now)
+
+
+def _classify(session: Session, series: Series, config: Config) -> tuple[bool, bool]:
+    """Whether it is taken for a CBCT, and whether that is certain."""
+    scan = scan_kind_of(series.header, site_rules(config))
+    if scan in (ScanKind.CBCT, ScanKind.PLANNING_CT):
+        return scan is ScanKind.CBCT, True
+    planned = planned_structure_sets(headers(companions_of(session, series)))
+    if not series.header.plan_uids and any(series.uid in listed_series(each) for each in planned):
+        return False, True
+    # Taken for a CBCT, it gets a job that a person sees. It cannot be one unless a planning CT came first.
+    others = [ct for ct in planning_cts_of(session, series) if scanner_of(ct) != scanner_of(series)]
+    return scan is ScanKind.LIKELY_CBCT or any(_scanned(ct) < _scanned(series) for ct in others), False
+
+
+def _take_up(session: Session, series: Series, now: datetime) -> None:
+    what = "a CBCT" if series.is_cbct else "a planning CT"
+    level, advice = (logging.INFO, "") if series.recognised else (logging.WARNING, f" No rule names it. {ADD_A_RULE}")
+    log.log(
+        level, "Series %d from %s is taken for %s (%s).%s", series.id, series.source, what, scanner_of(series), advice
+    )
+    if series.is_cbct:
+        create_job(session, series, now)
+
+
+def _scanned(series: Series) -> datetime:
+    return series.header.acquired or series.last_image_at.astimezone().replace(tzinfo=None)

@@ -1,0 +1,160 @@
+"""The rows for a received object, and for the transfer that brought it.
+
+A slice's statements are built once, and go past the ORM, which would take several milliseconds over them.
+"""
+
+from datetime import datetime
+
+from sqlalchemy import Connection, Row, bindparam, delete, exists, insert, literal_column, or_, select, update
+from sqlalchemy.orm import Session
+
+from sctnode.clock import after
+from sctnode.config import Config, Source
+from sctnode.db.database import orm_on
+from sctnode.db.queries import instance_with_uid
+from sctnode.db.states import State
+from sctnode.db.tables import Instance, Job, Link, Series, Transfer, WrittenSeries
+from sctnode.dicom.headers import COMPANION_KINDS, REG_KINDS, Header, Kind
+from sctnode.errors import Refused
+from sctnode.jobs.arrival import broke_off
+from sctnode.jobs.needs_reconciling import depending_on, mark_jobs, mark_jobs_of_series, of_patient
+from sctnode.store.classification import classify_new, reclassify, reclassify_unrecognised
+
+# These decide the pixels. Planning systems edit the other kinds under one UID, so of those the newest copy counts.
+FIXED_KINDS = (Kind.CT, Kind.LOCALIZER, *REG_KINDS)
+# More than can be converted, so that a 4D scan in one series does not fail its export.
+MAX_IMAGES = 10_000
+# While a series streams in, the scheduler looks about this often, not after every image.
+IMAGE_NEWS_DELAY_S = 1
+# Today's REG hardly ever concerns the patient's delivered fractions, so looking at those must not slow today's.
+PAST_FRACTIONS_DELAY_S = 20
+
+# One row, whose series columns are null if there is none yet.
+_KNOWN_SO_FAR = select(
+    exists().where(Instance.uid == bindparam("instance_uid")).label("known"),
+    exists().where(WrittenSeries.uid == bindparam("series_uid")).label("written_here"),
+    *(Series.id, Series.is_cbct, Series.patient_id, Series.images),
+    exists().where(Transfer.series_id == Series.id, Transfer.association == bindparam("by")).label("in_transfer"),
+).outerjoin_from(select(literal_column("1").label("one")).subquery(), Series, Series.uid == bindparam("series_uid"))
+_ADD_INSTANCE, _ADD_TRANSFER = insert(Instance), insert(Transfer)
+_UPDATE_SERIES = update(Series).where(Series.id == bindparam("series_id"))
+_UPDATE_TRANSFERS = update(Transfer).where(Transfer.association == bindparam("by"))
+
+
+def file_object(
+    connection: Connection,
+    header: Header,
+    path: str,
+    sha256: str,
+    config: Config,
+    source: Source,
+    association: str,
+    now: datetime,
+) -> bool:
+    """Its file must be durable by the commit. Return False for a copy, and for the node's own output."""
+    run = connection.execute
+    run(_UPDATE_TRANSFERS, {"by": association, "active_at": now})
+    keys = {"instance_uid": header.sop_instance_uid, "series_uid": header.series_uid, "by": association}
+    stored = run(_KNOWN_SO_FAR, keys).one()
+    if stored.known:
+        with orm_on(connection) as session:
+            if not _replaces_known(session, header, sha256, config, now):
+                return False
+    # By UID too, since a planning system may drop the attributes that name this software.
+    if header.own_output or stored.written_here:
+        return False
+    row = {"uid": header.sop_instance_uid, "kind": header.kind, "series_uid": header.series_uid, "header": header}
+    row |= {"patient_id": header.identity.patient_id, "path": path, "sha256": sha256, "received_at": now}
+    added = run(_ADD_INSTANCE, row)
+    if header.kind is Kind.CT:
+        if stored.id is None:
+            with orm_on(connection) as session:
+                _add_series(session, header, config, source, now)
+            stored = run(_KNOWN_SO_FAR, keys).one()
+        _add_image(connection, header, stored, association, now)
+    elif header.kind in (*COMPANION_KINDS, Kind.LOCALIZER):
+        with orm_on(connection) as session:
+            _add_companion(session, header, added.inserted_primary_key[0], config, now)  # type: ignore[index]
+    return True
+
+
+def end_transfer(session: Session, association: str, series_uids: set[str], now: datetime) -> None:
+    session.execute(delete(Transfer).where(Transfer.association == association))
+    for series in session.scalars(select(Series).where(Series.uid.in_(series_uids))).all():
+        # A whole transfer after a broken one lifts a doubt.
+        concerned = Job.sent_at.is_(None) if broke_off(session, series) else Job.fingerprint.is_(None)
+        series.released_at = now
+        mark_jobs(session, depending_on(series), now, or_(concerned, Job.needs_reconciling))
+
+
+def note_missed_image(session: Session, header: Header, association: str, now: datetime) -> None:
+    """Or a sender with one association for each slice would seem to have finished."""
+    series = session.scalar(select(Series).where(Series.uid == header.series_uid))
+    if series and header.kind is Kind.CT and instance_with_uid(session, header.sop_instance_uid) is None:
+        session.merge(Transfer(series_id=series.id, association=association, active_at=now))
+        mark_jobs(session, depending_on(series), now)
+
+
+def stored_copy(session: Session, header: Header, sha256: str) -> Instance | None:
+    """For a kind that may be edited, only a copy with these very bytes, be it the newest or an earlier one."""
+    if header.kind in FIXED_KINDS:
+        return instance_with_uid(session, header.sop_instance_uid)
+    return session.scalar(select(Instance).filter_by(series_uid=header.series_uid, sha256=sha256))
+
+
+def linked_uids(header: Header) -> set[str]:
+    if header.kind not in REG_KINDS:
+        return set()
+    return {*header.referenced_frame_uids, *(listing.series_uid for listing in header.listings)} - {""}
+
+
+def _replaces_known(session: Session, header: Header, sha256: str, config: Config, now: datetime) -> bool:
+    """An edit does. An old export that is sent again does not undo one."""
+    known = session.scalars(select(Instance).where(Instance.uid == header.sop_instance_uid)).one()
+    identity = header.identity.patient_id, header.series_uid, header.kind in FIXED_KINDS
+    if (known.patient_id, known.series_uid, known.kind in FIXED_KINDS) != identity:
+        raise Refused("Its UID is already stored for another patient or series.")
+    known.received_at = now  # so that retention does not take what was just acknowledged
+    if known.kind is Kind.CT:
+        reclassify(session, session.scalars(select(Series).filter_by(uid=header.series_uid)).one(), config, now)
+    edited = stored_copy(session, header, sha256) is None
+    if edited:  # the earlier file stays, since a job may have been converted with it
+        known.uid, known.kind = f"{known.uid} (earlier copy {known.id})", Kind.OTHER
+    return edited
+
+
+def _add_companion(session: Session, header: Header, instance_id: int, config: Config, now: datetime) -> None:
+    links, patient = linked_uids(header), of_patient(header.identity.patient_id)
+    session.add_all(Link(uid=uid, instance_id=instance_id) for uid in links)
+    reclassify_unrecognised(session, config, now, patient)
+    mark_jobs(session, or_(Series.uid.in_(links), Series.frame_uid.in_(links)), now)
+    mark_jobs(session, patient, now, Job.state != State.DELIVERED)
+    mark_jobs(session, patient, after(now, PAST_FRACTIONS_DELAY_S))
+
+
+def _add_image(connection: Connection, header: Header, series: Row, association: str, now: datetime) -> None:
+    run = connection.execute
+    if series.images + len(header.planes) > MAX_IMAGES:
+        raise Refused(f"Its series has over {MAX_IMAGES:,} images.")
+    run(_UPDATE_SERIES, {"series_id": series.id, "images": series.images + 1, "last_image_at": now})
+    if not series.in_transfer:
+        run(_ADD_TRANSFER, {"series_id": series.id, "association": association, "active_at": now})
+    planning_ct_of = None if series.is_cbct else series.patient_id
+    mark_jobs_of_series(connection, series.id, planning_ct_of, after(now, IMAGE_NEWS_DELAY_S))
+
+
+def _add_series(session: Session, header: Header, config: Config, source: Source, now: datetime) -> None:
+    series = Series(
+        uid=header.series_uid,
+        is_cbct=False,
+        patient_id=header.identity.patient_id,
+        patient_name=header.identity.name.casefold().replace("\0", ""),
+        frame_uid=header.frame_uid,
+        header=header,
+        source=source.ae_title,
+        images=0,
+        last_image_at=now,
+    )
+    session.add(series)
+    session.flush()
+    classify_new(session, series, config, now)

@@ -1,0 +1,176 @@
+"""Trial conversions of files from a browser.
+
+They stay apart from the clinic's work: nothing is paired with them, they are sent nowhere, only their owner sees them,
+and they run one at a time in a process of low priority.
+"""
+
+import multiprocessing
+import shutil
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from multiprocessing.process import BaseProcess
+from pathlib import Path
+from typing import Literal
+
+from sqlalchemy import func, select, update
+from sqlalchemy.orm import Session
+
+from sctnode.accounts import audit
+from sctnode.accounts.audit import NODE
+from sctnode.clock import after, in_words, utc_now
+from sctnode.config import Config
+from sctnode.data_dir import UPLOADS
+from sctnode.db.account_tables import Upload
+from sctnode.db.database import Database, DatabaseUnavailable
+from sctnode.db.records import Result
+from sctnode.errors import NotAllowed, NotFound
+from sctnode.periodic import repeating
+from sctnode.registry.models import Scope, active_model, bundle_folder, list_models
+from sctnode.workers.leases import renewing
+from sctnode.workers.upload_conversion import INPUTS, Task, convert_upload, require_room
+
+KEPT = timedelta(days=1)
+MOST_AT_ONCE = 3
+SWEEP_S = 600
+_INTERRUPTED = "The conversion was interrupted: the node stopped, or ran out of memory. Upload the files again."
+
+
+@dataclass(frozen=True)
+class UploadView:
+    id: int
+    created_at: datetime
+    state: Literal["converting", "done", "failed"]
+    problem: str | None
+    result: Result | None
+
+
+@dataclass(frozen=True)
+class Arrival:
+    id: int
+    folder: Path  # its files go into the INPUTS below it
+
+
+class Uploads:
+    def __init__(self, database: Database, config: Config) -> None:
+        self._database, self._config = database, config
+        self._turn, self._stopping = threading.Lock(), threading.Event()
+        self._process: BaseProcess | None = None
+
+    @contextmanager
+    def tended(self) -> Iterator[None]:
+        try:
+            with repeating("Removing old uploads", SWEEP_S, lambda: self.sweep(utc_now()), at_once=True):
+                yield
+        finally:
+            self._stopping.set()
+            if self._process:
+                self._process.kill()
+
+    @contextmanager
+    def receiving(self, owner: str, size_bytes: int) -> Iterator[Arrival]:
+        """Once its files are written, they are converted. If that fails, nothing of them stays."""
+        require_room(self._config.data_dir, size_bytes)
+        upload_id, lease_s = self._admit(owner), self._config.limits.lease_s
+        folder, mine = self._folder(upload_id), update(Upload).where(Upload.id == upload_id)
+        with ExitStack() as stack:
+            stack.enter_context(renewing(self._database, lease_s, lambda until: mine.values(lease_until=until)))
+            try:
+                for name in INPUTS:
+                    (folder / name).mkdir(parents=True)
+                yield Arrival(upload_id, folder)
+            except BaseException:
+                self._remove(upload_id, NODE)
+                raise
+            threading.Thread(target=self._convert, args=(upload_id, stack.pop_all()), daemon=True).start()
+
+    def of(self, owner: str) -> list[UploadView]:
+        with self._database.reading() as session:
+            return list(map(_view, session.scalars(select(Upload).filter_by(owner=owner).order_by(Upload.id.desc()))))
+
+    def find(self, upload_id: int, owner: str) -> UploadView:
+        for upload in self.of(owner):
+            if upload.id == upload_id:
+                return upload
+        raise NotFound(f"You have no upload {upload_id}. Uploads are removed after a day.")
+
+    def delete(self, upload_id: int, owner: str) -> None:
+        if self.find(upload_id, owner).state == "converting":
+            raise NotAllowed(f"Upload {upload_id} is being converted. Delete it when that has ended.")
+        self._remove(upload_id, owner)
+
+    def sweep(self, now: datetime) -> None:
+        with self._database.reading() as session:
+            old = session.scalars(select(Upload.id).where(Upload.created_at < now - KEPT)).all()
+        for upload_id in old:
+            self._remove(upload_id, NODE)
+
+    def _folder(self, upload_id: int) -> Path:
+        return self._config.data_dir / UPLOADS / str(upload_id)
+
+    def _admit(self, owner: str) -> int:
+        now = utc_now()
+        in_hand = Upload.lease_until > now, Upload.result.is_(None), Upload.problem.is_(None)
+        with self._database.writing() as session:
+            if session.execute(select(func.count()).where(*in_hand)).scalar_one() >= MOST_AT_ONCE:
+                raise NotAllowed(f"{MOST_AT_ONCE} uploads are being converted. Try again in a few minutes.")
+            upload = Upload(owner=owner, created_at=now, lease_until=after(now, self._config.limits.lease_s))
+            session.add(upload)
+            session.flush()
+            audit.record(session, owner, "uploaded scans", now, detail=f"Upload {upload.id}")
+        return upload.id
+
+    def _remove(self, upload_id: int, actor: str) -> None:
+        shutil.rmtree(self._folder(upload_id), ignore_errors=True)
+        with self._database.writing() as session:
+            if upload := session.get(Upload, upload_id):
+                session.delete(upload)
+                audit.record(session, actor, "deleted an upload", utc_now(), detail=f"Upload {upload_id}")
+
+    def _convert(self, upload_id: int, lease: ExitStack) -> None:
+        # Without the database, the lease runs out, and the upload shows as interrupted.
+        with lease, self._turn, suppress(DatabaseUnavailable):
+            with self._database.reading() as session:
+                task = self._task(session, upload_id)
+            outcome = _INTERRUPTED if self._stopping.is_set() else self._run(task)
+            for name in INPUTS:
+                shutil.rmtree(task.folder / name, ignore_errors=True)
+            ended = {"problem": outcome} if isinstance(outcome, str) else {"result": outcome}
+            with self._database.writing() as session:
+                session.execute(update(Upload).where(Upload.id == upload_id).values(ended))
+
+    def _task(self, session: Session, upload_id: int) -> Task:
+        config, active = self._config, active_model(session, Scope())
+        return Task(
+            folder=self._folder(upload_id),
+            data_dir=config.data_dir,
+            bundle=bundle_folder(config.data_dir, active) if active else config.model,
+            commissioned_hashes=frozenset(each.sha256 for each in list_models(session) if each.commissioning),
+            max_bytes=config.web.max_upload_mb * 1_000_000,
+        )
+
+    def _run(self, task: Task) -> Result | str:
+        context, limit_s = multiprocessing.get_context("spawn"), self._config.limits.conversion_s
+        ours, theirs = context.Pipe(duplex=False)
+        process = context.Process(target=convert_upload, args=(task, theirs), daemon=True)
+        with ours:
+            with theirs:
+                process.start()
+            self._process = process
+            try:
+                return ours.recv() if ours.poll(limit_s) else f"The conversion took over {in_words(limit_s)}."
+            except EOFError:
+                return _INTERRUPTED
+            finally:
+                process.kill()
+                process.join()
+
+
+def _view(upload: Upload) -> UploadView:
+    if upload.result:
+        return UploadView(upload.id, upload.created_at, "done", None, upload.result)
+    if upload.problem or upload.lease_until < utc_now():
+        return UploadView(upload.id, upload.created_at, "failed", upload.problem or _INTERRUPTED, None)
+    return UploadView(upload.id, upload.created_at, "converting", None, None)

@@ -1,0 +1,1 @@
+"""Read-only views that the pages, the API and the command line share."""

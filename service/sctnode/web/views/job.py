@@ -1,0 +1,100 @@
+"""All that is known of one job, for its page, the API and the command line."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from sctnode.accounts.audit import NODE, AuditFilter, read_trail
+from sctnode.config import Config
+from sctnode.course.dose_views import DoseView, dose_views
+from sctnode.db.queries import planning_cts_of
+from sctnode.db.records import Check, Result
+from sctnode.db.states import State
+from sctnode.db.tables import Job, Series
+from sctnode.jobs.actions import Action, find_job, possible_actions
+from sctnode.operations.scan_view import ScanView, scan_view
+from sctnode.registry.models import label, list_models
+from sctnode.web.views.queue import JobView, view_of
+
+
+@dataclass(frozen=True)
+class Happening:
+    """A change of state, or what a person did."""
+
+    at: datetime
+    what: str
+    state: State | None
+    actor: str | None
+    detail: str
+
+
+@dataclass(frozen=True)
+class Version:
+    job_id: int
+    version: int
+    state: State
+
+
+@dataclass(frozen=True)
+class ModelView:
+    id: int
+    label: str
+    commissioned: bool
+
+
+@dataclass(frozen=True)
+class JobDetail:
+    job: JobView
+    cbct: ScanView
+    planning_ct: ScanView | None
+    planning_cts: tuple[ScanView, ...]  # all of the patient's
+    model_hash: str | None
+    checks: tuple[Check, ...]
+    dose: DoseView | None  # of the day; None until the job is delivered
+    has_images: bool  # for the review
+    approved_by: str | None
+    timeline: tuple[Happening, ...]
+    versions: tuple[Version, ...]
+    actions: tuple[Action, ...]  # that its state allows
+    models: tuple[ModelView, ...]  # that it can be recomputed with
+
+
+def detail_of(session: Session, job_id: int, config: Config) -> JobDetail:
+    job = find_job(session, job_id)
+    result = job.result
+    planning = session.get(Series, job.planning_id) if job.planning_id else None
+    versions = select(Job.id, Job.version, Job.state).where(Job.cbct_id == job.cbct_id).order_by(Job.version)
+    return JobDetail(
+        job=view_of(session, job, config.replanning),
+        cbct=scan_view(job.cbct),
+        planning_ct=scan_view(planning, job.cbct) if planning else None,
+        planning_cts=tuple(scan_view(each, job.cbct) for each in planning_cts_of(session, job.cbct)),
+        model_hash=result.model_hash if result else None,
+        checks=result.checks if result else (),
+        dose=dose_views(session, [job.id]).get(job.id),
+        has_images=review_folder(result, config) is not None,
+        approved_by=job.approved_by,
+        timeline=_timeline(session, job),
+        versions=tuple(Version(*row) for row in session.execute(versions)),
+        actions=possible_actions(job),
+        models=tuple(ModelView(each.id, label(each), bool(each.commissioning)) for each in list_models(session)),
+    )
+
+
+def review_folder(result: Result | None, config: Config) -> Path | None:
+    """None also once retention has removed it."""
+    folder = config.data_dir / result.review if result and result.review else None
+    return folder if folder and folder.is_dir() else None
+
+
+def _timeline(session: Session, job: Job) -> tuple[Happening, ...]:
+    deeds = read_trail(session, AuditFilter(job_id=job.id, hide_views=True), limit=None)
+    happenings = [Happening(deed.at, deed.action, None, deed.actor, deed.detail) for deed in reversed(deeds)]
+    happenings += [
+        Happening(event.at, event.state, event.state, None if event.actor == NODE else event.actor, event.reason)
+        for event in session.scalars(job.events.select())
+    ]
+    return tuple(sorted(happenings, key=lambda happening: happening.at))

@@ -1,0 +1,1 @@
+"""Worker processes, their leases and supervision, and the tasks that convert, send and compute dose."""

@@ -1,0 +1,143 @@
+"""The loaded models as a converter of jobs. Only a convert worker imports this module, and with it torch."""
+
+import faulthandler
+import logging
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import torch
+from pydicom import Dataset
+from sqlalchemy import update
+
+from sctmodels.errors import ModelError
+from sctmodels.inference import Model
+from sctnode.accounts.audit import NODE
+from sctnode.clock import utc_now
+from sctnode.config import Config
+from sctnode.conversion import Conversion, convert
+from sctnode.db.database import Database, DatabaseUnavailable
+from sctnode.db.records import Check, Companion, Result, StoredOutput
+from sctnode.db.tables import Job, StoredModel
+from sctnode.dicom.files import open_dataset
+from sctnode.dicom.headers import Kind
+from sctnode.dicom.profiles import Output
+from sctnode.dicom.summarising import header_of
+from sctnode.errors import SctnodeError
+from sctnode.imaging.findings import Finding
+from sctnode.registry.bundles import keep_copy, load_stored, tried_bundle
+from sctnode.registry.models import Scope, active_model, model_for, model_with_hash, register
+from sctnode.store.damage import require_intact_inputs
+from sctnode.workers.converting import Claim
+from sctnode.workers.presence import Presence
+
+log = logging.getLogger(__name__)
+
+MODELS_KEPT_LOADED = 4
+COMPANION_NAMES = {Kind.RTSTRUCT: "rtstruct", Kind.REG: "reg"}
+
+
+class ModelConverter:
+    """Looks each job's model up as it starts, so that a change of models needs no restart."""
+
+    def __init__(self, database: Database, config: Config, presence: Presence) -> None:
+        self._database, self._config, self._presence = database, config, presence
+        self._last_timings_s: dict[str, float] = {}
+        default = tried_bundle(config.model, config.device)
+        keep_copy(config.data_dir, config.model, default)
+        self._default_hash, self._loaded = default.sha256, {default.sha256: default}
+        with database.writing() as session:
+            stored = register(session, default.name, default.sha256, utc_now(), NODE)
+            general = active_model(session, Scope()) or stored
+        try:
+            self._model(general)
+        except ModelError as error:  # the other models can still serve, and its own jobs say the same
+            log.error("%s", error)
+            self._model(stored)
+
+    def __call__(self, claim: Claim, out: Path) -> Result:
+        with self._database.reading() as session:
+            stored = model_for(session, session.get_one(Job, claim.job_id))
+            stored = stored or model_with_hash(session, self._default_hash)
+        assert stored is not None
+        self._note(claim, model_hash=stored.sha256, stage="load the model", progress=0)
+        # This watchdog ends the process even if it hangs inside a library. The lease then runs out.
+        faulthandler.dump_traceback_later(self._config.limits.conversion_s, exit=True, file=2)
+        try:
+            with ThreadPoolExecutor(1) as meanwhile:
+                where = self._database, self._config.data_dir
+                checked = meanwhile.submit(require_intact_inputs, *where, claim.job_id, claim.inputs)
+                try:
+                    return self._convert(claim, self._model(stored), out)
+                finally:
+                    checked.result()  # damage outranks whatever the conversion made of it
+        finally:
+            faulthandler.cancel_dump_traceback_later()
+
+    def _model(self, stored: StoredModel) -> Model:
+        model = self._loaded.pop(stored.sha256, None) or load_stored(self._config.data_dir, stored, self._config.device)
+        self._loaded = dict([*self._loaded.items(), (stored.sha256, model)][-MODELS_KEPT_LOADED:])
+        device = f"cuda ({torch.cuda.get_device_name(model.device)})" if model.device.type == "cuda" else "cpu"
+        self._presence.uses(stored.name, stored.sha256, device)
+        log.info("Using model %s (%s) on %s", stored.name, stored.sha256[:12], device)
+        return replace(model, commissioned=stored.commissioning is not None)
+
+    def _convert(self, claim: Claim, model: Model, out: Path) -> Result:
+        data_dir = self._config.data_dir
+        cbct, planning = ([data_dir / name for name in names] for names in (claim.inputs.cbct, claim.inputs.planning))
+        destinations, review = self._config.destinations_for(claim.source), out / "review"
+        profiles, on_step = {to.name: to.profile for to in destinations}, partial(self._enter, claim)
+        conversion = convert(
+            cbct, planning, out, model, version=claim.version, profiles=profiles, review=review, on_step=on_step
+        )
+        self._last_timings_s = dict(conversion.timings_s)
+        outputs = {to.name: _output(conversion.outputs[to.name], to.form, data_dir) for to in destinations}
+        return replace(result_of(conversion, model, data_dir), outputs=outputs, review=_stored(review, data_dir))
+
+    def _enter(self, claim: Claim, step: str) -> None:
+        """Progress is the share of the last conversion's time that came before this step. The first has none."""
+        steps, seconds = list(self._last_timings_s), list(self._last_timings_s.values())
+        self._note(
+            claim, stage=step, progress=sum(seconds[: steps.index(step)]) / sum(seconds) if step in steps else None
+        )
+
+    def _note(self, claim: Claim, **values: object) -> None:
+        """Also ends a conversion that has been overtaken, as by a late slice."""
+        mine = update(Job).where(Job.id == claim.job_id, Job.lease == claim.lease)
+        with suppress(DatabaseUnavailable), self._database.writing() as session:
+            if not session.connection().execute(mine.values(**values)).rowcount:
+                raise SctnodeError("The job has moved on.")
+
+
+def result_of(conversion: Conversion, model: Model, data_dir: Path) -> Result:
+    return Result(
+        files=tuple(_stored(path, data_dir) for path in conversion.files),
+        series_uid=conversion.series_uid,
+        alignment=conversion.alignment,
+        checks=tuple(map(_check, conversion.findings)),
+        hold_reasons=conversion.hold_reasons,
+        model_name=model.name,
+        model_hash=conversion.model_hash,
+        commissioned=model.commissioned,
+        timings_s=dict(conversion.timings_s),
+    )
+
+
+def _output(written: Output, form: str, data_dir: Path) -> StoredOutput:
+    headers = {path: header_of(open_dataset(path) or Dataset()) for path in written.companions}
+    companions = tuple(
+        Companion(COMPANION_NAMES.get(each.kind, "sr"), each.series_uid, _stored(path, data_dir))
+        for path, each in headers.items()
+    )
+    return StoredOutput(written.series_uid, tuple(_stored(path, data_dir) for path in written.slices), companions, form)
+
+
+def _stored(path: Path, data_dir: Path) -> str:
+    return path.relative_to(data_dir).as_posix()
+
+
+def _check(finding: Finding) -> Check:
+    value, limit = (None if number is None else float(number) for number in (finding.value, finding.limit))
+    return Check(finding.check, finding.problem, value, limit, finding.unit, finding.at_least)

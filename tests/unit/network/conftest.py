@@ -1,3 +1,0 @@
-from clinic.fixtures import bench
-
-__all__ = ["bench"]
