@@ -14,9 +14,9 @@ from sctnode.db.tables import Job
 from sctnode.spreadsheets import csv_lines
 
 # An open page asks again every few seconds, and a review fetches hundreds of slices.
-NODE = "node"  # the actor of what no person did
 ONE_VIEW = timedelta(minutes=15)
 VIEWED = "viewed"
+NODE = "node"  # the actor of what no person did
 
 
 @dataclass(frozen=True)
