@@ -7,7 +7,7 @@ from pydicom import FileMetaDataset, dcmread, dcmwrite, uid
 from pynetdicom import AE
 
 from clinic.peers import LOOPBACK
-from sctnode.network.calling import reserve_responses
+from sctnode.network.pynetdicom_patches import reserve_responses
 
 
 @contextmanager

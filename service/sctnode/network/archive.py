@@ -19,10 +19,11 @@ from sctnode.dicom.files import reading
 from sctnode.dicom.headers import Header
 from sctnode.dicom.summarising import header_of
 from sctnode.network.calling import SendError, accepts, associated
+from sctnode.network.transport import SUCCESS
 
 PENDING = (0xFF00, 0xFF01)
-SUCCESS, UNKNOWN_DESTINATION = 0x0000, 0xA801
-UIDS_PER_MOVE = 200
+UNKNOWN_DESTINATION = 0xA801
+UIDS_PER_MOVE = 200  # at most 13 kB, well within the 64 KiB of an element in explicit VR
 SERIES_KEYS = (
     *("SeriesInstanceUID", "Modality", "SeriesDate", "SeriesDescription", "NumberOfSeriesRelatedInstances"),
     *("Manufacturer", "ManufacturerModelName", "StationName"),
@@ -71,7 +72,7 @@ class Queries:
         return [found for each in studies if text(each, "PatientID") == patient_id for found in self._series_in(each)]
 
     def series_since(self, first_day: date, studies_since: date) -> list[Found]:
-        """A CBCT may be filed in the planning CT's study, so the study's date says little."""
+        """Find the series of `first_day` or later. Their studies may be older: a CBCT can be in the planning CT's."""
         since = f"{first_day:%Y%m%d}-"
         if self.archive.relational:
             keys = dict.fromkeys((*SERIES_KEYS, "PatientID", "StudyInstanceUID"), "") | {"SeriesDate": since}
@@ -83,14 +84,14 @@ class Queries:
         return [each for each in found if each.day and each.day >= first_day]
 
     def instances(self, series: Found) -> dict[str, str]:
-        """The SOP class of each, by its UID. It is empty where the archive does not say."""
+        """Map each instance's UID to its SOP class, which is empty where the archive does not give it."""
         answers = self._find(
             "IMAGE", StudyInstanceUID=series.study_uid, SeriesInstanceUID=series.uid, SOPInstanceUID="", SOPClassUID=""
         )
         return {uid: text(each, "SOPClassUID") for each in answers if (uid := text(each, "SOPInstanceUID"))}
 
     def move(self, series: Found, instance_uids: Sequence[str] | None = None) -> None:
-        """The whole series, or those of its objects. What has come is for the caller to check."""
+        """C-MOVE the series, or only these instances, to this node. The caller checks what has arrived."""
         keys = {"StudyInstanceUID": series.study_uid, "SeriesInstanceUID": series.uid}
         if instance_uids is None:
             self._move(_identifier("SERIES", keys))
@@ -100,7 +101,7 @@ class Queries:
             self._move(_identifier("IMAGE", keys | {"SOPInstanceUID": uids}))
 
     def answers(self) -> None:
-        """Raise unless it lets this node query."""
+        """Raise unless the archive lets this node query."""
         self._find("STUDY", PatientID="SCTNODE-TEST", StudyInstanceUID="")
 
     def _series_in(self, study: Dataset, **only: str) -> list[Found]:

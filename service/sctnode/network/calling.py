@@ -10,6 +10,7 @@ from pynetdicom.association import Association
 
 from sctnode.config import Peer
 from sctnode.errors import SctnodeError
+from sctnode.network.pynetdicom_patches import reserve_responses
 from sctnode.network.tls import client_context
 from sctnode.network.transport import application_entity, tune_socket
 
@@ -65,12 +66,3 @@ def associated(
         association.abort()
         raise
     association.release()
-
-
-def reserve_responses(association: Association) -> None:
-    """On a busy machine, pynetdicom's own thread can miss its cue to pause, and then takes and drops a response.
-
-    The send would stall until its timeout. That thread is the only one that polls, and we serve no requests.
-    """
-    take = association.dimse.get_msg
-    association.dimse.get_msg = lambda block=False: take(block) if block else (None, None)  # type: ignore[method-assign]

@@ -18,27 +18,30 @@ from pynetdicom.sop_class import (  # type: ignore[attr-defined]
 from sctnode.config import Config, Peer, Source
 from sctnode.dicom.attributes import items, text
 from sctnode.network.calling import SendError, associated
+from sctnode.network.pynetdicom_patches import send_after_next_response
+from sctnode.network.transport import SUCCESS
 
 log = logging.getLogger(__name__)
 
-SUCCESS, NO_SUCH_INSTANCE, INVALID_ARGUMENT, NO_SUCH_ACTION = 0x0000, 0x0112, 0x0115, 0x0123
-REQUEST_COMMITMENT = 1
-ALL_KEPT, SOME_FAILED = 1, 2
+NO_SUCH_INSTANCE, INVALID_ARGUMENT, NO_SUCH_ACTION = 0x0112, 0x0115, 0x0123
+REQUEST_COMMITMENT = 1  # the action type (PS3.4 J.3.2)
+ALL_COMMITTED, SOME_FAILED = 1, 2  # the event types (PS3.4 J.3.3)
+# Before each attempt. The first lets the sender read the response; the rest outlast a restart of the sender.
 CALLBACK_PAUSES_S = (0.2, 2, 10, 60, 300)
 
-Keeps = Callable[[str, str], bool]
+IsStored = Callable[[str, str], bool]
 
 
-def commit(event: evt.Event, config: Config, source: Source, keeps: Keeps) -> tuple[int, None]:
+def commit(event: evt.Event, config: Config, source: Source, is_stored: IsStored) -> tuple[int, None]:
     """Handle EVT_N_ACTION."""
     if event.action_type != REQUEST_COMMITMENT:
         return NO_SUCH_ACTION, None
     request = event.action_information
     if not request.get("TransactionUID") or not request.get("ReferencedSOPSequence"):
         return INVALID_ARGUMENT, None
-    report = _report(request, keeps)
+    report = _report(request, is_stored)
     if source.commitment_port is None:
-        _report_after_the_response(event, report)
+        _report_on_same_association(event, report)
     else:
         host = source.host or event.assoc.requestor.address
         peer = Peer(
@@ -49,17 +52,18 @@ def commit(event: evt.Event, config: Config, source: Source, keeps: Keeps) -> tu
             tls=config.dicom.tls if source.tls else None,
             certificate_name=source.certificate_name,
         )
-        threading.Thread(target=_call_back, args=(peer, report, config), name="commitment", daemon=True).start()
+        arguments = peer, report, config
+        threading.Thread(target=_report_on_new_association, args=arguments, name="commitment", daemon=True).start()
     return SUCCESS, None
 
 
-def _report(request: Dataset, keeps: Keeps) -> Dataset:
+def _report(request: Dataset, is_stored: IsStored) -> Dataset:
     report, kept, failed = Dataset(), [], []
     for asked in items(request, "ReferencedSOPSequence"):
         item = Dataset()
         uids = text(asked, "ReferencedSOPClassUID"), text(asked, "ReferencedSOPInstanceUID")
         item.ReferencedSOPClassUID, item.ReferencedSOPInstanceUID = uids
-        if keeps(*uids):
+        if is_stored(*uids):
             kept.append(item)
         else:
             item.FailureReason = NO_SUCH_INSTANCE
@@ -73,27 +77,19 @@ def _report(request: Dataset, keeps: Keeps) -> Dataset:
 
 
 def _event_type(report: Dataset) -> int:
-    return SOME_FAILED if "FailedSOPSequence" in report else ALL_KEPT
+    return SOME_FAILED if "FailedSOPSequence" in report else ALL_COMMITTED
 
 
-def _report_after_the_response(event: evt.Event, report: Dataset) -> None:
-    """pynetdicom's own method would wait for an answer, and so keep a sender that releases at once waiting too."""
-    dimse, syntax = event.assoc.dimse, event.context.transfer_syntax
-    message, send = N_EVENT_REPORT(), dimse.send_msg
+def _report_on_same_association(event: evt.Event, report: Dataset) -> None:
+    syntax, message = event.context.transfer_syntax, N_EVENT_REPORT()
     message.MessageID, message.EventTypeID = event.message_id, _event_type(report)
     message.AffectedSOPClassUID = StorageCommitmentPushModel
     message.AffectedSOPInstanceUID = StorageCommitmentPushModelInstance
     message.EventInformation = BytesIO(encode(report, syntax.is_implicit_VR, syntax.is_little_endian) or b"")
-
-    def send_both(response: N_EVENT_REPORT, context_id: int) -> None:
-        del dimse.send_msg
-        send(response, context_id)
-        send(message, context_id)
-
-    dimse.send_msg = send_both  # type: ignore[method-assign, assignment]
+    send_after_next_response(event.assoc, message)
 
 
-def _call_back(peer: Peer, report: Dataset, config: Config) -> None:
+def _report_on_new_association(peer: Peer, report: Dataset, config: Config) -> None:
     sop_class, problem = StorageCommitmentPushModel, "it did not accept the report"
     for pause_s in CALLBACK_PAUSES_S:
         time.sleep(pause_s)

@@ -1,6 +1,5 @@
 """The listener's open connections: how many there may be, and how they end when the node stops."""
 
-import logging
 import threading
 import time
 from collections.abc import Callable
@@ -8,14 +7,14 @@ from collections.abc import Callable
 from pynetdicom import evt
 from pynetdicom.association import Association
 
-from sctnode.network.transport import tune_socket, wire_of
+from sctnode.network.pynetdicom_patches import call_when_ended, socket_of, stop_waiting_for_request
+from sctnode.network.transport import tune_socket
 
-log = logging.getLogger(__name__)
-
-# These take no source's place. Past the limit the oldest goes, since a real sender asks at once.
+# Connections that have not yet named a source. Past this the oldest is closed, since a real sender does so at once.
 MAX_UNADMITTED = 64
-DRAIN_S = 15
+DRAIN_S = 15  # for transfers to finish at a stop, within the 60 s that the files in deploy/ allow for one
 IDLE_S = 2  # an association that is silent for this long does not hold up a stop
+POLL_S = 0.02
 
 
 class Connections:
@@ -26,24 +25,17 @@ class Connections:
 
     def opened(self, event: evt.Event) -> None:
         """Handle EVT_CONN_OPEN."""
-        association, run = event.assoc, event.assoc.run
+        association = event.assoc
         tune_socket(event)
-
-        def run_to_the_end() -> None:
-            try:
-                run()
-            finally:
-                self._ended(association)
-
-        association.run = run_to_the_end  # type: ignore[method-assign]
-        association.bind(evt.EVT_CONN_CLOSE, _stop_waiting)
+        call_when_ended(association, lambda: self._ended(association))
+        association.bind(evt.EVT_CONN_CLOSE, stop_waiting_for_request)
         with self._lock:
             self._unadmitted.append(association)
             if len(self._unadmitted) > MAX_UNADMITTED:
-                wire_of(self._unadmitted.pop(0)).hang_up()
+                socket_of(self._unadmitted.pop(0)).disconnect()
 
     def admit(self, association: Association, on_end: Callable[[], None]) -> bool:
-        """False if there is no room."""
+        """Count the association as a source's, or return False if `max_associations` are open."""
         with self._lock:
             open_now = sum(not (each.is_released or each.is_aborted) for each in self._admitted)
             if open_now >= self._max_associations or association not in self._unadmitted:
@@ -56,11 +48,11 @@ class Connections:
         """Let the transfers that are under way finish, and end the rest."""
         deadline = time.monotonic() + DRAIN_S
         while time.monotonic() < deadline and any(map(_is_active, self._admitted.copy())):
-            time.sleep(0.02)
+            time.sleep(POLL_S)
         with self._lock:
             remaining = [*self._unadmitted, *self._admitted]
         for association in remaining:
-            wire_of(association).hang_up()
+            socket_of(association).disconnect()
         for association in remaining:
             if association.is_alive():
                 association.join(IDLE_S)
@@ -74,11 +66,5 @@ class Connections:
             on_end()
 
 
-def _stop_waiting(event: evt.Event) -> None:
-    """After a port probe, pynetdicom's thread would wait out its timeout for the request."""
-    if event.assoc.requestor.primitive is None:
-        event.assoc.dul.to_user_queue.put(None)  # type: ignore[arg-type]
-
-
 def _is_active(association: Association) -> bool:
-    return time.monotonic() < wire_of(association).heard_at + IDLE_S
+    return time.monotonic() < socket_of(association).last_received_at + IDLE_S

@@ -4,26 +4,27 @@ import logging
 import socket
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 from pynetdicom import evt
 from pynetdicom.association import Association
 from pynetdicom.sop_class import Verification  # type: ignore[attr-defined]
+from pynetdicom.transport import ThreadedAssociationServer
 
 from sctnode.config import Config, Source
 from sctnode.errors import SctnodeError
 from sctnode.network.commitment import commit
 from sctnode.network.connections import Connections
-from sctnode.network.negotiation import contexts_for
-from sctnode.network.storage import Receiver, Storage
+from sctnode.network.negotiation import contexts_for, storage_classes
+from sctnode.network.storage import Receiver, StorageScp
 from sctnode.network.tls import is_certified, start_tls_server
 from sctnode.network.transport import application_entity
 
 log = logging.getLogger(__name__)
 
-# Each as result, source and reason. Only the last asks the sender to try again.
+# Each as the result, source and reason of an A-ASSOCIATE-RJ (PS3.8 9.3.4). Only the last asks the sender to try again.
 UNKNOWN_CALLER, WRONG_CALLED_TITLE, TOO_MANY = (1, 1, 3), (1, 1, 7), (2, 3, 2)
-WAITING_CONNECTIONS = 128
+LISTEN_BACKLOG = 128  # socketserver's 5 is too few for senders that open one association a slice
 
 
 @contextmanager
@@ -34,19 +35,20 @@ def listening(config: Config, receiver_for: Callable[[Source], Receiver]) -> Ite
     entity.add_supported_context(Verification)
     handlers: list = [(evt.EVT_CONN_OPEN, connections.opened)]
     handlers.append((evt.EVT_REQUESTED, _admit, [config, connections, receiver_for]))
-    try:
+    with ExitStack() as stack:
+        stack.callback(connections.drain)
         with _binding(config.dicom.host, config.dicom.port) as address:
-            entity.start_server(address, block=False, evt_handlers=handlers)
+            _keep_open(entity.start_server(address, block=False, evt_handlers=handlers), stack)
         if config.dicom.tls:
             with _binding(config.dicom.host, config.dicom.tls_port) as address:
-                start_tls_server(entity, address, config.dicom.tls, handlers)
-        for server in entity._servers:
-            server.socket.listen(WAITING_CONNECTIONS)  # type: ignore[union-attr]
+                _keep_open(start_tls_server(entity, address, config.dicom.tls, handlers), stack)
         yield
-    finally:
-        for server in entity._servers.copy():
-            server.shutdown()
-        connections.drain()
+
+
+def _keep_open(server: ThreadedAssociationServer | None, stack: ExitStack) -> None:
+    assert server and server.socket
+    stack.callback(server.shutdown)
+    server.socket.listen(LISTEN_BACKLOG)
 
 
 @contextmanager
@@ -63,7 +65,7 @@ def _binding(host: str, port: int) -> Iterator[tuple[str, int]]:
 def _admit(
     event: evt.Event, config: Config, connections: Connections, receiver_for: Callable[[Source], Receiver]
 ) -> None:
-    """Storage is bound only here, so an association that slipped past this handler could store nothing."""
+    """Handle EVT_REQUESTED. The services are bound only here, so an association that is not admitted has none."""
     association = event.assoc
     request, address = association.requestor.primitive, association.requestor.address
     assert request is not None
@@ -77,15 +79,18 @@ def _admit(
     elif request.called_ae_title.strip() != config.dicom.ae_title:
         log.warning("Rejected %r: it called %r, which is not this node", source.ae_title, request.called_ae_title)
         _reject(association, WRONG_CALLED_TITLE)
-    elif not connections.admit(association, (receiver := receiver_for(source)).close):
-        log.warning(
-            "Rejected %r for now: max_associations (%d) are open", source.ae_title, config.dicom.max_associations
-        )
-        _reject(association, TOO_MANY)
     else:
+        receiver = receiver_for(source)
+        storage = StorageScp(association, config, source, receiver)
+        if not connections.admit(association, storage.close):
+            limit = config.dicom.max_associations
+            log.warning("Rejected %r for now: max_associations (%d) are open", source.ae_title, limit)
+            _reject(association, TOO_MANY)
+            return
         association.acceptor.supported_contexts = contexts_for(request.presentation_context_definition_list, source)
+        association.bind(evt.EVT_SOP_COMMON, storage_classes)
         association.bind(evt.EVT_N_ACTION, commit, [config, source, receiver.keeps])
-        Storage(association, config, source, receiver)
+        storage.start()
 
 
 def _connects_from(source: Source, address: str) -> bool:

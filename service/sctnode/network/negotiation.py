@@ -4,7 +4,8 @@ import logging
 from collections.abc import Sequence
 
 from pydicom import uid
-from pynetdicom import build_context
+from pynetdicom import build_context, evt
+from pynetdicom.pdu_primitives import SOPClassCommonExtendedNegotiation
 from pynetdicom.presentation import PresentationContext
 from pynetdicom.service_class import ServiceClass, StorageServiceClass
 from pynetdicom.sop_class import (  # type: ignore[attr-defined]
@@ -35,6 +36,16 @@ def contexts_for(proposed: Sequence[PresentationContext], source: Source) -> lis
     if ct_syntaxes and ct_syntaxes.isdisjoint(CT_SYNTAXES):
         log.warning("%r offers CT only lossy or deflated, which is refused. Set it to uncompressed", source.ae_title)
     return [build_context(each, syntaxes) for each in sop_classes if (syntaxes := _syntaxes(each))]
+
+
+def storage_classes(event: evt.Event) -> dict[uid.UID, SOPClassCommonExtendedNegotiation]:
+    """Handle EVT_SOP_COMMON: tell pynetdicom which classes are for storage, since it aborts on one that it lacks."""
+    items = {}
+    for context in event.assoc.acceptor.supported_contexts:
+        if (sop_class := context.abstract_syntax) and is_storage(sop_class):
+            items[sop_class] = item = SOPClassCommonExtendedNegotiation()
+            item.sop_class_uid, item.service_class_uid = sop_class, StorageServiceClass.uid
+    return items
 
 
 def is_storage(sop_class: uid.UID | None) -> bool:

@@ -1,37 +1,30 @@
-"""Serving one association's C-STOREs, in the thread that reads its socket. An object is passed on as it comes."""
+"""The Storage SCP: serving one association's C-STOREs."""
 
 import logging
-import time
 from collections.abc import Iterable, Iterator
-from itertools import chain
 from typing import Protocol
+from weakref import WeakSet
 
+from pydicom import Dataset
 from pynetdicom import evt
 from pynetdicom.association import Association
-from pynetdicom.pdu import A_RELEASE_RQ
-from pynetdicom.pdu_primitives import P_DATA
+from pynetdicom.dimse_messages import C_STORE_RQ
+from pynetdicom.dsutils import encode_file_meta
+from pynetdicom.pdu_primitives import A_RELEASE
 
 from sctnode.config import Config, Source
 from sctnode.errors import DiskFull, Refused, SctnodeError
-from sctnode.network.file_meta import FileMeta
-from sctnode.network.messages import (
-    STORE_REQUEST,
-    STORE_RESPONSE,
-    SUCCESS,
-    Broken,
-    Command,
-    Field,
-    Reader,
-    as_primitive,
-    message,
-)
 from sctnode.network.negotiation import is_storage
-from sctnode.network.transport import wire_of
+from sctnode.network.pynetdicom_patches import is_inside_message, limit_messages, socket_of
+from sctnode.network.spooling import SpooledDataSet
+from sctnode.network.transport import SUCCESS
 
 log = logging.getLogger(__name__)
 
 OUT_OF_RESOURCES, CANNOT_UNDERSTAND = 0xA700, 0xC000
-MAX_OTHER_BYTES = 4 * 10**6  # a Storage Commitment request of this size lists 30,000 objects
+ERROR_COMMENT_LENGTH = 64  # its VR is LO
+PREAMBLE = bytes(128) + b"DICM"
+REQUIRED_IN_REQUEST = "MessageID", "AffectedSOPClassUID", "AffectedSOPInstanceUID"
 SEE_THE_LOG = "Not stored: see the node's log, then send it again"
 
 
@@ -51,58 +44,49 @@ class Receiver(Protocol):
         """The association has ended, in whatever way."""
 
 
-class Storage:
+class StorageScp:
     def __init__(self, association: Association, config: Config, source: Source, receiver: Receiver) -> None:
-        self._association, self._wire, self._dicom = association, wire_of(association), config.dicom
-        self._source, self._receiver = source.ae_title, receiver
-        self._serve_other = association.dimse.receive_primitive
-        association.dimse.receive_primitive = self._receive  # type: ignore[method-assign]
-        association.bind(evt.EVT_PDU_RECV, self._on_pdu)
+        self._association, self._config, self._source, self._receiver = association, config, source.ae_title, receiver
+        self._requested = self._answered = 0
+        self._buffers: WeakSet[SpooledDataSet] = WeakSet()
 
-    def _receive(self, primitive: P_DATA) -> None:
-        # The association's other thread would take a long transfer for silence.
-        self._association._reactor_checkpoint.clear()
-        reader = Reader(self._wire, primitive)
-        try:
-            for command in reader.commands():
-                data = reader.data() if command.has_data else iter(())
-                if command.number(Field.KIND) == STORE_REQUEST:
-                    self._answer(command, data)
-                else:
-                    content = b"".join(_at_most(MAX_OTHER_BYTES, data)) if command.has_data else None
-                    self._serve_other(as_primitive(command, content))
-        except (Broken, Refused) as error:
-            self._wire.drop(f"{self._source!r}: {error}")
-        except Exception as error:  # noqa: BLE001 (pynetdicom raises several types for a command that it cannot read)
-            self._wire.drop(f"{self._source!r}: it sent a command that cannot be read ({type(error).__name__})")
-        finally:
-            self._association.dul._idle_timer.restart()
-            self._association._reactor_checkpoint.set()
+    def start(self) -> None:
+        limit_messages(self._association, self._new_buffer)
+        self._association.bind(evt.EVT_DIMSE_RECV, self._on_message)
+        self._association.bind(evt.EVT_C_STORE, self._on_store)
+        self._association.bind(evt.EVT_ACSE_RECV, self._on_release)
 
-    def _answer(self, request: Command, data: Iterator[memoryview]) -> None:
-        context = self._association._accepted_cx.get(request.context_id)
-        if context is None or not is_storage(context.abstract_syntax):
-            raise Broken("it sent a C-STORE in a context that was not accepted for storage")
-        meta = FileMeta(
-            request.uid(Field.SOP_CLASS), request.uid(Field.SOP_INSTANCE), context.transfer_syntax[0].encode()
-        )
-        fields: dict[Field, int | bytes] = {Field.KIND: STORE_RESPONSE, Field.ANSWERED_ID: request.number(Field.ID)}
-        fields |= {Field.SOP_CLASS: meta.sop_class, Field.SOP_INSTANCE: meta.sop_instance}
-        fields[Field.STATUS], comment = self._store(meta, data)
+    def close(self) -> None:
+        if is_inside_message(self._association):
+            log.warning("%r stalled or broke off inside a message", self._source)
+        for buffer in list(self._buffers):
+            buffer.close()
+        self._receiver.close()
+
+    def _new_buffer(self) -> SpooledDataSet:
+        self._buffers.add(buffer := SpooledDataSet(self._config.data_dir, self._config.dicom.max_object_mb))
+        return buffer
+
+    def _on_message(self, event: evt.Event) -> None:
+        """Count the C-STORE requests. pynetdicom would leave an incomplete one unanswered."""
+        if isinstance(event.message, C_STORE_RQ):
+            self._requested += 1
+            if missing := [each for each in REQUIRED_IN_REQUEST if event.message.command_set.get(each) in (None, "")]:
+                socket_of(self._association).drop(f"it sent a C-STORE without {' or '.join(missing)}")
+
+    def _on_store(self, event: evt.Event) -> Dataset:
+        answer = Dataset()
+        answer.Status, comment = self._store(event)
         if comment:
-            fields[Field.COMMENT] = comment.encode("ascii", "replace").replace(b"\\", b"/")[:64]
-            # A sender reads the answer only once it has sent all.
-            deadline = time.monotonic() + self._dicom.timeout_s
-            if any(time.monotonic() > deadline for _ in data):
-                raise Broken("it went on sending an object that is not stored")
-        self._wire.send(message(request.context_id, fields, None, self._association.requestor.maximum_length))
+            printable = comment.encode("ascii", "replace").decode().replace("\\", "/")
+            answer.ErrorComment = printable[:ERROR_COMMENT_LENGTH]
+        self._answered += 1
+        return answer
 
-    def _store(self, meta: FileMeta, data: Iterator[memoryview]) -> tuple[int, str]:
-        """Whatever keeps an object off the disk, the sender must keep its copy."""
+    def _store(self, event: evt.Event) -> tuple[int, str]:
+        """Return the status and its comment. Only an object that is on disk gets a success."""
         try:
-            self._receiver.store(chain([meta.encoded()], _at_most(self._dicom.max_object_mb * 10**6, data)))
-        except Broken:
-            raise
+            self._receiver.store(_file_parts(event))
         except Refused as error:
             log.warning("Refused an object from %r: %s", self._source, error)
             return CANNOT_UNDERSTAND, str(error)
@@ -110,25 +94,33 @@ class Storage:
             log.error("Could not store an object from %r: %s", self._source, error)
             return OUT_OF_RESOURCES, str(error) if isinstance(error, DiskFull) else SEE_THE_LOG
         except Exception:
-            log.exception("Could not store an object from %r", self._source)
+            # pynetdicom would answer 0xC211, after which a sender does not try again.
+            log.exception("Could not store an object from %r, because of an internal error", self._source)
             return OUT_OF_RESOURCES, SEE_THE_LOG
         return SUCCESS, ""
 
-    def _on_pdu(self, event: evt.Event) -> None:
-        """Recorded before it is answered: a release is what shows that no slice is missing from the end."""
-        if isinstance(event.pdu, A_RELEASE_RQ):
-            try:
-                self._receiver.release()
-            except Exception as error:
-                trace = not isinstance(error, SctnodeError)
-                log.error("Could not record the end of a transfer from %r: %s", self._source, error, exc_info=trace)
-                self._wire.hang_up()
+    def _on_release(self, event: evt.Event) -> None:
+        """Record a release before it is answered: it is what shows that no slice is missing from the end."""
+        if not isinstance(event.primitive, A_RELEASE):  # type: ignore[attr-defined]
+            return
+        if self._answered < self._requested or is_inside_message(self._association):
+            log.warning("%r released its association before its last object was stored", self._source)
+            socket_of(self._association).disconnect()
+            return
+        try:
+            self._receiver.release()
+        except Exception as error:
+            is_internal = not isinstance(error, SctnodeError)
+            log.error("Could not record the end of a transfer from %r: %s", self._source, error, exc_info=is_internal)
+            socket_of(self._association).disconnect()
 
 
-def _at_most(limit_bytes: int, parts: Iterator[memoryview]) -> Iterator[memoryview]:
-    size = 0
-    for part in parts:
-        size += len(part)
-        if size > limit_bytes:
-            raise Refused(f"It is over the limit of {limit_bytes // 10**6} MB.")
-        yield part
+def _file_parts(event: evt.Event) -> Iterator[bytes]:
+    """Yield the request's data set as a DICOM file."""
+    data_set = event.request.DataSet  # type: ignore[union-attr]
+    assert isinstance(data_set, SpooledDataSet)
+    with data_set:
+        if not is_storage(event.context.abstract_syntax):
+            raise Refused("Its presentation context was not accepted for storage.")
+        yield PREAMBLE + encode_file_meta(event.file_meta)
+        yield from data_set.parts()

@@ -18,10 +18,11 @@ from pynetdicom.transport import ThreadedAssociationServer
 
 from sctnode.config import Source, Tls
 from sctnode.errors import SctnodeError
+from sctnode.network.pynetdicom_patches import register_server, socket_of
 
 log = logging.getLogger(__name__)
 
-HANDSHAKE_S = 10
+HANDSHAKE_S = 10  # as long as a connection may take to open
 # What BCP 195 recommends for TLS 1.2. All of TLS 1.3's suites are sound.
 CIPHERS = "ECDHE+AESGCM:ECDHE+CHACHA20:DHE+AESGCM:!aNULL:!aDSS"
 
@@ -29,15 +30,15 @@ Context = TypeVar("Context", bound=ssl.SSLContext)
 
 
 class _ClientSocket(ssl.SSLSocket):
-    """pynetdicom swallows the error that says why a connection failed."""
+    """Records why a connection failed, which pynetdicom does not pass on."""
 
     def do_handshake(self, block: bool = False) -> None:
-        with self._noting():
+        with self._recording_failure():
             super().do_handshake(block)
 
     def recv_into(self, buffer: Any, nbytes: int | None = None, flags: int = 0) -> int:  # noqa: ANN401
         # In TLS 1.3, the peer's refusal of our certificate comes only after the handshake.
-        with self._noting():
+        with self._recording_failure():
             return super().recv_into(buffer, nbytes, flags)
 
     def shutdown(self, how: int) -> None:
@@ -45,7 +46,7 @@ class _ClientSocket(ssl.SSLSocket):
             super().shutdown(how)
 
     @contextmanager
-    def _noting(self) -> Iterator[None]:
+    def _recording_failure(self) -> Iterator[None]:
         try:
             yield
         except ssl.SSLError as error:
@@ -55,7 +56,7 @@ class _ClientSocket(ssl.SSLSocket):
 
 
 class ClientContext(ssl.SSLContext):
-    """For one connection."""
+    """The context of one connection, which keeps the reason if that fails."""
 
     sslsocket_class = _ClientSocket
     failure = ""
@@ -71,26 +72,27 @@ def server_context(tls: Tls) -> ssl.SSLContext:
     return context
 
 
-def start_tls_server(entity: AE, address: tuple[str, int], tls: Tls, handlers: list) -> None:
+def start_tls_server(entity: AE, address: tuple[str, int], tls: Tls, handlers: list) -> ThreadedAssociationServer:
     """Like `entity.start_server`, whose own TLS lets one silent client keep every other waiting."""
 
     class Server(ThreadedAssociationServer):
         daemon_threads = True
 
         def finish_request(self, request: Any, client_address: Any) -> None:  # noqa: ANN401
-            if secured := _shake_hands(request, client_address[0], tls):
+            if secured := _handshake(request, client_address[0], tls):
                 super().finish_request(secured, client_address)
 
     server_context(tls)  # so that unusable files stop the start
     server = entity.make_server(address, evt_handlers=handlers, server_class=Server)
     assert isinstance(server, Server)
-    entity._servers.append(server)  # which `entity.shutdown` stops
+    register_server(entity, server)
     threading.Thread(target=server.serve_forever, name="DICOM over TLS", daemon=True).start()
+    return server
 
 
 def is_certified(association: Association, source: Source) -> bool:
     """Whether the caller has shown a certificate in the source's name. Wildcards do not count."""
-    connection = association.dul.socket.socket  # type: ignore[union-attr]
+    connection = socket_of(association).socket
     certificate: Any = connection.getpeercert() if isinstance(connection, ssl.SSLSocket) else None
     if not certificate:
         return False
@@ -106,7 +108,7 @@ def _canonical(name: str) -> str:
         return name.lower()
 
 
-def _shake_hands(connection: socket.socket, address: str, tls: Tls) -> ssl.SSLSocket | None:
+def _handshake(connection: socket.socket, address: str, tls: Tls) -> ssl.SSLSocket | None:
     with connection:  # wrapping takes its descriptor over
         connection.settimeout(HANDSHAKE_S)
         try:

@@ -79,9 +79,8 @@ def test_only_a_configured_source_that_calls_this_node_is_let_in(bench, files, c
 
 @pytest.mark.filterwarnings("ignore:Invalid value for VR UI")
 def test_a_uid_never_becomes_a_path(bench, tmp_path):
-    files = save(varian_cbct(SeriesInstanceUID="../../outside")[:1], tmp_path / "linac")
     with node(bench) as address:
-        send_files(files, address, "LINAC1", 10)
+        store(address, varian_cbct(1, SeriesInstanceUID="../../outside", SOPInstanceUID="../outside"))
     assert len(stored(bench)) == 1
     assert not list(tmp_path.rglob("outside*"))
 

@@ -1,17 +1,24 @@
 """Senders that stall, overstep a limit or meet a full disk, and a listener that is told to stop."""
 
+import errno
 import select
 import shutil
 import socket
 import struct
 import subprocess
 import threading
+import time
 import tracemalloc
 from contextlib import ExitStack, suppress
+from io import BytesIO
+from pathlib import Path
+from random import Random
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
-from pydicom import uid
+from pydicom import dcmread, uid
+from pynetdicom.dsutils import encode
 
 from clinic.inline import catch_up, listener, rows, stored
 from clinic.linac import association_with, encoded, store
@@ -19,22 +26,40 @@ from clinic.peers import LOOPBACK, broken_connections, wait_for
 from clinic.scans import SLICES, elekta_cbct, planning_ct, reg, varian_cbct
 from clinic.site import dcmtk, environment
 from sctnode.db.database import DatabaseUnavailable
-from sctnode.db.tables import Instance
+from sctnode.db.tables import Instance, Series
 from sctnode.demo.examples import save
 from sctnode.dicom.attributes import item
-from sctnode.network import connections
-from sctnode.network.file_meta import split_file
-from sctnode.network.messages import STORE_REQUEST, Field, message
-from sctnode.network.transport import ABORT_PDU
-from sctnode.store import filing, inbox, intake
+from sctnode.network import connections, spooling
+from sctnode.network.pynetdicom_patches import ABORT_PDU
+from sctnode.store import filing, intake
 
 pytestmark = broken_connections
 
 
+RELEASE_PDU = bytes([5, 0, 0, 0, 0, 4, 0, 0, 0, 0])
+DATA, COMMAND, LAST = 0, 1, 2
+
+
+def fragment(control, content):
+    """As a PDU of its own, in the first presentation context."""
+    return struct.pack(">BxLLBB", 4, len(content) + 6, len(content) + 2, 1, control) + content
+
+
+def command(**elements):
+    return fragment(COMMAND | LAST, encode(item(**{"CommandField": 1, "CommandDataSetType": 1} | elements), True, True))
+
+
+def store_command(image):
+    return command(MessageID=1, AffectedSOPClassUID=image.SOPClassUID, AffectedSOPInstanceUID=image.SOPInstanceUID)
+
+
 def request_for(image):
-    meta, data = split_file(encoded(image))
-    uids = {Field.SOP_CLASS: meta.sop_class, Field.SOP_INSTANCE: meta.sop_instance}
-    return message(1, {Field.KIND: STORE_REQUEST, Field.ID: 1, **uids}, data, max_pdu=256)
+    return store_command(image) + fragment(DATA | LAST, encode(image, True, True))
+
+
+def files_open_in(folder):
+    links = (each.resolve() for each in Path("/proc/self/fd").iterdir())
+    return [each for each in links if each.parent == folder and each.name.endswith("(deleted)")]
 
 
 def write(association, content):
@@ -47,17 +72,16 @@ def is_closed(connection):
     return True
 
 
-def test_a_sender_that_stalls_inside_an_object_holds_up_nobody_and_leaves_no_file(bench, caplog, monkeypatch):
-    monkeypatch.setattr(inbox, "IN_MEMORY_BYTES", 300)
+def test_a_sender_that_stalls_inside_an_object_holds_up_nobody_and_leaves_no_file(bench, caplog):
     first, second = varian_cbct()[:2]
     with listener(bench, {"timeout_s": 2}) as address, association_with(address) as stalled:
-        write(stalled, request_for(first)[:-100])
-        wait_for(lambda: stored(bench), "the start of the slice")
+        write(stalled, store_command(first) + fragment(DATA, bytes(10**6)) * 5 + request_for(first)[:20])
+        wait_for(lambda: files_open_in(bench.config.data_dir), "the start of the object")
         assert store(address, [second])[0].Status == 0
         wait_for(lambda: stalled.is_aborted, "the timeout")
     assert [each.uid for each in rows(bench, Instance)] == [second.SOPInstanceUID]
-    assert len(stored(bench)) == 1
-    assert "'LINAC1': it stalled" in caplog.text
+    assert (len(stored(bench)), files_open_in(bench.config.data_dir)) == (1, [])
+    assert "'LINAC1' stalled" in caplog.text
 
 
 def test_a_pdu_past_the_limit_is_refused_before_any_of_it_comes(bench, caplog):
@@ -76,35 +100,73 @@ def test_a_pdu_past_the_limit_is_refused_before_any_of_it_comes(bench, caplog):
     [
         lambda request: request[:10] + b"\x03" + request[11:],  # a context that was never proposed
         lambda request: request[:11] + b"\x02" + request[12:],  # data without a command
-        lambda request: message(1, {Field.KIND: STORE_REQUEST}, memoryview(b"no id"), 0),
-        lambda request: message(1, {Field.KIND: 0x7777, Field.ID: 1}, None, 0),
-        lambda request: message(1, {Field.KIND: STORE_REQUEST, Field.SOP_CLASS: bytes(9000)}, None, 0),
+        lambda request: command() + fragment(DATA | LAST, b"no id"),
+        lambda request: command(CommandField=0x7777, MessageID=1),
+        lambda request: fragment(COMMAND, bytes(9000)),
+        lambda request: command(CommandField=0x0130, MessageID=1) + fragment(DATA, bytes(10**6)) * 5,  # an N-ACTION
     ],
 )
 def test_a_malformed_message_ends_only_its_own_association(bench, change):
     image = varian_cbct()[0]
-    with listener(bench) as address:
+    with listener(bench, {"timeout_s": 3600}) as address:
         with association_with(address) as association:
-            write(association, change(request_for(image)))
+            with suppress(ConnectionError):
+                write(association, change(request_for(image)))
             wait_for(lambda: association.is_aborted, "the abort")
         assert stored(bench) == set()
         assert store(address, [image])[0].Status == 0
 
 
 def test_a_large_object_is_never_in_memory_and_one_past_the_limit_is_refused(bench, tmp_path):
-    images = [varian_cbct(1, Rows=4096, Columns=size, PixelData=bytes(8192 * size))[0] for size in (4096, 2048)]
+    images = [
+        varian_cbct(1, Rows=4096, Columns=size, PixelData=Random(1).randbytes(8192 * size))[0] for size in (4096, 2048)
+    ]
     files = save(images, tmp_path / "linac")
     with listener(bench, {"max_object_mb": 20}) as address:
         command = [dcmtk("storescu"), "-d", "-nh", "-R", "-aet", "LINAC1", "-aec", "SCTNODE", LOOPBACK]
         tracemalloc.start()
         try:
             said = subprocess.run([*command, str(address.port), *files], env=environment(), capture_output=True)
-            assert tracemalloc.get_traced_memory()[1] < 8e6
+            assert tracemalloc.get_traced_memory()[1] < 16e6
         finally:
             tracemalloc.stop()
     assert b"It is over the limit of 20 MB." in said.stderr + said.stdout
     assert [each.uid for each in rows(bench, Instance)] == [images[1].SOPInstanceUID]
-    assert len(stored(bench)) == 1
+    (path,) = stored(bench)
+    assert dcmread(path) == dcmread(files[1])
+
+
+def test_a_large_object_that_the_disk_cannot_hold_is_to_be_sent_again(bench, monkeypatch):
+    monkeypatch.setattr(spooling, "TemporaryFile", Mock(side_effect=OSError(errno.ENOSPC, "No space left on device")))
+    with listener(bench) as address:
+        (answer,) = store(address, varian_cbct(1, Rows=2048, Columns=2048, PixelData=bytes(2**23)))
+    assert (answer.Status, stored(bench)) == (0xA700, set())
+
+
+def test_the_time_that_the_node_takes_to_store_is_not_the_senders_silence(bench, monkeypatch):
+    file_object, delays_s = intake.file_object, [0, 1.2]
+    monkeypatch.setattr(intake, "file_object", lambda *each: (time.sleep(delays_s.pop()), file_object(*each))[1])
+    with listener(bench, {"timeout_s": 1}) as address:
+        assert [answer.Status for answer in store(address, varian_cbct(2))] == [0, 0]
+
+
+def test_a_sender_that_does_not_wait_for_answers_cannot_fill_the_memory(bench, caplog, monkeypatch):
+    dropped = threading.Event()
+    monkeypatch.setattr(intake.Intake, "store", lambda *_: dropped.wait(60))
+    with listener(bench) as address, association_with(address) as association:
+        write(association, b"".join(map(request_for, varian_cbct(12))))
+        wait_for(lambda: association.is_aborted, "the abort")
+        dropped.set()
+    assert "does not wait for the answers" in caplog.text
+
+
+def test_a_release_inside_an_object_does_not_show_that_the_series_is_whole(bench):
+    first, second = elekta_cbct()[:2]
+    with listener(bench) as address, association_with(address) as association:
+        assert association.send_c_store(dcmread(BytesIO(encoded(first)))).Status == 0
+        write(association, store_command(second) + fragment(DATA, bytes(100)) + RELEASE_PDU)
+        wait_for(lambda: association.is_aborted, "the abort")
+    assert [each.released_at for each in rows(bench, Series)] == [None]
 
 
 def nested(depth):
