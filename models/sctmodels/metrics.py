@@ -11,6 +11,8 @@ import torch
 from scipy.ndimage import uniform_filter
 from torch import Tensor
 
+from sctmodels.density import electron_density
+
 CT_RANGE_HU = (-1024, 3071)
 # Each class runs from its first value up to, but not including, its second.
 TISSUES_HU = {
@@ -23,11 +25,6 @@ TISSUES_HU = {
 _SPAN_HU = CT_RANGE_HU[1] - CT_RANGE_HU[0]
 _SSIM_WINDOW = 7
 _SHORTEST_RAY_MM = 30
-
-
-def electron_density(hu: Tensor) -> Tensor:
-    """Relative to water, by a generic curve with one slope below water and half of it above."""
-    return 1 + hu.clamp(-1000, 0) / 1000 + hu.clamp(0, 3000) * 0.00055
 
 
 def mean_absolute_error_hu(hu: Tensor, reference: Tensor, mask: Tensor) -> float:
@@ -61,7 +58,9 @@ def tissue_masks(reference: Tensor, mask: Tensor) -> dict[str, Tensor]:
 
 def path_errors_mm(hu: Tensor, reference: Tensor, mask: Tensor, spacing_mm: Sequence[float]) -> Tensor:
     """The error in water-equivalent length of each lateral and vertical ray through the mask."""
-    excess = (electron_density(hu) - electron_density(reference)) * mask
+    excess = (
+        torch.from_numpy(electron_density(hu.cpu().numpy()) - electron_density(reference.cpu().numpy())).to(hu) * mask
+    )
     rays = [
         excess.sum(axis)[mask.sum(axis) * spacing_mm[axis] > _SHORTEST_RAY_MM] * spacing_mm[axis] for axis in (1, 2)
     ]

@@ -10,6 +10,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from sctnode.errors import SctnodeError
+from sctnode.reasons import ReasonCode
 
 FORMAT_VARIABLE = "SCTNODE_LOG_FORMAT"
 # Any other exception's message can quote the value of a header.
@@ -66,6 +67,13 @@ def log_to_stderr(level: int = logging.INFO) -> None:
     logging.getLogger("pydicom").setLevel(logging.CRITICAL)
     # Our own messages say the same once, with the job or the peer that it concerns.
     logging.getLogger("pynetdicom").setLevel(logging.CRITICAL)
+
+
+def internal_error(error: Exception, what: str) -> SctnodeError:
+    """Log the traceback of a bug in `what`, and return the error to show. That names only the exception's type."""
+    logging.getLogger(__name__).error("%s ended in an internal error", what, exc_info=error)
+    message = f"Internal error ({type(error).__name__}). Report it, with the traceback in the log."
+    return SctnodeError(message, ReasonCode.INTERNAL_ERROR)
 
 
 def _described(error: BaseException) -> str:

@@ -1,4 +1,4 @@
-"""Work that a process repeats in the background."""
+"""Periodic tasks, which a process repeats in a background thread."""
 
 import logging
 import threading
@@ -9,12 +9,12 @@ from sctnode.errors import SctnodeError
 
 log = logging.getLogger(__name__)
 
-STOP_WAIT_S = 2  # a chore may be waiting for a peer that hangs; cutting one short loses nothing
+STOP_WAIT_S = 2  # a task may be waiting for a peer that hangs; cutting one short loses nothing
 
 
 @contextmanager
 def repeating(what: str, pause_s: float, task: Callable[[], object], *, at_once: bool = False) -> Iterator[None]:
-    """Run `chore` in a thread, with a pause between runs. One run that fails does not end the series."""
+    """Run `task` in a thread, with a pause between runs. One run that fails does not end the series."""
     done = threading.Event()
 
     def repeat() -> None:
@@ -26,7 +26,7 @@ def repeating(what: str, pause_s: float, task: Callable[[], object], *, at_once:
             except SctnodeError as error:
                 log.warning("%s failed. %s", what, error)
             except Exception:
-                log.exception("%s broke", what)
+                log.exception("%s ended in an internal error", what)
 
     thread = threading.Thread(target=repeat, name=what, daemon=True)
     thread.start()

@@ -29,8 +29,8 @@ from clinic.services import postgres_server
 from sctnode.accounts import logins, users
 from sctnode.db.account_roles import AccountRole
 from sctnode.db.database import open_database
-from sctnode.db.records import Check
 from sctnode.db.tables import Job, Series
+from sctnode.imaging.findings import Finding
 from sctnode.imaging.review import Review
 from sctnode.imaging.volume import Grid
 from sctnode.web.app import create_app
@@ -167,7 +167,7 @@ def main():
         bench = Bench(stack.enter_context(open_database(config)), config)
         bench.push_fraction()
         files = tuple(f"results/1/CT.{number:04}.dcm" for number in range(100))
-        bench.convert(files=files, review="review", checks=(Check("overlap", None, 1, 25, "%"),) * 15)
+        bench.convert(files=files, review="review", checks=(Finding("overlap", None, 1, 25, "%"),) * 15)
         bench.send()
         with bench.database.writing() as session:
             users.add_account(session, users.Person("timer", AccountRole.VIEWER), "", bench.now, "setup")

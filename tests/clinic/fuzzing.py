@@ -150,7 +150,7 @@ def _places(dataset):
 @contextmanager
 def _noting_errors(errors):
     """The scheduler logs what breaks it, and goes on."""
-    log, note = logging.getLogger("sctnode.jobs.scheduler"), lambda record: errors.append(sys.exception())
+    log, note = logging.getLogger("sctnode.logs"), lambda record: errors.append(sys.exception())
     log.addFilter(note)
     try:
         yield

@@ -32,7 +32,7 @@ def dcmtk(program):
 def workers_of(process):
     def is_worker(pid):
         with suppress(FileNotFoundError, ProcessLookupError):
-            return b"spawn_main" in Path(f"/proc/{pid}/cmdline").read_bytes()
+            return b"run_worker" in Path(f"/proc/{pid}/cmdline").read_bytes()
         return False
 
     return list(filter(is_worker, children_of(process.pid)))

@@ -1,11 +1,14 @@
 """`sctnode convert`: its exit codes and what it says."""
 
+import re
+import shutil
 import sys
 
 import pytest
 from pydicom import dcmread
 
 import scans
+from sctmodels.density import GENERIC_CURVE
 from sctnode.cli import main
 
 
@@ -71,3 +74,16 @@ def test_a_second_run_leaves_the_first_result_alone(run, varian_example):
     code, said, files = run(varian_example.cbct_dir)
     assert (code, files) == (2, first)
     assert "not empty" in said.err
+
+
+def test_changes_in_path_length_follow_the_sites_density_curve(run, varian_example, tmp_path):
+    def largest_change_mm(*options):
+        _, said, _ = run(varian_example.cbct_dir, *options)
+        shutil.rmtree(tmp_path / "out")
+        return float(re.search(r"largest change in path length: (\S+) mm", said.out)[1])
+
+    doubled = [[hu, 2 * density] for hu, density in GENERIC_CURVE]
+    (config := tmp_path / "node.toml").write_text(f'data_dir = "{tmp_path / "data"}"\ndose.density_curve = {doubled}')
+    generic = largest_change_mm()
+    assert abs(generic) > 0.5
+    assert largest_change_mm("--config", config) == pytest.approx(2 * generic, abs=0.2)

@@ -47,13 +47,13 @@ def record(
     patient_id: str = "",
     detail: str = "",
 ) -> None:
-    """Call it in the transaction that does the deed, so that neither happens without the other."""
+    """Add an entry. Call it in the transaction of the action itself, so that neither happens without the other."""
     job_id, patient_id = (job.id, job.cbct.patient_id) if job else (None, patient_id)
     session.add(AuditEntry(at=now, actor=actor, action=action, job_id=job_id, patient_id=patient_id, detail=detail))
 
 
 def record_view(database: Database, actor: str, what: str, now: datetime, job_id: int | None = None) -> None:
-    """Call it before showing patient data. The same look by the same person counts once within ONE_VIEW."""
+    """Record that patient data is shown, before it is. The same view by the same person counts once within ONE_VIEW."""
     action = f"{VIEWED} {what}"
     same = AuditEntry.at > now - ONE_VIEW, AuditEntry.actor == actor, AuditEntry.action == action
     earlier = select(AuditEntry.id).where(*same, AuditEntry.job_id.is_not_distinct_from(job_id)).limit(1)

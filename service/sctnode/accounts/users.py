@@ -36,7 +36,7 @@ def add_account(session: Session, person: Person, password_hash: str, now: datet
 
 
 def set_password(session: Session, name: str, password_hash: str, now: datetime, actor: str) -> None:
-    """It also ends the account's logins and API tokens."""
+    """Change an account's password, and end its logins and API tokens."""
     account = existing_account(session, name)
     account.password_hash = password_hash
     session.execute(delete(Credential).where(Credential.user_id == account.id))
@@ -69,14 +69,14 @@ def existing_account(session: Session, name: str) -> Account:
 
 
 def hashed(password: str) -> str:
-    """Slow on purpose, so call it outside a writing transaction."""
+    """A password's hash. It is slow on purpose, so call it outside a writing transaction."""
     if not MIN_PASSWORD_LENGTH <= len(password) <= MAX_PASSWORD_LENGTH:
         raise SctnodeError(f"A password has {MIN_PASSWORD_LENGTH} to {MAX_PASSWORD_LENGTH} characters.")
     return PasswordHasher().hash(password)
 
 
 def _of_another(session: Session, name: str, actor: str) -> Account:
-    """So the page can never be left without an admin."""
+    """The account, which must not be the actor's own: so the page can never be left without an admin."""
     if name == actor:
         raise SctnodeError("Another admin must change your role or remove your account.")
     return existing_account(session, name)

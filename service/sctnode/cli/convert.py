@@ -6,7 +6,7 @@ from typing import Annotated, cast
 
 import typer
 
-from sctnode.cli.model import commissioned_at
+from sctnode.cli.options import node_session
 from sctnode.dicom.profiles import Companion, Profile
 from sctnode.errors import SctnodeError
 
@@ -20,7 +20,8 @@ def convert(
     model: Annotated[Path | None, typer.Option(metavar="BUNDLE", help="A model in place of the starter.")] = None,
     device: Annotated[str, typer.Option(help="auto, cpu or cuda.")] = "auto",
     config: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="A node's configuration, which knows the commissioned models.")
+        Path | None,
+        typer.Option(metavar="FILE", help="A node's configuration, for its commissionings and density curve."),
     ] = None,
     destination: Annotated[
         str | None, typer.Option(metavar="NAME", help="Write what this destination in --config would get.")
@@ -33,17 +34,23 @@ def convert(
 
     Exit 0: written. 3: written, but a check would hold it for a physicist. 2: refused, and nothing written.
     """
+    from sctmodels.density import GENERIC_CURVE, DensityCurve
     from sctmodels.inference import load_model
     from sctnode import conversion
 
     profile, loaded = _profile(config, destination, companion or []), load_model(model, device)
+    curve: DensityCurve = GENERIC_CURVE
     if config:
-        loaded = replace(loaded, commissioned=commissioned_at(config, loaded.sha256))
-    result = conversion.convert(cbct, planning, out, loaded, profiles={"out": profile})
+        from sctnode.registry.models import is_commissioned
+
+        with node_session(config) as (session, settings):
+            loaded = replace(loaded, commissioned=is_commissioned(session, loaded.sha256))
+        curve = settings.dose.density_curve
+    result = conversion.convert(cbct, planning, out, loaded, profiles={"out": profile}, density_curve=curve)
     typer.echo(f"Wrote {len(result.files)} slices to {out} in {sum(result.timings_s.values()):.1f} s.")
     typer.echo(f"Alignment: {result.alignment}. Model: {loaded.name} ({result.model_hash[:12]}).")
     for finding in result.findings:
-        if finding.value is not None and finding.limit is None:
+        if finding.is_reported:
             typer.echo(f"  {finding.check}: {finding.value:.1f} {finding.unit}")
     if not loaded.commissioned:
         typer.echo("No physicist has commissioned this model, so the series is marked NONCLINICAL.")

@@ -3,23 +3,26 @@
 import json
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TypeVar
 
-from pydantic_core import to_jsonable_python
+from pydantic import TypeAdapter
 
 from sctnode.cli.printing import plain, print_table
 from sctnode.course.dose_views import DoseView, Worst
 from sctnode.course.fractions import Course, Fraction
-from sctnode.db.records import Check
 from sctnode.dose.records import NO_SUBSTITUTE, PLANNING_CONTOURS
 from sctnode.dose.tables import change_table
+from sctnode.imaging.findings import Finding
 from sctnode.operations.scan_view import ScanView
 from sctnode.web.views.job import JobDetail
 from sctnode.web.views.queue import JobView
 from sctnode.web.views.wording import amount, local_time
 
+View = TypeVar("View")
 
-def print_json(view: object) -> None:
-    print(json.dumps(to_jsonable_python(view), indent=2))
+
+def print_json(view: View, kind: type[View]) -> None:
+    print(json.dumps(TypeAdapter(kind).dump_python(view, mode="json", by_alias=True), indent=2))
 
 
 def print_queue(jobs: list[JobView]) -> None:
@@ -74,7 +77,7 @@ def print_course(course: Course) -> None:
         )
         for each in course.fractions
     ]
-    figures = "Body volume", "Change", "Path length", "Target D95", "Organ dose"
+    figures = "Body volume", "Change", "WEPL", "Target D95", "Organ dose"
     print_table(("No.", "Job", "Scanned", "State", *figures, "Advice"), rows)
     if any(each.dose and each.dose.figures for each in course.fractions):
         print(f"\nDose: {NO_SUBSTITUTE} {PLANNING_CONTOURS}")
@@ -100,10 +103,12 @@ def _print_dose(dose: DoseView) -> None:
             print(plain(line))
 
 
-def _check_row(check: Check) -> Sequence[object]:
-    limit = "" if check.limit is None else f"{'>=' if check.at_least else '<='} {amount(check.limit, check.unit)}"
-    outcome = check.problem or ("reported" if check.is_reported else "passed")
-    return check.name, amount(check.value, check.unit), limit, outcome
+def _check_row(finding: Finding) -> Sequence[object]:
+    limit = (
+        "" if finding.limit is None else f"{'>=' if finding.at_least else '<='} {amount(finding.limit, finding.unit)}"
+    )
+    outcome = finding.problem or ("reported" if finding.is_reported else "passed")
+    return finding.check, amount(finding.value, finding.unit), limit, outcome
 
 
 def _scanned(scan: ScanView) -> str:

@@ -53,7 +53,9 @@ def list_jobs(
         if as_csv:
             return print_csv(queue.export_jobs(database, state, wanted, settings.replanning, operator()))
         jobs = queue.list_jobs(session, state, limit, 0, wanted, settings.replanning)
-    (print_json if as_json else print_queue)(jobs)
+    if as_json:
+        return print_json(jobs, list[queue.JobView])
+    print_queue(jobs)
 
 
 def show(job: JobNumber, config: ConfigFile = DEFAULT_CONFIG, as_json: AsJson = False) -> None:
@@ -65,7 +67,7 @@ def show(job: JobNumber, config: ConfigFile = DEFAULT_CONFIG, as_json: AsJson = 
     with _looking_at("the job", config, job) as (_, session, settings):
         detail, result = detail_of(session, job, settings), find_job(session, job).result
     if as_json:
-        return print_json(detail)
+        return print_json(detail, type(detail))
     print_job(detail, (settings.data_dir / result.files[0]).parent if result else None)
 
 
@@ -77,7 +79,9 @@ def course(job: JobNumber, config: ConfigFile = DEFAULT_CONFIG, as_json: AsJson 
 
     with _looking_at("the course", config, job) as (_, session, settings):
         fractions = course_of(session, find_job(session, job), settings)
-    (print_json if as_json else print_course)(fractions)
+    if as_json:
+        return print_json(fractions, type(fractions))
+    print_course(fractions)
 
 
 def approve(

@@ -1,12 +1,18 @@
 """`sctnode model`."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from sctnode.cli.model_import import import_model
-from sctnode.cli.options import DEFAULT_CONFIG, ConfigFile, node_session
+from sctnode.cli.options import DEFAULT_CONFIG, ConfigFile, operator
+from sctnode.clock import utc_now
+
+if TYPE_CHECKING:
+    from sctnode.registry.model_registry import ModelRegistry
 
 ModelName = Annotated[
     str, typer.Argument(metavar="MODEL", help="A bundle's folder, or a number, name or hash from `sctnode model list`.")
@@ -31,18 +37,21 @@ def list_models(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
     """List the models, who commissioned them, and which CBCTs each converts."""
-    from sctnode.cli.model_registry import open_registry
+    from sctnode.cli.model_printing import print_models, print_models_as_json
 
-    with open_registry(config) as registry:
-        registry.print_models(as_json)
+    with _registry(config) as registry:
+        rows = registry.models_and_scopes()
+    if as_json:
+        return print_models_as_json(rows, registry.config.data_dir)
+    print_models(rows)
 
 
 def show(model: ModelName, config: ConfigFile = DEFAULT_CONFIG) -> None:
     """Show a model's files, reports and history."""
-    from sctnode.cli.model_registry import open_registry
+    from sctnode.cli.model_printing import print_history
 
-    with open_registry(config) as registry:
-        registry.print_history(model)
+    with _registry(config) as registry:
+        print_history(registry, registry.find(model))
 
 
 def add(
@@ -50,10 +59,12 @@ def add(
     config: ConfigFile = DEFAULT_CONFIG,
 ) -> None:
     """Test a bundle and copy it into the node. It converts nothing until it is activated."""
-    from sctnode.cli.model_registry import open_registry
+    from sctnode.cli.model_printing import commissioning_text
+    from sctnode.registry.models import label
 
-    with open_registry(config) as registry:
-        registry.add(bundle)
+    with _registry(config) as registry:
+        stored = registry.add(bundle)
+    print(f"Model {stored.id} is {label(stored)}, {commissioning_text(stored)}.")
 
 
 def commission(
@@ -69,44 +80,61 @@ def commission(
     config: ConfigFile = DEFAULT_CONFIG,
 ) -> None:
     """Accept a model for clinical use: its new series are no longer marked NONCLINICAL, or held for that."""
-    from sctnode.cli.model_registry import open_registry
+    from sctnode.cli.model_printing import print_commissioned, print_service
+    from sctnode.jobs.actions import recompute_nonclinical
+    from sctnode.registry.commissioning import held_as_nonclinical
 
     if (source or site) and not also_activate:
         raise typer.BadParameter("--source and --site say what --activate is for. Add --activate.")
-    with open_registry(config) as registry:
-        registry.commission(model, report, by, registry.scope(source, site) if also_activate else None, recompute_held)
+    with _registry(config) as registry:
+        scope = registry.scope(source, site) if also_activate else None
+        stored, accepted = registry.commission(model, report, by, scope)
+        with registry.database.writing() as session:
+            held = held_as_nonclinical(session, stored)
+            if recompute_held:
+                recompute_nonclinical(session, held, stored, registry.config, utc_now(), registry.actor)
+        print_commissioned(stored, accepted.warnings, len(held), recompute_held)
+        if scope:
+            print_service(registry.service(scope))
 
 
 def withdraw(model: ModelName, config: ConfigFile = DEFAULT_CONFIG) -> None:
     """Take a model's commissioning back: its new series are marked NONCLINICAL and held again."""
-    from sctnode.cli.model_registry import open_registry
+    from sctnode.registry.models import label
 
-    with open_registry(config) as registry:
-        registry.withdraw(model)
+    with _registry(config) as registry:
+        stored = registry.withdraw(model)
+    print(f"{label(stored)} is no longer commissioned. Its new series are marked NONCLINICAL.")
 
 
 def activate(
     model: ModelName, source: SourceName = None, site: SiteName = None, config: ConfigFile = DEFAULT_CONFIG
 ) -> None:
     """Convert with this model from the next job on. The node needs no restart."""
-    from sctnode.cli.model_registry import open_registry
+    from sctnode.cli.model_printing import print_service
 
-    with open_registry(config) as registry:
-        registry.activate(model, registry.scope(source, site))
+    with _registry(config) as registry:
+        scope = registry.scope(source, site)
+        registry.activate(model, scope)
+        print_service(registry.service(scope))
 
 
 def rollback(source: SourceName = None, site: SiteName = None, config: ConfigFile = DEFAULT_CONFIG) -> None:
     """Undo the newest activation for that source and site, or else the newest for every CBCT."""
-    from sctnode.cli.model_registry import open_registry
+    from sctnode.cli.model_printing import print_service
 
-    with open_registry(config) as registry:
-        registry.roll_back(registry.scope(source, site))
+    with _registry(config) as registry:
+        scope = registry.scope(source, site)
+        registry.roll_back(scope)
+        print_service(registry.service(scope))
 
 
-def commissioned_at(config: Path, sha256: str) -> bool:
-    """Whether the node that this file configures has the model with this hash commissioned."""
-    from sctnode.registry.models import model_with_hash
+@contextmanager
+def _registry(path: Path) -> Iterator["ModelRegistry"]:
+    from sctnode.config import load_config
+    from sctnode.db.database import open_database
+    from sctnode.registry.model_registry import ModelRegistry
 
-    with node_session(config) as (session, _):
-        model = model_with_hash(session, sha256)
-        return bool(model and model.commissioning)
+    config = load_config(path)
+    with open_database(config) as database:
+        yield ModelRegistry(database, config, operator())

@@ -89,7 +89,7 @@ def list_users(config: ConfigFile = DEFAULT_CONFIG) -> None:
 
 
 def _new_password() -> str:
-    """Return its hash."""
+    """Ask for a password, or read it from standard input, and return its hash."""
     from sctnode.accounts.users import hashed
 
     if sys.stdin.isatty():

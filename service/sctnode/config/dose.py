@@ -5,6 +5,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
+from sctmodels.density import GENERIC_CURVE
 from sctnode.config.fields import PositiveSeconds, Section
 
 Points = tuple[tuple[float, float], ...]
@@ -58,14 +59,7 @@ USUAL_BEAMS = (
 
 class DoseSettings(Section):
     enabled: bool = True
-    density_curve: Annotated[Curve, AfterValidator(_density_curve)] = (
-        (-1000, 0.0),
-        (0, 1.0),
-        (100, 1.07),
-        (1000, 1.52),
-        (3071, 2.6),
-        (10000, 4.0),
-    )
+    density_curve: Annotated[Curve, AfterValidator(_density_curve)] = GENERIC_CURVE
     beams: tuple[BeamQuality, ...] = ()
     target_d95_drop_percent: Percent = 3
     organ_mean_rise_percent: Percent = 3

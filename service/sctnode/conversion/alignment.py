@@ -14,6 +14,7 @@ from sctnode.errors import Refused
 from sctnode.imaging.findings import Finding
 from sctnode.imaging.registration import MATCH_LIMIT, OFFSET_LIMIT_MM, judge_alignment, register_rigid
 from sctnode.imaging.volume import Matrix, Volume
+from sctnode.reasons import ReasonCode
 
 SAME_MATCH_MM = 0.1
 
@@ -35,7 +36,9 @@ def align(export: Export, cbct: Volume, planning: Volume) -> Alignment:
     if matches := [match for reg in rigid if (match := read_transform(reg.dataset, *headers))]:
         return _by_reg(matches, cbct, planning)
     if len(rigid) < len(regs):
-        raise Refused("The REG is deformable, not rigid. Export the rigid match of the treatment.")
+        raise Refused(
+            "The REG is deformable, not rigid. Export the rigid match of the treatment.", ReasonCode.REG_UNUSABLE
+        )
     unused = (
         "A REG places this CBCT, but not on this planning CT, so it was not used. "
         "Check that this is the planning CT of today's plan."

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.ndimage import map_coordinates
 
-from sctmodels.metrics import electron_density
+from sctmodels.density import DensityCurve, electron_density
 from sctnode.conversion.scene import Coarse, Scene
 from sctnode.imaging.contours import Structure
 from sctnode.imaging.findings import BODY_VOLUME, BODY_VOLUME_CHANGE, LARGEST_PATH_CHANGE, Finding
@@ -16,7 +16,7 @@ _POINTS_IN_A_TARGET = 24
 _STEP_MM = 1.5
 
 
-def report_changes(scene: Scene, targets: Sequence[Structure]) -> tuple[Finding, ...]:
+def report_changes(scene: Scene, targets: Sequence[Structure], curve: DensityCurve) -> tuple[Finding, ...]:
     coarse, voxel_cc = scene.coarse, scene.coarse.voxel_cc
     planned_cc, today_cc = (
         float((body * coarse.in_view).sum()) * voxel_cc for body in (coarse.planned_body, coarse.body)
@@ -26,7 +26,7 @@ def report_changes(scene: Scene, targets: Sequence[Structure]) -> tuple[Finding,
         Finding(BODY_VOLUME_CHANGE, value=100 * (today_cc - planned_cc) / max(planned_cc, voxel_cc), unit="%"),
     ]
     # The two scans differ only inside the box, so no ray need be followed beyond it.
-    denser = (electron_density(coarse.synthetic) - electron_density(coarse.planning)).numpy()
+    denser = electron_density(coarse.synthetic.numpy(), curve) - electron_density(coarse.planning.numpy(), curve)
     for target in targets:
         coverage = target.coverage(coarse.grid)
         seen_cc = float(np.vdot(coverage, coarse.in_view.numpy())) * voxel_cc

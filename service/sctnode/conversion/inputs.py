@@ -6,6 +6,7 @@ from sctnode.dicom.identity import conflicts, require_one_patient
 from sctnode.dicom.structures import StructureSet, read_structures
 from sctnode.errors import IncompleteSeries, Refused
 from sctnode.imaging.findings import Finding
+from sctnode.reasons import ReasonCode
 
 
 def check_identity(export: Export) -> Finding:
@@ -21,7 +22,10 @@ def check_identity(export: Export) -> Finding:
     require_one_patient(identities[: len(cbct + planning)], "the CBCT and the planning CT")
     require_one_patient(identities, "the images and the REG or structure set that refers to them")
     if not (export.planning.first.study_uid and export.planning.first.frame_uid):
-        raise Refused("The planning CT names no study or no frame of reference to write into. Export it again.")
+        raise Refused(
+            "The planning CT names no study or no frame of reference to write into. Export it again.",
+            ReasonCode.ATTRIBUTES_MISSING,
+        )
     fields = " and ".join(conflicts(identities))
     problem = (
         f"The CBCT and the planning CT have one PatientID, but their files disagree on the {fields}. "

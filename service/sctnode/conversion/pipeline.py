@@ -8,6 +8,7 @@ from pathlib import Path
 
 from threadpoolctl import threadpool_limits
 
+from sctmodels.density import GENERIC_CURVE, DensityCurve
 from sctmodels.inference import Model, load_model
 from sctnode.conversion.alignment import AlignmentSource, align
 from sctnode.conversion.changes import report_changes
@@ -57,13 +58,14 @@ def convert(
     profiles: Mapping[str, Profile] | None = None,
     review: Path | None = None,
     on_step: Callable[[str], None] | None = None,
+    density_curve: DensityCurve = GENERIC_CURVE,
 ) -> Conversion:
     """Write the synthetic CT of a CBCT into `out`, a new or empty folder.
 
     `cbct` and `planning` are each a folder, or a list of files and folders; a REG, RTSTRUCT or RTPLAN may be among
     either. `model` is the starter model unless given, and `version` appears in the series description.
     `profiles` say what each destination gets, `review` is a folder for `open_review`, and `on_step` hears the name of
-    each step as it starts.
+    each step as it starts. `density_curve` is the planning scanner's, for the changes in water-equivalent path length.
     Raises Refused, with nothing written, for input that cannot be converted, and its subclass IncompleteSeries
     where slices are missing. A doubtful result is written, and has `hold_reasons`.
     """
@@ -91,7 +93,7 @@ def convert(
         ground = lay_groundwork(cbct_volume, planning_volume, alignment.cbct_to_planning, model)
         del cbct_volume, planning_volume
         synthesis = synthesise_on(ground, model)
-        changes = report_changes(synthesis.scene, planned.targets if planned else ())
+        changes = report_changes(synthesis.scene, planned.targets if planned else (), density_curve)
         findings += [readable, *alignment.findings, *synthesis.findings, *changes]
     with step("write"):
         provenance = Provenance(export.cbct.first, alignment.source, version, model.sha256, model.commissioned)

@@ -12,6 +12,7 @@ from sctnode.imaging.orientation import Reorientation
 from sctnode.imaging.resampling import thinned
 from sctnode.imaging.stitching import stitch
 from sctnode.imaging.volume import Grid, Matrix, Volume
+from sctnode.reasons import ReasonCode
 
 _SAMPLE_MM = 4
 
@@ -49,7 +50,10 @@ def synthesise_on(ground: Groundwork, model: Model) -> Synthesis:
     prepared, planning = ground.prepared, ground.planning
     today = model.predict(prepared.hu, prepared.region, prepared.conditions)
     if not today.hu.sum().isfinite():
-        raise Refused("The model gave values that are not numbers. Check the model, and the CBCT's grey values.")
+        raise Refused(
+            "The model gave values that are not numbers. Check the model, and the CBCT's grey values.",
+            ReasonCode.MODEL_OUTPUT_INVALID,
+        )
     today_hu = prepared.reference.trimmed_but_for_air(today.hu) if model.card.preprocessing.calibrate else today.hu
     hu = stitch(planning.hu, prepared.box, today_hu, prepared.share)
     scene = Scene(ground.cbct_sample, planning, Volume(hu, planning.grid), prepared, today)

@@ -58,7 +58,7 @@ def jobs_to_queue(session: Session, after_instance_id: int, now: datetime) -> li
 
 
 def queue(session: Session, job_ids: Sequence[int], now: datetime) -> None:
-    """Those that another process has taken up meanwhile are left alone."""
+    """Queue these jobs' doses, except those that another process has taken up meanwhile."""
     known = doses_of(session, job_ids)
     for job_id in session.scalars(select(Job.id).where(Job.id.in_(job_ids))).all():
         if job_id not in known or known[job_id].state is DoseState.UNAVAILABLE:
@@ -74,7 +74,7 @@ def retry(session: Session, job_id: int, now: datetime, actor: str) -> None:
 
 
 def next_due(session: Session, now: datetime) -> DailyDose | None:
-    """The newest comes first, since it is what the physicist waits for."""
+    """The dose to compute next. The newest comes first, since it is what the physicist waits for."""
     due = or_(
         DailyDose.state == DoseState.QUEUED, (DailyDose.state == DoseState.RUNNING) & (DailyDose.lease_until < now)
     )
@@ -107,7 +107,7 @@ def claim_dose(session: Session, config: Config, now: datetime) -> DoseClaim | N
 def finish_dose(
     session: Session, claim: DoseClaim, outcome: DoseChange | SctnodeError | None, config: Config, now: datetime
 ) -> None:
-    """Without an outcome, as when the node stops, it goes back into the queue."""
+    """Record a recalculation's outcome. Without one, as when the node stops, the dose is queued again."""
     dose = session.get(DailyDose, claim.job_id)
     if dose is None or dose.lease != claim.lease:
         return

@@ -13,7 +13,7 @@ from sctnode.errors import Refused
 
 @dataclass(frozen=True)
 class DoseInputs:
-    """Paths are relative to `data_dir`."""
+    """The files of one recalculation. Paths are relative to `data_dir`."""
 
     plan: str
     structures: str
@@ -59,7 +59,10 @@ def inputs_for(session: Session, job: Job, held: Sequence[Instance]) -> DoseInpu
 
 
 def _may_be_on(plan: Header, drawn: dict[str, Instance], planning: Series) -> bool:
-    """A plan whose structure set has not come may be the treated one, so it counts unless its frame says otherwise."""
+    """Whether the plan may have been made on this planning CT.
+
+    One whose structure set has not come may be the treated one, so it counts unless its frame says otherwise.
+    """
     known = [drawn[uid].header for uid in plan.structure_set_uids if uid in drawn]
     if known:
         return any(_is_on(structures, planning) for structures in known)

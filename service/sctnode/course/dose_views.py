@@ -32,7 +32,7 @@ def dose_views(session: Session, job_ids: Iterable[int]) -> dict[int, DoseView]:
 
 
 def dose_alerts(session: Session, job_ids: Iterable[int]) -> dict[int, tuple[str, ...]]:
-    """Without the figures, which a list of jobs has no use for."""
+    """The dose alerts by job, without loading the figures, which a list of jobs does not show."""
     return dict(session.execute(select(DailyDose.job_id, DailyDose.alerts).where(DailyDose.job_id.in_(job_ids))).all())
 
 

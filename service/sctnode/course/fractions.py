@@ -10,10 +10,9 @@ from sqlalchemy.orm import Session, contains_eager
 from sctnode.config import Config
 from sctnode.config.web import Replanning
 from sctnode.course.dose_views import DoseView, dose_views
-from sctnode.db.records import Check
 from sctnode.db.states import State
 from sctnode.db.tables import Job, Series
-from sctnode.imaging.findings import BODY_VOLUME, BODY_VOLUME_CHANGE, LARGEST_PATH_CHANGE
+from sctnode.imaging.findings import BODY_VOLUME, BODY_VOLUME_CHANGE, LARGEST_PATH_CHANGE, Finding
 
 
 @dataclass(frozen=True)
@@ -52,7 +51,7 @@ class Course:
 
 
 def course_of(session: Session, job: Job, config: Config) -> Course:
-    """Of the job's patient. An empty PatientID matches no other CBCT, and nor does one of another issuer."""
+    """The course of the job's patient. An empty PatientID matches no other CBCT, and nor does one of another issuer."""
     patient_id, issuer = job.cbct.patient_id, job.cbct.header.identity.issuer
     same = Series.patient_id == patient_id if patient_id else Series.id == job.cbct_id
     current = select(Job).join(Job.cbct).options(contains_eager(Job.cbct)).where(same, ~Job.superseded)
@@ -68,14 +67,17 @@ def course_of(session: Session, job: Job, config: Config) -> Course:
 
 
 def replanning_reasons(job: Job, thresholds: Replanning) -> tuple[str, ...]:
-    """They name no patient and no structure, so an alert may quote them."""
+    """The changes since planning that pass the thresholds.
+
+    They name no patient and no structure, so an alert may quote them.
+    """
     if _is_in_doubt(job):
         return ()
     checks = _trusted_checks(job)
     volume, path = _value(checks, BODY_VOLUME_CHANGE), _largest_path_change(checks)
     changes = (
         ("The body's volume", volume, thresholds.body_volume_percent, "%"),
-        ("The path length", path.value if path else None, thresholds.path_length_mm, " mm"),
+        ("The water-equivalent path length (WEPL)", path.value if path else None, thresholds.path_length_mm, " mm"),
     )
     return tuple(
         f"{what} has changed by {change:+.1f}{unit} since planning; the threshold is {threshold:g}{unit}."
@@ -98,7 +100,7 @@ def _fraction(number: int, job: Job, dose: DoseView | None, thresholds: Replanni
         body_volume_cc=_value(checks, BODY_VOLUME),
         body_volume_change_percent=_value(checks, BODY_VOLUME_CHANGE),
         path_change_mm=path.value if path else None,
-        path_to=path.name.rpartition(":")[0] if path else None,
+        path_to=path.check.rpartition(":")[0] if path else None,
         in_doubt=_is_in_doubt(job),
         replanning=replanning_reasons(job, thresholds),
         dose=dose,
@@ -109,18 +111,18 @@ def _is_in_doubt(job: Job) -> bool:
     return bool(job.result and job.result.hold_reasons and not job.approved_by)
 
 
-def _trusted_checks(job: Job) -> Sequence[Check]:
-    """What was measured on a rejected image says nothing of the patient."""
+def _trusted_checks(job: Job) -> Sequence[Finding]:
+    """The job's findings, or none if it was rejected or superseded: those say nothing of the patient."""
     return job.result.checks if job.result and job.state is not State.CANCELLED and not job.superseded else ()
 
 
-def _value(checks: Sequence[Check], name: str) -> float | None:
-    return next((check.value for check in checks if check.name == name), None)
+def _value(checks: Sequence[Finding], name: str) -> float | None:
+    return next((finding.value for finding in checks if finding.check == name), None)
 
 
-def _largest_path_change(checks: Sequence[Check]) -> Check | None:
-    paths = [check for check in checks if check.name.endswith(LARGEST_PATH_CHANGE)]
-    return max(paths, key=lambda check: abs(check.value or 0), default=None)
+def _largest_path_change(checks: Sequence[Finding]) -> Finding | None:
+    paths = [finding for finding in checks if finding.check.endswith(LARGEST_PATH_CHANGE)]
+    return max(paths, key=lambda finding: abs(finding.value or 0), default=None)
 
 
 def _scanned(cbct: Series) -> datetime:

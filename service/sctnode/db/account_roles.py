@@ -4,7 +4,7 @@ from enum import StrEnum
 
 
 class AccountRole(StrEnum):
-    """Each may do all that those before it may."""
+    """An account's role. Each may do all that the roles before it may."""
 
     VIEWER = "viewer"
     PHYSICIST = "physicist"

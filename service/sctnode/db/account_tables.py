@@ -6,7 +6,7 @@ from sqlalchemy import ForeignKey
 from sqlalchemy.orm import Mapped, mapped_column
 
 from sctnode.db.account_roles import AccountRole
-from sctnode.db.columns import JsonRecord, word
+from sctnode.db.columns import JsonRecord, enum_as_text
 from sctnode.db.records import Result
 from sctnode.db.tables import Base
 
@@ -17,7 +17,7 @@ class Account(Base):
     id: Mapped[int] = mapped_column(primary_key=True)
     name: Mapped[str] = mapped_column(unique=True)
     password_hash: Mapped[str]
-    role: Mapped[AccountRole] = mapped_column(word(AccountRole), server_default=AccountRole.VIEWER.value)
+    role: Mapped[AccountRole] = mapped_column(enum_as_text(AccountRole), server_default=AccountRole.VIEWER.value)
 
 
 class Credential(Base):
@@ -42,7 +42,7 @@ class LoginAttempt(Base):
 
 
 class AuditEntry(Base):
-    """It has no foreign keys, since it outlives the account and the job."""
+    """One entry of the audit trail. It has no foreign keys, since it outlives the account and the job."""
 
     __tablename__ = "audit"
 

@@ -9,7 +9,7 @@ from pydantic import TypeAdapter
 from sqlalchemy import DateTime, Dialect, Enum, Text, TypeDecorator
 
 
-class Moment(TypeDecorator[datetime]):
+class UtcDateTime(TypeDecorator[datetime]):
     """An aware time, stored as UTC."""
 
     impl = DateTime
@@ -37,12 +37,12 @@ class JsonRecord(TypeDecorator[Any]):
         return TypeAdapter(self.kind)
 
     def process_bind_param(self, value: object, dialect: Dialect) -> str | None:
-        return None if value is None else self._adapter.dump_json(value).decode()
+        return None if value is None else self._adapter.dump_json(value, by_alias=True).decode()
 
     def process_result_value(self, value: str | None, dialect: Dialect) -> object:
         return None if value is None else self._adapter.validate_json(value)
 
 
-def word(kind: type[StrEnum]) -> Enum:
-    """Plain text in the database, so that a new member needs no migration."""
+def enum_as_text(kind: type[StrEnum]) -> Enum:
+    """A column type that stores an enum as plain text, so that a new member needs no migration."""
     return Enum(kind, native_enum=False, length=32, values_callable=lambda members: [each.value for each in members])

@@ -6,11 +6,12 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from sqlite3 import SQLITE_ERROR
 from sqlite3 import Connection as SQLiteConnection
 from typing import TypeVar
 
 from sqlalchemy import URL, Connection, Engine, create_engine, event, make_url
-from sqlalchemy.exc import ArgumentError, DBAPIError
+from sqlalchemy.exc import ArgumentError, DataError, DBAPIError, IntegrityError, ProgrammingError
 from sqlalchemy.exc import TimeoutError as PoolTimeout
 from sqlalchemy.orm import Session
 
@@ -20,6 +21,7 @@ from sctnode.db.migrations import migrate
 from sctnode.errors import SctnodeError
 
 BUSY_S = 60
+INSUFFICIENT_PRIVILEGE = "42501"  # Postgres counts it among the programming errors
 RETRY_WRITE_S, RETRY_PAUSE_S = 600, 0.5
 _TAKE_THE_WRITERS_LOCK = f"SELECT pg_advisory_xact_lock({int.from_bytes(b'sctnode')})"
 
@@ -49,10 +51,10 @@ class Database:
 
     @contextmanager
     def transaction(self) -> Iterator[Connection]:
-        """One that is committed durably at the end, and that no other writer runs beside.
+        """A transaction that is committed durably at the end, and that no other writer runs beside.
 
-        Writes last milliseconds. Taking turns makes every read-then-write safe, such as a claim, or a late
-        slice against a finishing conversion, and leaves no order of locks to get wrong.
+        Writes last milliseconds. Taking turns makes every read-then-write safe, such as a claim, or a late slice
+        against a finishing conversion, and leaves no order of locks to get wrong.
         """
         first = "BEGIN IMMEDIATE" if self.engine.dialect.name == "sqlite" else _TAKE_THE_WRITERS_LOCK
         if not self._turn.acquire(timeout=BUSY_S):
@@ -65,9 +67,9 @@ class Database:
             self._turn.release()
 
     def write_with_retry(self, write: Callable[[Session], Outcome]) -> Outcome:
-        """Record work that is done, outlasting a restart of the database.
+        """Run `write` in a transaction, and retry while the database is unavailable.
 
-        `write` must bear running twice, since a commit that fails may still have gone through.
+        It records work that is done. `write` must be idempotent, since a commit that fails may still have gone through.
         """
         deadline = time.monotonic() + RETRY_WRITE_S
         while True:
@@ -128,6 +130,13 @@ def _postgres(url: str) -> Engine:
     return create_engine(parsed, connect_args=connect_args, pool_pre_ping=True, hide_parameters=True)
 
 
+def _is_our_mistake(error: DBAPIError) -> bool:
+    """Whether a working database has rejected the statement, so that waiting would not help."""
+    denied = getattr(error.orig, "sqlstate", None) == INSUFFICIENT_PRIVILEGE
+    malformed = getattr(error.orig, "sqlite_errorcode", None) == SQLITE_ERROR
+    return malformed or (isinstance(error, IntegrityError | DataError | ProgrammingError) and not denied)
+
+
 @contextmanager
 def _explained() -> Iterator[None]:
     try:
@@ -135,6 +144,8 @@ def _explained() -> Iterator[None]:
     except PoolTimeout:
         raise DatabaseUnavailable("The database answers too slowly: all connections to it are in use.") from None
     except DBAPIError as error:
+        if _is_our_mistake(error):
+            raise
         # Only the first line: the driver's details can quote a row.
         cause = str(error.orig).partition("\n")[0]
         raise DatabaseUnavailable(f"The database cannot be used ({cause}). Check it and database_url.") from None

@@ -6,7 +6,7 @@ from enum import StrEnum
 from sqlalchemy import ForeignKey, Index
 from sqlalchemy.orm import Mapped, mapped_column
 
-from sctnode.db.columns import JsonRecord, word
+from sctnode.db.columns import JsonRecord, enum_as_text
 from sctnode.db.tables import Base
 from sctnode.dose.records import DoseChange
 
@@ -24,7 +24,7 @@ class DailyDose(Base):
     __table_args__ = (Index("ix_daily_doses_state_and_since", "state", "state_since"),)
 
     job_id: Mapped[int] = mapped_column(ForeignKey("jobs.id", ondelete="CASCADE"), primary_key=True)
-    state: Mapped[DoseState] = mapped_column(word(DoseState))
+    state: Mapped[DoseState] = mapped_column(enum_as_text(DoseState))
     reason: Mapped[str]
     state_since: Mapped[datetime]
     seen_instance_id: Mapped[int] = mapped_column(default=0)  # the patient's last plan or structure set, when claimed

@@ -1,4 +1,4 @@
-"""Looking up what the node has received."""
+"""Queries of what the node has received, which several packages share."""
 
 from collections.abc import Iterable, Sequence
 
@@ -15,7 +15,7 @@ def instance_with_uid(session: Session, uid: str) -> Instance | None:
 
 
 def images_of(session: Session, series: Series) -> list[Instance]:
-    """Slices first, then any localizers. An RTSTRUCT that borrows the series' UID is not among them."""
+    """The series' slices, then any localizers. An RTSTRUCT that borrows the series' UID is not among them."""
     members = select(Instance).where(Instance.series_uid == series.uid, Instance.kind.in_((Kind.CT, Kind.LOCALIZER)))
     return sorted(session.scalars(members.order_by(Instance.id)), key=lambda image: image.kind is not Kind.CT)
 
@@ -29,7 +29,7 @@ def companions_of(session: Session, cbct: Series) -> list[Instance]:
 
 
 def planning_cts_of(session: Session, cbct: Series) -> list[Series]:
-    """An empty PatientID matches nothing."""
+    """The planning CTs with the CBCT's PatientID. An empty one matches nothing."""
     same_patient = select(Series).where(Series.patient_id == cbct.patient_id, Series.patient_id != "")
     return list(session.scalars(same_patient.where(~Series.is_cbct).order_by(Series.id)))
 
@@ -39,17 +39,17 @@ def newest_planning_cts(session: Session, limit: int) -> list[Series]:
 
 
 def unrecognised_series(session: Session, limit: int) -> list[Series]:
-    """The newest that match no scanner rule, whatever they were taken for."""
+    """The newest series that match no scanner rule, whatever they were classified as."""
     return list(session.scalars(select(Series).where(~Series.recognised).order_by(Series.id.desc()).limit(limit)))
 
 
 def own_series(session: Session, series_uids: Iterable[str]) -> set[str]:
-    """Those that this node wrote."""
+    """The series UIDs, of those given, that this node wrote."""
     return set(session.scalars(select(WrittenSeries.uid).where(WrittenSeries.uid.in_(series_uids))))
 
 
 def planned_structure_sets(companions: Sequence[Header]) -> list[Header]:
-    """Those that a plan was made on. A linac's own structure set, of isocentres only, is none of them."""
+    """The structure sets that a plan was made on. A linac's own, of isocentres only, is not among them."""
     planned = {uid for plan in companions if plan.kind is Kind.RTPLAN for uid in plan.structure_set_uids}
     return [each for each in companions if each.kind is Kind.RTSTRUCT and each.sop_instance_uid in planned]
 

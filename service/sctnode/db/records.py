@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from datetime import datetime
 
+from sctnode.imaging.findings import Finding
+
 
 @dataclass(frozen=True)
 class Inputs:
@@ -11,23 +13,6 @@ class Inputs:
     doubts: tuple[str, ...] = ()  # the node's own reasons to hold the result, such as a transfer that broke off
     plan: tuple[str, ...] = ()  # those of `planning` that give the companions and the checks their structures
     settles_at: datetime | None = None  # more slices may come until then, so no result counts earlier
-
-
-@dataclass(frozen=True)
-class Check:
-    """A conversion's finding, in a form that a process can read without importing the conversion and torch."""
-
-    name: str
-    problem: str | None
-    value: float | None
-    limit: float | None
-    unit: str
-    at_least: bool = False  # the limit is a floor
-
-    @property
-    def is_reported(self) -> bool:
-        """A figure that has no limit, and so neither passes nor fails."""
-        return self.problem is None and self.limit is None and self.value is not None
 
 
 @dataclass(frozen=True)
@@ -52,7 +37,7 @@ class Result:
     files: tuple[str, ...]
     series_uid: str
     alignment: str
-    checks: tuple[Check, ...]
+    checks: tuple[Finding, ...]
     hold_reasons: tuple[str, ...]
     model_name: str
     model_hash: str
@@ -64,7 +49,7 @@ class Result:
 
     @property
     def all_files(self) -> tuple[str, ...]:
-        """Each that a destination may be sent, once."""
+        """Every file that a destination may be sent, once."""
         slices = (name for output in self.outputs.values() for name in output.slices)
         companions = (each.file for output in self.outputs.values() for each in output.companions)
         return tuple(dict.fromkeys((*self.files, *slices, *companions)))

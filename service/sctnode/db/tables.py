@@ -5,7 +5,7 @@ from datetime import datetime
 from sqlalchemy import Double, ForeignKey, Index, MetaData, Text, UniqueConstraint, false, true
 from sqlalchemy.orm import DeclarativeBase, Mapped, WriteOnlyMapped, mapped_column, registry, relationship
 
-from sctnode.db.columns import JsonRecord, Moment, word
+from sctnode.db.columns import JsonRecord, UtcDateTime, enum_as_text
 from sctnode.db.records import Inputs, Result
 from sctnode.db.states import DeliveryState, State
 from sctnode.dicom.headers import Header, Kind
@@ -21,7 +21,7 @@ class Base(DeclarativeBase):
             "fk": "fk_%(table_name)s_%(column_0_name)s",
         }
     )
-    registry = registry(metadata=metadata, type_annotation_map={str: Text, datetime: Moment})
+    registry = registry(metadata=metadata, type_annotation_map={str: Text, datetime: UtcDateTime})
 
 
 class Instance(Base):
@@ -31,7 +31,7 @@ class Instance(Base):
 
     id: Mapped[int] = mapped_column(primary_key=True)
     uid: Mapped[str] = mapped_column(unique=True)
-    kind: Mapped[Kind] = mapped_column(word(Kind))
+    kind: Mapped[Kind] = mapped_column(enum_as_text(Kind))
     series_uid: Mapped[str] = mapped_column(index=True)
     patient_id: Mapped[str] = mapped_column(index=True)
     header: Mapped[Header] = mapped_column(JsonRecord(Header))
@@ -105,12 +105,12 @@ class StoredModel(Base):
 
     @property
     def commissioning(self) -> "Commissioning | None":
-        """The one that is in force."""
+        """The commissioning that is in force, if any."""
         return next((each for each in reversed(self.commissionings) if each.withdrawn_at is None), None)
 
 
 class Commissioning(Base):
-    """A physicist's word that a model is fit for clinical use, and the report that it rests on."""
+    """A physicist's acceptance of a model for clinical use, and the report that it rests on."""
 
     __tablename__ = "commissionings"
 
@@ -159,7 +159,7 @@ class Job(Base):
     cbct_id: Mapped[int] = mapped_column(ForeignKey("series.id"))
     version: Mapped[int]
     superseded: Mapped[bool] = mapped_column(default=False)
-    state: Mapped[State] = mapped_column(word(State))
+    state: Mapped[State] = mapped_column(enum_as_text(State))
     reason: Mapped[str] = mapped_column(default="")
     created_at: Mapped[datetime] = mapped_column(index=True)
     state_since: Mapped[datetime]
@@ -212,7 +212,7 @@ class Delivery(Base):
     id: Mapped[int] = mapped_column(primary_key=True)
     job_id: Mapped[int] = mapped_column(ForeignKey("jobs.id", ondelete="CASCADE"))
     destination: Mapped[str]
-    state: Mapped[DeliveryState] = mapped_column(word(DeliveryState))
+    state: Mapped[DeliveryState] = mapped_column(enum_as_text(DeliveryState))
     attempts: Mapped[int]
     note: Mapped[str]
     lease: Mapped[str | None]
@@ -229,7 +229,7 @@ class Event(Base):
     id: Mapped[int] = mapped_column(primary_key=True)
     job_id: Mapped[int] = mapped_column(ForeignKey("jobs.id", ondelete="CASCADE"), index=True)
     at: Mapped[datetime]
-    state: Mapped[State] = mapped_column(word(State))
+    state: Mapped[State] = mapped_column(enum_as_text(State))
     reason: Mapped[str]
     actor: Mapped[str]
 

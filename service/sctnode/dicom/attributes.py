@@ -6,6 +6,7 @@ from pydicom import Dataset
 from pydicom.datadict import DicomDictionary, keyword_dict
 from pydicom.dataelem import RawDataElement
 from pydicom.multival import MultiValue
+from pydicom.sequence import Sequence as DicomSequence
 from pydicom.tag import BaseTag
 
 MAX_VALUE_BYTES = 65_536
@@ -40,9 +41,22 @@ def numbers(dataset: Dataset, keyword: str) -> tuple[float, ...]:
     return tuple(float(part) for part in texts(dataset, keyword))
 
 
+def integer(dataset: Dataset, keyword: str, default: int | None = None) -> int:
+    """The attribute's one value. Raises ValueError if it has several, or has none and there is no default."""
+    values = numbers(dataset, keyword)
+    if not values and default is not None:
+        return default
+    (value,) = values
+    return int(value)
+
+
 def _sequence(dataset: Dataset, keyword: str) -> Sequence[Dataset]:
     # pydicom would find out that it is absent by way of two exceptions.
-    return (dataset.get(keyword) or ()) if keyword_dict[keyword] in dataset.keys() else ()  # noqa: SIM118
+    if keyword_dict[keyword] not in dataset.keys() or not (value := dataset.get(keyword)):  # noqa: SIM118
+        return ()
+    if not isinstance(value, DicomSequence):
+        raise ValueError(f"{keyword} is not a sequence")
+    return value
 
 
 def items(dataset: Dataset, *path: str) -> Iterator[Dataset]:

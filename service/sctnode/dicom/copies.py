@@ -12,19 +12,19 @@ from sctnode.dicom.summarising import header_of
 
 
 def same_content(a: Dataset, b: Dataset, what: str) -> bool:
-    """Decodes nothing, so pixels in two compressions differ."""
+    """Whether description and pixel data agree. Nothing is decoded, so the same pixels in two compressions differ."""
     with reading(what):
         return same_description(a, b, what) and a.get("PixelData") == b.get("PixelData")
 
 
 def same_description(a: Dataset, b: Dataset, what: str) -> bool:
-    """All but the pixel data."""
+    """Whether the two agree in all that matters but their pixel data."""
     with reading(what):
         return same_place(header_of(a, what), header_of(b, what)) and _numbers(a) == _numbers(b)
 
 
 def same_place(a: Header, b: Header) -> bool:
-    """As far as their headers tell."""
+    """Whether the two headers give the same kind, geometry and references."""
     return _place(a) == _place(b)
 
 

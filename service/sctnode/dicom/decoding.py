@@ -1,12 +1,9 @@
 """Decoding compressed pixels in a process of their own, since GDCM aborts on some damaged JPEG headers."""
 
-import os
-import pickle
 import resource
 import signal
-import subprocess
-import sys
 from contextlib import suppress
+from multiprocessing.connection import Connection
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +13,7 @@ from pydicom.encaps import generate_frames
 from pydicom.pixels.utils import _get_jpg_parameters
 from pydicom.uid import JPEGTransferSyntaxes
 
+from sctnode.child_process import ChildDied, ChildProcess
 from sctnode.dicom.files import open_dataset
 from sctnode.dicom.pixels import stored_frames
 from sctnode.errors import SctnodeError
@@ -31,27 +29,25 @@ class DecodingError(ValueError):
 
 
 class Decoder:
-    """Its process starts with the first compressed image, and lasts until `close`."""
+    """Decodes images. Its child process starts with the first compressed one, and lasts until `close`."""
 
     def __init__(self) -> None:
-        self._child: subprocess.Popen[bytes] | None = None
+        self._child: ChildProcess | None = None
 
     def frames(self, dataset: Dataset, count: int) -> NDArray[np.integer]:
         """The stored values of a dataset from `open_dataset`."""
         if not dataset.file_meta.TransferSyntaxUID.is_compressed:
             return stored_frames(dataset, count)
-        self._child = child = self._child or _start()
-        assert child.stdin
-        assert child.stdout
+        # Each BLAS thread's reserve would count towards the memory limit. The decoders print what they dislike.
+        self._child = self._child or ChildProcess(_serve, environment={"OPENBLAS_NUM_THREADS": "1"}, silent=True)
+        self._child.send((dataset.filename, count))
         try:
-            child.stdin.write(pickle.dumps((dataset.filename, count)))
-            child.stdin.flush()
-            frames = pickle.load(child.stdout)
-        except (EOFError, BrokenPipeError, pickle.UnpicklingError):
-            status, frames = child.wait(), None
+            frames = self._child.receive()
+        except ChildDied as death:
             self.close()
-            if -status not in CRASHES:
-                raise SctnodeError(f"The decoder's process ended with status {status}. Check the memory.") from None
+            if -death.status in CRASHES:
+                raise DecodingError from None
+            raise SctnodeError(f"The decoder's process ended with status {death.status}. Check the memory.") from None
         if frames is None:
             raise DecodingError
         return frames
@@ -59,34 +55,23 @@ class Decoder:
     def close(self) -> None:
         child, self._child = self._child, None
         if child:
-            with suppress(BrokenPipeError), child:
-                child.kill()
+            child.close()
 
 
-def _start() -> subprocess.Popen[bytes]:
-    command, pipe = [sys.executable, "-P", "-m", __name__], subprocess.PIPE
-    environment = os.environ | {"OPENBLAS_NUM_THREADS": "1"}  # each thread's reserve counts towards the memory limit
-    return subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL, env=environment)
-
-
-def _serve() -> None:
-    for number in (signal.SIGINT, signal.SIGTERM):  # these are for the parent, which may finish its work first
-        signal.signal(number, signal.SIG_IGN)
+def _serve(connection: Connection) -> None:
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # it is for the parent, which may finish its work first
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     with suppress(ValueError):  # a lower limit is in force
         resource.setrlimit(resource.RLIMIT_AS, (MAX_MEMORY_BYTES, MAX_MEMORY_BYTES))
-    answers = os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)  # the decoders print
-    while sys.stdin.buffer.peek(1):  # type: ignore[union-attr]
-        name, count = pickle.load(sys.stdin.buffer)
+    while True:
+        name, count = connection.recv()
         signal.alarm(MAX_IMAGE_S + count)
         try:
             frames = _decoded(open_dataset(Path(name)) or Dataset(), count)
         except Exception:  # noqa: BLE001 (each decoder has its own)
             frames = None
         signal.alarm(0)
-        pickle.dump(frames, answers, pickle.HIGHEST_PROTOCOL)
-        answers.flush()
+        connection.send(frames)
 
 
 def _decoded(dataset: Dataset, count: int) -> NDArray[np.integer]:
@@ -96,7 +81,3 @@ def _decoded(dataset: Dataset, count: int) -> NDArray[np.integer]:
         if not all(2 <= _get_jpg_parameters(stream).get("precision", 0) <= 16 for stream in streams):
             raise DecodingError
     return stored_frames(dataset, count)
-
-
-if __name__ == "__main__":
-    _serve()

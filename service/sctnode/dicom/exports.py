@@ -14,6 +14,7 @@ from sctnode.dicom.files import Paths, list_files, open_dataset
 from sctnode.dicom.headers import COMPANION_KINDS, Header, Kind, has_cbct_model_name
 from sctnode.dicom.summarising import header_of
 from sctnode.errors import Refused
+from sctnode.reasons import ReasonCode
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,7 +49,7 @@ class Export:
 
     @property
     def structure_set(self) -> DicomFile | None:
-        """The planning CT's: the one of the CBCT's plan, else one that any plan names, else the newest."""
+        """The planning CT's structure set: that of the CBCT's plan, else one that any plan names, else the newest."""
         headers = [each.header for each in self.companions]
         todays = structure_sets_of_the_plan(self.cbct.first, headers)
         planned = frozenset[str]().union(*(header.structure_set_uids for header in headers))
@@ -67,7 +68,7 @@ class Export:
 
 
 def structure_sets_of_the_plan(cbct: Header, companions: Sequence[Header]) -> list[Header]:
-    """Those that are there, of the plan that the CBCT names."""
+    """The structure sets among the companions that belong to the plan that the CBCT names."""
     named = {uid for plan in companions if plan.sop_instance_uid in cbct.plan_uids for uid in plan.structure_set_uids}
     return [header for header in companions if header.sop_instance_uid in named]
 
@@ -89,7 +90,9 @@ def open_export(cbct_paths: Paths, planning_paths: Paths) -> Export:
     ]
     others = [s for s in ct_series(with_planning, "planning CT") if s.first.series_uid != cbct.first.series_uid]
     if not others:
-        raise Refused("The CBCT and the planning CT are the same series. Check the two folders.")
+        raise Refused(
+            "The CBCT and the planning CT are the same series. Check the two folders.", ReasonCode.WRONG_SERIES
+        )
     return Export(cbct, _only(others, preferences), companions)
 
 
@@ -101,12 +104,18 @@ def open_instances(paths: Paths, what: str) -> list[DicomFile]:
             continue
         instance = DicomFile(path, header_of(dataset, f"The file {path.name}"), dataset)
         if _is_cut_short(instance):
-            raise Refused(f"The file {path.name} is cut short, or lacks what its kind must have. Export it again.")
+            raise Refused(
+                f"The file {path.name} is cut short, or lacks what its kind must have. Export it again.",
+                ReasonCode.FILE_DAMAGED,
+            )
         if instance.header.kind not in (Kind.CT, Kind.LOCALIZER, *COMPANION_KINDS):
             continue
         first = found.setdefault(instance.header, instance)
         if first is not instance and not same_content(first.dataset, dataset, f"The file {path.name}"):
-            raise Refused(f"Two different files of the {what} have the same SOPInstanceUID. Export it again.")
+            raise Refused(
+                f"Two different files of the {what} have the same SOPInstanceUID. Export it again.",
+                ReasonCode.FILE_DAMAGED,
+            )
     return list(found.values())
 
 
@@ -114,12 +123,21 @@ def ct_series(instances: Sequence[DicomFile], what: str) -> list[CtSeries]:
     """The scanned CT series among the objects, of which there must be at least one."""
     images = [each for each in instances if each.header.kind is Kind.CT]
     if not images:
-        raise Refused(f"No CT images were found for the {what}. Give the folder that holds its DICOM files.")
+        raise Refused(
+            f"No CT images were found for the {what}. Give the folder that holds its DICOM files.",
+            ReasonCode.WRONG_PATH,
+        )
     if not all(image.header.planes and image.header.series_uid for image in images):
-        raise Refused(f"An image of the {what} lacks its position, orientation or series UID. Export it again.")
+        raise Refused(
+            f"An image of the {what} lacks its position, orientation or series UID. Export it again.",
+            ReasonCode.ATTRIBUTES_MISSING,
+        )
     series_uids = sorted({each.header.series_uid for each in images if not each.header.own_output})
     if not series_uids:
-        raise Refused(f"The series given as the {what} is itself a synthetic CT. Give the scanner's own series.")
+        raise Refused(
+            f"The series given as the {what} is itself a synthetic CT. Give the scanner's own series.",
+            ReasonCode.WRONG_SERIES,
+        )
     localizers = [each for each in instances if each.header.kind is Kind.LOCALIZER]
     return [CtSeries(what, _members(images, uid), _members(localizers, uid)) for uid in series_uids]
 
@@ -129,7 +147,10 @@ def _members(instances: Sequence[DicomFile], series_uid: str) -> tuple[DicomFile
 
 
 def _is_cut_short(instance: DicomFile) -> bool:
-    """pydicom reads what there is without complaint, and a lost REG or last slice would go unnoticed."""
+    """Whether the file is truncated.
+
+    Since pydicom reads such a file without complaint, a lost REG or last slice would go unnoticed.
+    """
     if instance.header.kind is Kind.REG:
         return "RegistrationSequence" not in instance.dataset
     return not instance.header.sop_instance_uid and instance.header.sop_class_uid != MediaStorageDirectoryStorage
@@ -143,6 +164,7 @@ def _only(candidates: list[CtSeries], preferences: Sequence[Callable[[CtSeries],
         sizes = ", ".join(str(len(series.slices)) for series in candidates[:8])
         raise Refused(
             f"There are {len(candidates)} series that could be the {candidates[0].what} (of {sizes} images), "
-            "such as several scans or the phases of a 4D scan. Give a folder with just one."
+            "such as several scans or the phases of a 4D scan. Give a folder with just one.",
+            ReasonCode.GEOMETRY_UNUSABLE,
         )
     return candidates[0]

@@ -2,6 +2,9 @@
 
 import os
 import re
+import struct
+import traceback
+import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from io import BytesIO
@@ -12,16 +15,20 @@ from typing import BinaryIO
 from pydicom import Dataset
 from pydicom.filereader import read_partial
 from pydicom.tag import BaseTag
-from pydicom.uid import ExplicitVRBigEndian, ExplicitVRLittleEndian, ImplicitVRLittleEndian
+from pydicom.uid import UID, ExplicitVRBigEndian, ExplicitVRLittleEndian, ImplicitVRLittleEndian
 
 from sctnode.dicom.nesting import check_nesting
 from sctnode.errors import Refused, SctnodeError
+from sctnode.reasons import ReasonCode
 
 MAX_FILES = 20_000
 DEFERRED_BYTES = 4096
 ROI_CONTOUR_SEQUENCE = 0x30060039
 # Without a preamble, a file opens with an early element of the meta group or of group 0008, in either byte order.
 BARE_OPENING = rb"\x02\x00[\x00-\x10]\x00|\x08\x00[\x00-\x16]\x00|\x00\x08\x00[\x00-\x16]"
+
+MALFORMED = (ValueError, OverflowError, struct.error, zlib.error)
+PARSERS = ("pydicom", "zipfile")
 
 Paths = Path | str | Sequence[Path | str]
 
@@ -31,10 +38,15 @@ def list_files(paths: Paths, what: str) -> list[Path]:
     roots = [Path(paths)] if isinstance(paths, str | Path) else [Path(path) for path in paths]
     with reading(f"The {what} folder"):
         if not all(root.exists() for root in roots):
-            raise Refused(f"A file or folder given for the {what} does not exist. Check the path.")
+            raise Refused(
+                f"A file or folder given for the {what} does not exist. Check the path.", ReasonCode.WRONG_PATH
+            )
         files = list(islice((file for root in roots for file in files_below(root)), MAX_FILES + 1))
         if len(files) > MAX_FILES:
-            raise Refused(f"The {what} folder holds more than {MAX_FILES} files. Give the folder of one series.")
+            raise Refused(
+                f"The {what} folder holds more than {MAX_FILES} files. Give the folder of one series.",
+                ReasonCode.WRONG_PATH,
+            )
         return sorted({file for file in files if file.is_file()})
 
 
@@ -47,7 +59,7 @@ def open_dataset(path: Path, what: str | None = None, *, contours: bool = False)
     with reading(what), path.open("rb") as file:
         dataset = _parse(file, what, contours, DEFERRED_BYTES)
     if dataset is None and path.suffix.lower() == ".dcm":
-        raise Refused(f"{what} is empty or is not DICOM. Export it again, or remove it.")
+        raise Refused(f"{what} is empty or is not DICOM. Export it again, or remove it.", ReasonCode.FILE_DAMAGED)
     return dataset
 
 
@@ -68,20 +80,36 @@ def _parse(file: BinaryIO, what: str, contours: bool, defer_size: int | None) ->
         implicit, little = dataset.original_encoding
         explicit_syntax = ExplicitVRLittleEndian if little else ExplicitVRBigEndian
         dataset.file_meta.TransferSyntaxUID = ImplicitVRLittleEndian if implicit else explicit_syntax
+    if not isinstance(dataset.file_meta.TransferSyntaxUID, UID):
+        raise ValueError("TransferSyntaxUID is not one UID")
     return dataset
 
 
 @contextmanager
 def reading(what: str) -> Iterator[None]:
-    """Turn a parser's failure into a refusal. Its own message is left out, since it can quote the patient's data."""
+    """Turn a failure to parse a file into a refusal. Any other exception is a bug of ours, and passes through.
+
+    Code in the block reports a malformed value as a ValueError, as the accessors in `attributes` do. The parser's
+    own message is left out of the refusal, since it can quote the patient's data.
+    """
     try:
         yield
     except (SctnodeError, MemoryError):
         raise
-    except Exception as error:  # noqa: BLE001 (pydicom raises a dozen built-in types for a damaged file)
+    except Exception as error:
         if isinstance(error, OSError) and error.errno:
             raise SctnodeError(f"{what} cannot be read: {error.strerror}.") from None
-        raise Refused(f"{what} is damaged and cannot be read ({type(error).__name__}). Export it again.") from None
+        if not isinstance(error, MALFORMED) and not _raised_by_a_parser(error):
+            raise
+        raise Refused(
+            f"{what} is damaged and cannot be read ({type(error).__name__}). Export it again.", ReasonCode.FILE_DAMAGED
+        ) from None
+
+
+def _raised_by_a_parser(error: Exception) -> bool:
+    """pydicom parses an element when it is first used, and then raises any of a dozen built-in types for damage."""
+    modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_tb(error.__traceback__))
+    return any(module.partition(".")[0] in PARSERS for module in modules)
 
 
 def files_below(root: Path) -> Iterator[Path]:

@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from sctnode.errors import Refused, SctnodeError
+from sctnode.reasons import ReasonCode
 
 PARALLEL_SYNCS = 8  # a file system commits concurrent syncs together
 
@@ -18,7 +19,10 @@ def require_vacant(folder: Path) -> None:
     except OSError as error:
         raise _unwritable(error) from None
     if occupied:
-        raise Refused("The output folder is not empty, and nothing is ever overwritten. Give a new or empty folder.")
+        raise Refused(
+            "The output folder is not empty, and nothing is ever overwritten. Give a new or empty folder.",
+            ReasonCode.WRONG_PATH,
+        )
 
 
 def publish(folder: Path, contents: Iterable[tuple[str, bytes]]) -> tuple[Path, ...]:

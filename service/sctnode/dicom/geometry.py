@@ -10,6 +10,7 @@ from sctnode.dicom.completeness import LASTING_STEPS, SAME_PLACE_MM, Values, equ
 from sctnode.dicom.headers import Plane
 from sctnode.errors import Refused
 from sctnode.imaging.volume import Grid, Matrix
+from sctnode.reasons import ReasonCode
 
 MIN_SLICES = 3
 MAX_SLICES = 2000
@@ -42,18 +43,23 @@ def stack_planes(planes: Sequence[Plane], what: str) -> Stack:
     if not MIN_SLICES <= len(planes) <= MAX_SLICES:
         raise Refused(
             f"The {what} has {len(planes)} slices, and {MIN_SLICES} to {MAX_SLICES} can be converted. "
-            "Export one whole series."
+            "Export one whole series.",
+            ReasonCode.OVER_A_LIMIT,
         )
     axes = _axes(np.array([plane.orientation for plane in planes]), what)
     local = np.array([plane.position_mm for plane in planes]) @ axes
     order = np.argsort(local[:, 2])
     heights, corner = local[order, 2], local[:, :2].mean(axis=0)
     if np.diff(heights).min() <= SAME_PLACE_MM:
-        raise Refused(f"The {what} has several slices at one position, as a 4D scan does. Export a single phase.")
+        raise Refused(
+            f"The {what} has several slices at one position, as a 4D scan does. Export a single phase.",
+            ReasonCode.GEOMETRY_UNUSABLE,
+        )
     if (drift := np.linalg.norm(local[:, :2] - corner, axis=1).max()) > MAX_DRIFT_MM:
         raise Refused(
             f"The {what} is sheared, as by gantry tilt: its slices lie up to {drift:.1f} mm beside their axis. "
-            "Reconstruct it without tilt."
+            "Reconstruct it without tilt.",
+            ReasonCode.GEOMETRY_UNUSABLE,
         )
     return Stack(axes, corner, heights, order)
 
@@ -77,7 +83,8 @@ def grid_of(stack: Stack, size: tuple[int, int], pixel_mm: tuple[float, ...], wh
     if not ((spacings >= MIN_SPACING_MM) & (spacings <= MAX_SPACING_MM)).all():
         raise Refused(
             f"The {what} has a pixel or slice spacing outside {MIN_SPACING_MM} to {MAX_SPACING_MM:.0f} mm. "
-            "Check that the series is whole, and reconstruct it with a usual spacing."
+            "Check that the series is whole, and reconstruct it with a usual spacing.",
+            ReasonCode.OVER_A_LIMIT,
         )
     width, length = (np.array(size) * pixel_mm).max(), np.ptp(stack.heights_mm)
     heights = regular_heights(stack)
@@ -85,7 +92,8 @@ def grid_of(stack: Stack, size: tuple[int, int], pixel_mm: tuple[float, ...], wh
         raise Refused(
             f"The {what} is too large: {size[1]} x {size[0]} x {len(heights)} voxels, {width:.0f} mm wide and "
             f"{length:.0f} mm long. The limits are {MAX_VOXELS // 10**6} million voxels, {MAX_WIDTH_MM:.0f} mm and "
-            f"{MAX_LENGTH_MM:.0f} mm. Reconstruct it more coarsely or over a shorter range."
+            f"{MAX_LENGTH_MM:.0f} mm. Reconstruct it more coarsely or over a shorter range.",
+            ReasonCode.OVER_A_LIMIT,
         )
     matrix = np.eye(4)
     matrix[:3, :3] = stack.axes * [pixel_mm[1], pixel_mm[0], np.ptp(heights) / (len(heights) - 1)]
@@ -101,13 +109,21 @@ def nearest_rotation(matrix: Matrix) -> Matrix:
 
 def _axes(orientations: Values, what: str) -> Matrix:
     if np.ptp(orientations, axis=0).max() > COSINE_TOLERANCE:
-        raise Refused(f"The slices of the {what} differ in orientation. Export the axial slices alone.")
+        raise Refused(
+            f"The slices of the {what} differ in orientation. Export the axial slices alone.",
+            ReasonCode.GEOMETRY_UNUSABLE,
+        )
     row, column = orientations.mean(axis=0).reshape(2, 3)
     axes = np.column_stack([row, column, np.cross(row, column)])
     if not np.allclose(axes.T @ axes, np.eye(3), rtol=0, atol=2 * COSINE_TOLERANCE):
-        raise Refused(f"The orientation of the {what} is sheared or not of unit length. Export it again.")
+        raise Refused(
+            f"The orientation of the {what} is sheared or not of unit length. Export it again.",
+            ReasonCode.GEOMETRY_UNUSABLE,
+        )
     if abs(axes[2, 2]) < np.cos(np.radians(MAX_TILT_DEGREES)):
-        raise Refused(f"The slices of the {what} are not axial. Export the axial reconstruction.")
+        raise Refused(
+            f"The slices of the {what} are not axial. Export the axial reconstruction.", ReasonCode.GEOMETRY_UNUSABLE
+        )
     return nearest_rotation(axes)
 
 

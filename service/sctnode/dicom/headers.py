@@ -56,7 +56,7 @@ class ReferencedSeries:
 
 @dataclass(frozen=True)
 class Header:
-    """Text that the object leaves out is empty."""
+    """The attributes by which one object is filed and paired. Text that the object leaves out is empty."""
 
     kind: Kind
     sop_class_uid: str

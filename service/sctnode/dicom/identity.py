@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from itertools import combinations
 
 from sctnode.errors import Refused
+from sctnode.reasons import ReasonCode
 
 
 @dataclass(frozen=True, repr=False)  # no repr, so that a logged header shows no patient
@@ -21,9 +22,15 @@ def require_one_patient(identities: Iterable[Identity], what: str) -> None:
     """Refuse unless all have one PatientID. An empty one matches nothing."""
     patient_ids = {identity.patient_id for identity in identities}
     if "" in patient_ids:
-        raise Refused(f"A PatientID is empty in {what}, so the patient cannot be confirmed. Export with the ID set.")
+        raise Refused(
+            f"A PatientID is empty in {what}, so the patient cannot be confirmed. Export with the ID set.",
+            ReasonCode.PATIENT_MISMATCH,
+        )
     if len(patient_ids) > 1:
-        raise Refused(f"There are different PatientIDs in {what}. Check that all are of the same patient.")
+        raise Refused(
+            f"There are different PatientIDs in {what}. Check that all are of the same patient.",
+            ReasonCode.PATIENT_MISMATCH,
+        )
 
 
 def conflicts(identities: Iterable[Identity]) -> tuple[str, ...]:

@@ -58,7 +58,7 @@ def copy_scanner(planning: Dataset, series: Dataset) -> None:
 
 
 def _holder(planning: Dataset, keyword: str, functional_group: str) -> Dataset:
-    """An enhanced image keeps an attribute in its group, and one converted from classic images among the rest."""
+    """The dataset that holds an attribute: a functional group of an enhanced image, or else the image itself."""
     groups = (
         per_frame(planning, group)[0] for group in (functional_group, "UnassignedSharedConvertedAttributesSequence")
     )
@@ -70,7 +70,7 @@ def software_version() -> str:
 
 
 def writable(words: str, series: Dataset) -> str:
-    """Without accents or letters that the series' character set, which is the planning CT's, does not have."""
+    """The text without accents or letters that the series' character set, which is the planning CT's, lacks."""
     declared = list(texts(series, "SpecificCharacterSet"))
     encodings = convert_encodings(declared) if any(declared) else ["ascii"]
 
@@ -83,7 +83,10 @@ def writable(words: str, series: Dataset) -> str:
 
 
 def _copy(planning: Dataset, series: Dataset, always: Sequence[str], if_present: Sequence[str]) -> None:
-    """Text is copied as bytes, because a planning system matches patients by exactly what it was first sent."""
+    """Copy attributes.
+
+    Text is copied as bytes, because a planning system matches patients by exactly what it was first sent.
+    """
     for keyword in (*always, *if_present):
         raw, vr = planning.get_item(keyword, keep_deferred=True), dictionary_VR(keyword)
         if raw is not None and raw.value:

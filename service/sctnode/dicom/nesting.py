@@ -15,6 +15,7 @@ from pydicom.uid import DeflatedExplicitVRLittleEndian, ExplicitVRBigEndian
 from pydicom.valuerep import EXPLICIT_VR_LENGTH_32
 
 from sctnode.errors import Refused
+from sctnode.reasons import ReasonCode
 
 MAX_DEPTH = 32
 MAX_ITEMS = 250_000
@@ -37,7 +38,7 @@ def check_nesting(file: BinaryIO, start: int, what: str, stop_at: int | None = N
     if syntax == DeflatedExplicitVRLittleEndian:
         inflated = zlib.decompressobj(-zlib.MAX_WBITS).decompress(file.read(), MAX_INFLATED_BYTES + 1)
         if len(inflated) > MAX_INFLATED_BYTES:
-            raise Refused(f"{what} inflates to over {MAX_INFLATED_BYTES // 10**6} MB.")
+            raise Refused(f"{what} inflates to over {MAX_INFLATED_BYTES // 10**6} MB.", ReasonCode.OVER_A_LIMIT)
         walk.file, walk.at, walk.longest = BytesIO(inflated), 0, len(inflated)
     elif syntax == ExplicitVRBigEndian or (not syntax and file.read(2) == b"\x00\x08"):
         walk.formats = BIG
@@ -92,11 +93,11 @@ class _Walk:
 
     def _sequence(self, end: int, *, implicit: bool, depth: int) -> None:
         if depth > MAX_DEPTH:
-            raise Refused(f"{self.what} has sequences nested over {MAX_DEPTH} deep.")
+            raise Refused(f"{self.what} has sequences nested over {MAX_DEPTH} deep.", ReasonCode.OVER_A_LIMIT)
         while self.at < end and (item := self._element(implicit=True)) and item[0] != SEQUENCE_END:
             self.items += 1
             if self.items > MAX_ITEMS:
-                raise Refused(f"{self.what} has over {MAX_ITEMS:,} sequence items.")
+                raise Refused(f"{self.what} has over {MAX_ITEMS:,} sequence items.", ReasonCode.OVER_A_LIMIT)
             self.dataset(end if item[2] == UNDEFINED else min(self.at + item[2], end), implicit=implicit, depth=depth)
 
     def _element(self, *, implicit: bool) -> tuple[int, bytes | None, int] | None:
@@ -107,7 +108,7 @@ class _Walk:
             return None
         self.elements += 1
         if self.elements > MAX_ELEMENTS:
-            raise Refused(f"{self.what} has over {MAX_ELEMENTS:,} elements.")
+            raise Refused(f"{self.what} has over {MAX_ELEMENTS:,} elements.", ReasonCode.OVER_A_LIMIT)
         group, number, length = self.formats[0].unpack_from(head)
         vr = None if implicit or not b"AA" <= head[4:6] <= b"ZZ" else head[4:6]
         self.at += 12 if vr in LONG_VRS else 8

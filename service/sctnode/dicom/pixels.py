@@ -10,9 +10,10 @@ from pydicom import Dataset, uid
 from pydicom.dataelem import RawDataElement
 from pydicom.pixels import pixel_array
 
-from sctnode.dicom.attributes import numbers, per_frame, text
+from sctnode.dicom.attributes import integer, numbers, per_frame, text
 from sctnode.errors import Refused
 from sctnode.imaging.volume import AIR_HU, Floats
+from sctnode.reasons import ReasonCode
 
 LOSSLESS_SYNTAXES = (  # in the order that the listener prefers
     uid.ExplicitVRLittleEndian,
@@ -42,22 +43,29 @@ def pixel_layout(dataset: Dataset, what: str) -> tuple[tuple[int, int], tuple[fl
     if syntax not in LOSSLESS_SYNTAXES or text(dataset, "LossyImageCompression") == "01":
         raise Refused(
             f"The {what} has been through lossy compression, or is in a transfer syntax that is not read "
-            f"({syntax.name}). Export the original, uncompressed."
+            f"({syntax.name}). Export the original, uncompressed.",
+            ReasonCode.NOT_CT_VALUES,
         )
     if "PixelData" not in dataset or not dataset.get("Rows") or not dataset.get("Columns"):
-        raise Refused(f"A slice of the {what} has no pixel data. Export the series again.")
+        raise Refused(f"A slice of the {what} has no pixel data. Export the series again.", ReasonCode.FILE_DAMAGED)
     check_matrix(dataset, f"The {what}")
     if dataset.get("SamplesPerPixel") != 1 or dataset.get("BitsAllocated") not in (8, 16, 32):
-        raise Refused(f"The pixels of the {what} are not CT values. Export the series again.")
+        raise Refused(f"The pixels of the {what} are not CT values. Export the series again.", ReasonCode.NOT_CT_VALUES)
     spacings = {numbers(frame, "PixelSpacing") for frame in per_frame(dataset, "PixelMeasuresSequence")}
     if len(spacings) > 1 or len(spacing := spacings.pop()) != 2:
-        raise Refused(f"A slice of the {what} has no single pixel spacing. Export the series again.")
-    return (dataset.Rows, dataset.Columns), spacing
+        raise Refused(
+            f"A slice of the {what} has no single pixel spacing. Export the series again.", ReasonCode.GEOMETRY_UNUSABLE
+        )
+    return matrix_size(dataset), spacing
+
+
+def matrix_size(dataset: Dataset) -> tuple[int, int]:
+    return integer(dataset, "Rows"), integer(dataset, "Columns")
 
 
 def check_matrix(dataset: Dataset, what: str) -> None:
-    if max(dataset.Rows, dataset.Columns) > MAX_MATRIX:
-        raise Refused(f"{what} is too large: over {MAX_MATRIX} rows or columns.")
+    if max(matrix_size(dataset)) > MAX_MATRIX:
+        raise Refused(f"{what} is too large: over {MAX_MATRIX} rows or columns.", ReasonCode.OVER_A_LIMIT)
 
 
 def rescales(dataset: Dataset, what: str) -> list[Rescale]:
@@ -65,36 +73,43 @@ def rescales(dataset: Dataset, what: str) -> list[Rescale]:
     frames = per_frame(dataset, "PixelValueTransformationSequence")
     pairs = [numbers(frame, "RescaleSlope") + numbers(frame, "RescaleIntercept") for frame in frames]
     if not all(len(pair) == 2 and pair[0] != 0 and math.hypot(*pair) < MAX_RESCALE for pair in pairs):
-        raise Refused(f"A slice of the {what} has no usable rescale slope and intercept. Export the series again.")
+        raise Refused(
+            f"A slice of the {what} has no usable rescale slope and intercept. Export the series again.",
+            ReasonCode.NOT_CT_VALUES,
+        )
     if units := {text(frame, "RescaleType") for frame in frames}.intersection(OTHER_QUANTITIES):
-        raise Refused(f"The values of the {what} are not HU but {min(units)}. Export the series that is in HU.")
+        raise Refused(
+            f"The values of the {what} are not HU but {min(units)}. Export the series that is in HU.",
+            ReasonCode.NOT_CT_VALUES,
+        )
     return [Rescale(*pair) for pair in pairs]
 
 
 def check_pixel_length(dataset: Dataset, count: int) -> None:
-    """Raise a built-in error unless uncompressed pixel data holds just `count` frames."""
+    """Raise ValueError unless uncompressed pixel data holds just `count` frames."""
     if not dataset.file_meta.TransferSyntaxUID.is_compressed:
-        expected = count * dataset.Rows * dataset.Columns * dataset.SamplesPerPixel * dataset.BitsAllocated // 8
+        bits = integer(dataset, "SamplesPerPixel") * integer(dataset, "BitsAllocated")
+        expected = count * math.prod(matrix_size(dataset)) * bits // 8
         if _pixel_length(dataset) != expected + expected % 2:
             raise ValueError("the pixel data does not match the image size")
 
 
 def _pixel_length(dataset: Dataset) -> int:
-    """Without reading pixels that are still on disk. A file that ends inside them has none."""
+    """The bytes of pixel data, without reading those that are still on disk. 0 if the file ends inside them."""
     element = dataset.get_item("PixelData", keep_deferred=True)
     deflated = dataset.file_meta.TransferSyntaxUID.is_deflated
     if isinstance(element, RawDataElement) and element.value is not None:
         return len(element.value)
     if isinstance(element, RawDataElement) and not deflated:
         return element.length * (element.value_tell + element.length <= Path(dataset.filename).stat().st_size)
-    return len(dataset.PixelData)
+    return len(dataset.PixelData) if isinstance(dataset.PixelData, bytes) else 0
 
 
 def stored_frames(dataset: Dataset, count: int) -> NDArray[np.integer]:
     """Decode `count` frames. Raises whatever the decoder does if the pixel data does not hold just those."""
     on_disk = dataset.get_item("PixelData", keep_deferred=True)
     check_pixel_length(dataset, count)  # pydicom would take the start of a longer one
-    frames = pixel_array(dataset).reshape(count, dataset.Rows, dataset.Columns)
+    frames = pixel_array(dataset).reshape(count, *matrix_size(dataset))
     dataset["PixelData"] = on_disk  # or a series would be in memory twice
     return frames
 
@@ -103,16 +118,20 @@ def to_hu(stored: NDArray[np.integer], rescale: Rescale, dataset: Dataset, out: 
     """Rescale one frame into `out`."""
     np.multiply(stored, rescale.slope, out=out, dtype=np.float32, casting="unsafe")
     out += rescale.intercept
-    if (padding := dataset.get("PixelPaddingValue")) is not None:
-        limit = dataset.get("PixelPaddingRangeLimit")
+    if numbers(dataset, "PixelPaddingValue"):
+        padding = integer(dataset, "PixelPaddingValue")
+        limit = integer(dataset, "PixelPaddingRangeLimit", padding)
         # Some write it signed for unsigned pixels, or the reverse.
-        low, high = sorted(np.array([padding, padding if limit is None else limit]).astype(stored.dtype).tolist())
+        low, high = sorted(np.array([padding, limit]).astype(stored.dtype).tolist())
         if high * rescale.slope + rescale.intercept > AIR_HU:
             _clear_bright_padding(out, (stored >= low) & (stored <= high))
 
 
 def _clear_bright_padding(hu: Floats, padded: NDArray[np.bool_]) -> None:
-    """Tissue or metal can have the padding's value, so only runs that reach in from the sides count."""
+    """Set padding to air.
+
+    Tissue or metal can have the padding's value, so only runs that reach in from the sides count.
+    """
     from_left = np.logical_and.accumulate(padded, axis=1)
     from_right = np.logical_and.accumulate(padded[:, ::-1], axis=1)[:, ::-1]
     hu[from_left | from_right] = AIR_HU

@@ -63,21 +63,32 @@ class Profile:
         _require_text("description", longest, LONGEST_DESCRIPTION - len(NONCLINICAL))
 
     def described(self, **fields: str) -> str:
-        """A recomputation shows its number whatever the template says."""
+        """The series description. A recomputation shows its version number whatever the template says."""
         numbered = "{version}" in self.description or fields["version"] == "1"
         template = self.description if numbered else f"{self.description} v{{version}}"
         return re.sub(r"\{(\w+)\}", lambda found: fields.get(found[1], found[0]), template).strip()
 
 
 @dataclass(frozen=True)
+class CompanionFile:
+    name: Companion
+    series_uid: str
+    path: Path
+
+
+@dataclass(frozen=True)
 class Output:
     series_uid: str
     slices: tuple[Path, ...]  # in order
-    companions: tuple[Path, ...] = ()
+    companion_files: tuple[CompanionFile, ...] = ()
+
+    @property
+    def companions(self) -> tuple[Path, ...]:
+        return tuple(each.path for each in self.companion_files)
 
     @property
     def files(self) -> tuple[Path, ...]:
-        """In the order of sending, since a companion refers to the slices."""
+        """The slices and then the companions, which refer to them: the order of sending."""
         return self.slices + self.companions
 
 

@@ -12,13 +12,14 @@ from sctnode.dicom.geometry import MAX_UNEVENNESS_MM, Stack, grid_of, regular_he
 from sctnode.dicom.pixels import pixel_layout, rescales, to_hu
 from sctnode.errors import IncompleteSeries, Refused
 from sctnode.imaging.volume import AIR_HU, Floats, Grid, Volume
+from sctnode.reasons import ReasonCode
 
 LOWEST_HU = -1024.0  # the bottom of the usual CT scale; a planning CT's values below it are padding
 SAME_PIXEL_SPACING_MM = 1e-3
 
 
 def read_cbct(series: CtSeries) -> Volume:
-    """Low values stay as they are, because the field of view is found from the padding."""
+    """Read a CBCT. Low values stay as they are, because the field of view is found from the padding."""
     stack, grid = _geometry(series)
     if not stack.even:
         raise IncompleteSeries(
@@ -28,7 +29,7 @@ def read_cbct(series: CtSeries) -> Volume:
 
 
 def read_planning_ct(series: CtSeries) -> Volume:
-    """Padding becomes air, and uneven slices are resampled to their finest spacing."""
+    """Read a planning CT. Padding becomes air, and uneven slices are resampled to their finest spacing."""
     stack, grid = _geometry(series)
     hu = _read_slices(series, stack, grid)
     for image in hu:
@@ -38,10 +39,13 @@ def read_planning_ct(series: CtSeries) -> Volume:
 
 
 def _geometry(series: CtSeries) -> tuple[Stack, Grid]:
-    """All that can be refused without reading a pixel."""
+    """The series' slice order and grid. Refuses all that can be refused without reading a pixel."""
     what, headers = series.what, [instance.header for instance in series.slices]
     if len({(header.frame_uid, header.study_uid) for header in headers}) > 1:
-        raise Refused(f"The slices of the {what} differ in frame of reference or study. Export it again.")
+        raise Refused(
+            f"The slices of the {what} differ in frame of reference or study. Export it again.",
+            ReasonCode.GEOMETRY_UNUSABLE,
+        )
     planes = [plane for header in headers for plane in header.planes]
     stack = stack_planes(planes, what)
     if problem := Completeness(len(planes), find_gaps(planes), missing=0, listed=False).problem(what):
@@ -49,7 +53,10 @@ def _geometry(series: CtSeries) -> tuple[Stack, Grid]:
     with reading(f"A slice of the {what}"):
         sizes, spacings = zip(*(pixel_layout(instance.dataset, what) for instance in series.slices), strict=True)
     if len(set(sizes)) > 1 or np.ptp(spacings, axis=0).max() > SAME_PIXEL_SPACING_MM:
-        raise Refused(f"The slices of the {what} differ in size or pixel spacing. Export one reconstruction alone.")
+        raise Refused(
+            f"The slices of the {what} differ in size or pixel spacing. Export one reconstruction alone.",
+            ReasonCode.GEOMETRY_UNUSABLE,
+        )
     return stack, grid_of(stack, sizes[0], spacings[0], what)
 
 

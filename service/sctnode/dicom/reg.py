@@ -13,6 +13,7 @@ from sctnode.dicom.headers import Header
 from sctnode.dicom.summarising import FARTHEST_MM, referenced_uids
 from sctnode.errors import Refused
 from sctnode.imaging.volume import Matrix
+from sctnode.reasons import ReasonCode
 
 RIGID_TOLERANCE = 1e-3
 
@@ -59,7 +60,9 @@ def _choose(entries: Sequence[_Item], own: _Item, image_uids: set[str], frame_ui
     by_frame = [entry for entry in entries if frame_uid and entry.frame_uid == frame_uid]
     chosen = by_image or by_frame or ([own] if frame_uid and own.frame_uid == frame_uid else [])
     if len({entry.matrices for entry in chosen}) > 1:
-        raise Refused("The REG gives several different matrices for one series. Export the match again.")
+        raise Refused(
+            "The REG gives several different matrices for one series. Export the match again.", ReasonCode.REG_UNUSABLE
+        )
     return chosen[0] if chosen else None
 
 
@@ -69,11 +72,14 @@ def _rigid(item: _Item) -> Matrix:
         return matrix
     for values in item.matrices or [()]:  # the first is applied first
         if len(values) != 16 or not (np.abs([*values, *matrix.flat]) < FARTHEST_MM).all():
-            raise Refused("The REG has a missing or malformed matrix. Export the match again.")
+            raise Refused("The REG has a missing or malformed matrix. Export the match again.", ReasonCode.REG_UNUSABLE)
         matrix = np.reshape(values, (4, 4)) @ matrix
     rotation = matrix[:3, :3]
     error = max(np.abs(rotation.T @ rotation - np.eye(3)).max(), np.abs(matrix[3] - [0, 0, 0, 1]).max())
     if not error <= RIGID_TOLERANCE or np.linalg.det(rotation) < 0:
-        raise Refused("The REG is not rigid: it scales, shears or mirrors. Export the rigid match of the treatment.")
+        raise Refused(
+            "The REG is not rigid: it scales, shears or mirrors. Export the rigid match of the treatment.",
+            ReasonCode.REG_UNUSABLE,
+        )
     matrix[:3, :3], matrix[3] = nearest_rotation(rotation), [0, 0, 0, 1]
     return matrix

@@ -25,7 +25,10 @@ class ScanKind(StrEnum):
 
 @dataclass(frozen=True)
 class Rule:
-    """A site's word on a scanner. Each text is how the attribute starts, in any case; an empty one fits all."""
+    """A site's rule for what a scanner makes.
+
+    Each text is how the attribute starts, in any case; an empty one fits all.
+    """
 
     cbct: bool
     manufacturer: str = ""

@@ -24,7 +24,7 @@ def new_uid() -> str:
 
 
 def decimal_strings(values: Iterable[float]) -> list[str]:
-    """At most 16 characters each, without the last digits' floating-point noise."""
+    """The numbers as DS values: at most 16 characters each, without floating-point noise."""
     return [format_number_as_ds(round(float(value), 9) + 0.0) for value in values]
 
 
@@ -53,7 +53,7 @@ def encode_slices(volume: Volume, series: Dataset, rescale: Rescale) -> Iterator
 
 
 def _encoded(element: DataElement | RawDataElement) -> bytes:
-    """What was read back stays as it was encoded, in the series' character set."""
+    """Encode a dataset. Text that was read from a file keeps its bytes, in the series' character set."""
     buffer = DicomBytesIO()
     buffer.is_implicit_VR = buffer.is_little_endian = True
     write_data_element(buffer, element)

@@ -7,11 +7,12 @@ import numpy as np
 from pydicom import Dataset
 from pydicom.uid import RTStructureSetStorage
 
-from sctnode.dicom.attributes import items, numbers, text
+from sctnode.dicom.attributes import integer, items, numbers, text
 from sctnode.dicom.completeness import Values, expected_steps
 from sctnode.dicom.files import open_dataset, reading
 from sctnode.errors import Refused
 from sctnode.imaging.contours import Points, Slab, Structure
+from sctnode.reasons import ReasonCode
 
 CLOSED_TYPES = ("CLOSED_PLANAR", "CLOSEDPLANAR_XOR")
 SAME_PLANE_MM = 0.15
@@ -43,7 +44,7 @@ def read_structures(path: Path, frame_uid: str | None = None) -> StructureSet:
     dataset = open_dataset(path, "The structure set", contours=True)
     with reading("The structure set"):
         if dataset is None or text(dataset, "SOPClassUID") != RTStructureSetStorage:
-            raise Refused("The file given as the structure set is not an RTSTRUCT.")
+            raise Refused("The file given as the structure set is not an RTSTRUCT.", ReasonCode.WRONG_PATH)
         return _structure_set(dataset, frame_uid)
 
 
@@ -75,17 +76,16 @@ def _structure_set(dataset: Dataset, frame_uid: str | None) -> StructureSet:
 
 
 def roi_number(item: Dataset) -> int:
-    """Of the structure that an item defines, draws or describes."""
-    return int((numbers(item, "ROINumber") or numbers(item, "ReferencedROINumber"))[0])
+    """The number of the structure that an item defines, draws or describes."""
+    return integer(item, "ROINumber" if numbers(item, "ROINumber") else "ReferencedROINumber")
 
 
 def contour_points(contour: Dataset) -> Points:
-    """Parsed from the raw text, a hundred times as fast as pydicom does it."""
+    """A contour's points in mm. Parsing the raw text is a hundred times as fast as pydicom."""
     raw = contour.get_item("ContourData")
     values = raw.value if raw is not None else None
-    points = np.array(
-        values.rstrip(b"\0 ").split(b"\\") if values and isinstance(values, bytes) else values or [], float
-    )
+    unparsed = values.rstrip(b"\0 ").split(b"\\") if values and isinstance(values, bytes) else None
+    points = np.array(unparsed or numbers(contour, "ContourData"), float)
     if not (np.abs(points) < FARTHEST_MM).all():
         raise ValueError("a contour point is far away, or not a number")
     return points.reshape(-1, 3)

@@ -15,12 +15,21 @@ from sctnode.dicom.folders import publish
 from sctnode.dicom.headers import SOFTWARE_NAME, Header
 from sctnode.dicom.inherited import copy_scanner, new_series, software_version
 from sctnode.dicom.pixels import Rescale, rescales
-from sctnode.dicom.profiles import EQUIPMENT_TEXTS, LONGEST_DESCRIPTION, NONCLINICAL, Companion, Output, Profile
+from sctnode.dicom.profiles import (
+    EQUIPMENT_TEXTS,
+    LONGEST_DESCRIPTION,
+    NONCLINICAL,
+    Companion,
+    CompanionFile,
+    Output,
+    Profile,
+)
 from sctnode.dicom.reading import LOWEST_HU
 from sctnode.dicom.references import Referenced
 from sctnode.dicom.slices import MAX_STORED, encode, encode_slices, new_uid
 from sctnode.errors import Refused
 from sctnode.imaging.volume import Grid, Volume
+from sctnode.reasons import ReasonCode
 
 FIRST_SERIES_NUMBER = 9000  # clear of the numbers that scanners use
 
@@ -82,7 +91,10 @@ def write_outputs(
 ) -> dict[str, Output]:
     """Fill `out` with what each profile asks for. Those that differ only in companions share their files."""
     if not all(np.isfinite(image).all() for image in volume.hu):
-        raise Refused("The synthetic CT has values that are not numbers. Check the model, or choose another.")
+        raise Refused(
+            "The synthetic CT has values that are not numbers. Check the model, or choose another.",
+            ReasonCode.MODEL_OUTPUT_INVALID,
+        )
     kinds = {name: replace(profile, companions=frozenset()) for name, profile in profiles.items()}
     outputs: dict[str, Output] = {}
 
@@ -95,13 +107,14 @@ def write_outputs(
             slices[uid] = out / f"CT.{uid}.dcm"
             yield slices[uid].name, data
         sharing = {name: profiles[name].companions for name in profiles if kinds[name] == kind}
-        made = {}
+        made = []
         for wanted in (each for each in makers if any(each in companions for companions in sharing.values())):
             dataset = makers[wanted](Images(series, tuple(slices), volume.grid, planning, provenance))
-            made[wanted] = out / f"{dataset.Modality}.{dataset.SOPInstanceUID}.dcm"
-            yield made[wanted].name, encode(dataset)
+            path = out / f"{dataset.Modality}.{dataset.SOPInstanceUID}.dcm"
+            made.append(CompanionFile(wanted, dataset.SeriesInstanceUID, path))
+            yield path.name, encode(dataset)
         for name, companions in sharing.items():
-            taken = tuple(path for each, path in made.items() if each in companions)
+            taken = tuple(each for each in made if each.name in companions)
             outputs[name] = Output(series.SeriesInstanceUID, tuple(slices.values()), taken)
 
     publish(out, (file for kind in dict.fromkeys(kinds.values()) for file in files(kind)))
@@ -120,7 +133,10 @@ def series_description(provenance: Provenance, profile: Profile) -> str:
 
 
 def _first_slice(planning: CtSeries) -> Dataset:
-    """Opened anew, since text that has been read is no longer the bytes that were sent."""
+    """The planning CT's first slice, opened anew.
+
+    Text that pydicom has decoded is no longer the bytes that were sent.
+    """
     return open_dataset(planning.slices[0].path) or Dataset()
 
 

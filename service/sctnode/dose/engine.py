@@ -17,6 +17,7 @@ from torch.nn.functional import grid_sample
 
 from sctmodels.arrays.filters import gaussian_mm
 from sctmodels.arrays.sampling import positions, sample
+from sctmodels.density import electron_density
 from sctnode.config.dose import BeamQuality, DoseSettings
 from sctnode.dose.beam_frame import Direction
 from sctnode.dose.distribution import Dose
@@ -84,10 +85,11 @@ class _Matter:
     """A scan as density, smoothed so that rays which are sampled at `step_mm` miss no thin mask or couch top."""
 
     def __init__(self, scan: Volume, settings: DoseSettings, step_mm: float) -> None:
-        hu, density = np.transpose(settings.density_curve)
-        values = torch.from_numpy(np.stack([np.interp(image, hu, density).astype(np.float32) for image in scan.hu]))
+        curve = settings.density_curve
+        air = curve[0][1]
+        values = torch.from_numpy(np.stack([electron_density(image, curve) for image in scan.hu]))
         self.density, self.grid = gaussian_mm(values, 0.4 * step_mm, scan.grid.spacing_mm), scan.grid
-        solid = (self.density[::2, ::4, ::4] > density[0] + 0.03).numpy()
+        solid = (self.density[::2, ::4, ::4] > air + 0.03).numpy()
         sparse = Grid(solid.shape, scan.grid.index_to_patient @ np.diag([4, 4, 2, 1]))
         self.outline = _points(solid & ~binary_erosion(solid), sparse)
 

@@ -61,7 +61,7 @@ class _Moment:
 
 
 def _moments(beam: Beam) -> Iterator[_Moment]:
-    travels = [np.abs(np.diff(each.positions_mm, axis=0)).max((1, 2)) / LEAF_STEP_MM for each in beam.shutters]
+    travels = [np.abs(np.diff(each.positions_mm, axis=0)).max((1, 2)) / LEAF_STEP_MM for each in beam.limiting_devices]
     turns = [np.abs(np.diff(track)) / TURN_STEP_DEGREES for track in (beam.gantry_degrees, beam.collimator_degrees)]
     counts = np.ceil(np.max(travels + turns, axis=0)).clip(1, MOST_STEPS).astype(int)
     for after, (count, given) in enumerate(zip(counts, np.diff(beam.monitor_units), strict=True)):
@@ -75,8 +75,8 @@ def _fluence(moments: list[_Moment]) -> Floats:
     by_collimator: dict[float, Floats] = defaultdict(lambda: np.zeros((2 * half, 2 * half), np.float32))
     for moment in moments:
         passing: Floats = np.full((1, 1), moment.monitor_units, np.float32)
-        for shutter in moment.beam.shutters:
-            passing = passing * _opening(shutter, moment.of(shutter.positions_mm), edges)
+        for device in moment.beam.limiting_devices:
+            passing = passing * _opening(device, moment.of(device.positions_mm), edges)
         by_collimator[round(float(moment.of(moment.beam.collimator_degrees)), 1)] += passing
     size = 2 * int(np.ceil(half * np.sqrt(2)))
     total = np.zeros((size, size), np.float32)
@@ -89,21 +89,21 @@ def _fluence(moments: list[_Moment]) -> Floats:
 
 
 def _half_width_mm(beam: Beam) -> int:
-    reach = [min(_reach_mm(shutter, along_x) for shutter in beam.shutters) for along_x in (True, False)]
+    reach = [min(_reach_mm(device, along_x) for device in beam.limiting_devices) for along_x in (True, False)]
     return int(min(max(reach), HALF_FIELD_MM)) + 2
 
 
-def _reach_mm(shutter: BeamLimitingDevice, along_x: bool) -> float:
-    return float(np.abs(shutter.positions_mm if shutter.along_x == along_x else shutter.boundaries_mm).max())
+def _reach_mm(device: BeamLimitingDevice, along_x: bool) -> float:
+    return float(np.abs(device.positions_mm if device.along_x == along_x else device.boundaries_mm).max())
 
 
-def _opening(shutter: BeamLimitingDevice, positions_mm: Values, edges_mm: Floats) -> Floats:
+def _opening(device: BeamLimitingDevice, positions_mm: Values, edges_mm: Floats) -> Floats:
     """The share of the beam that passes at each pixel, as [Y, X] of the collimator."""
     along = _overlaps(positions_mm[0], positions_mm[1], edges_mm)
-    if shutter.has_leaves:
-        across = _overlaps(shutter.boundaries_mm[:-1], shutter.boundaries_mm[1:], edges_mm)
+    if device.has_leaves:
+        across = _overlaps(device.boundaries_mm[:-1], device.boundaries_mm[1:], edges_mm)
         along = across.T @ (LEAF_TRANSMISSION + (1 - LEAF_TRANSMISSION) * along)
-    return along if shutter.along_x else along.T
+    return along if device.along_x else along.T
 
 
 def _overlaps(starts_mm: Values, stops_mm: Values, edges_mm: Floats) -> Floats:

@@ -8,7 +8,7 @@ import numpy as np
 from pydicom import Dataset
 from pydicom.uid import RTIonPlanStorage
 
-from sctnode.dicom.attributes import items, numbers, text
+from sctnode.dicom.attributes import integer, items, numbers, text
 from sctnode.dicom.completeness import Values
 from sctnode.dicom.files import open_dataset, reading
 from sctnode.dicom.headers import Header, Kind
@@ -60,7 +60,7 @@ class Beam:
     monitor_units: Values  # given so far, over all fractions, at each control point
     gantry_degrees: Values
     collimator_degrees: Values
-    shutters: tuple[BeamLimitingDevice, ...]
+    limiting_devices: tuple[BeamLimitingDevice, ...]
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,18 +90,20 @@ def _require_external_photons(plan: Dataset, header: Header) -> None:
         raise CannotModel("The plan is for brachytherapy")
     if text(plan, "RTPlanGeometry") == "TREATMENT_DEVICE":
         raise Refused("The plan is not placed in a patient (its geometry is TREATMENT_DEVICE). Give the clinical plan.")
-    if sum(len(beam.ControlPointSequence) for beam in items(plan, "BeamSequence")) > MAX_CONTROL_POINTS:
+    if len(list(items(plan, "BeamSequence", "ControlPointSequence"))) > MAX_CONTROL_POINTS:
         raise Refused(f"The plan has over {MAX_CONTROL_POINTS} control points. Use the planning system for it.")
 
 
 def _beams(plan: Dataset) -> Iterator[Beam]:
-    by_number = {int(beam.BeamNumber): beam for beam in items(plan, "BeamSequence")}
+    by_number = {integer(beam, "BeamNumber"): beam for beam in items(plan, "BeamSequence")}
     setups = {
-        int(each.PatientSetupNumber): text(each, "PatientPosition") for each in items(plan, "PatientSetupSequence")
+        integer(each, "PatientSetupNumber"): text(each, "PatientPosition")
+        for each in items(plan, "PatientSetupSequence")
     }
     for group in items(plan, "FractionGroupSequence"):
         for reference in items(group, "ReferencedBeamSequence"):
-            beam = by_number[int(reference.ReferencedBeamNumber)]
+            if (beam := by_number.get(integer(reference, "ReferencedBeamNumber"))) is None:
+                raise ValueError("a fraction group names a beam that the plan lacks")
             if text(beam, "TreatmentDeliveryType") in IMAGING_BEAMS:
                 continue
             if not (meterset := numbers(reference, "BeamMeterset")):
@@ -109,14 +111,16 @@ def _beams(plan: Dataset) -> Iterator[Beam]:
                     f"Beam {beam.BeamNumber} has no monitor units. Export the plan once its dose is computed."
                 )
             if meterset[0] > 0:
-                setup = beam.get("ReferencedPatientSetupNumber")
-                positions = {setups[int(setup)]} if setup in setups else set(setups.values())
-                fractions = int(group.get("NumberOfFractionsPlanned") or 1)
+                setup = integer(beam, "ReferencedPatientSetupNumber", -1)
+                positions = {setups[setup]} if setup in setups else set(setups.values())
+                fractions = integer(group, "NumberOfFractionsPlanned", 1) or 1
                 yield _beam(beam, meterset[0] * fractions, positions.pop() if len(positions) == 1 else "")
 
 
 def _beam(beam: Dataset, monitor_units: float, patient_position: str) -> Beam:
-    name, points = f"Beam {int(beam.BeamNumber)}", list(beam.ControlPointSequence)
+    name, points = f"Beam {integer(beam, 'BeamNumber')}", list(items(beam, "ControlPointSequence"))
+    if not points:
+        raise ValueError("a beam has no control points")
     _require_plain(beam, points, name)
     if patient_position not in PATIENT_POSITIONS:
         raise CannotModel(f"{name} has the patient position {patient_position or 'left out'}")
@@ -125,7 +129,8 @@ def _beam(beam: Dataset, monitor_units: float, patient_position: str) -> Beam:
         raise Refused(f"{name} lacks control points, or their weights do not rise. Export the plan again.")
     couch = _fixed(_turning(points, "PatientSupportAngle"), f"{name} turns the couch while it is on")
     eccentric = _fixed(_turning(points, "TableTopEccentricAngle", 0), f"{name} turns the table top while it is on")
-    if not 500 <= (source_axis_mm := float(beam.SourceAxisDistance)) <= 1500:
+    (source_axis_mm,) = numbers(beam, "SourceAxisDistance")
+    if not 500 <= source_axis_mm <= 1500:
         raise CannotModel(f"{name} has its source {source_axis_mm:g} mm from the axis")
     x, y, z = _fixed(_track(points, "IsocenterPosition"), f"{name} moves the couch or the isocentre while it is on")
     modes = items(beam, "PrimaryFluenceModeSequence")
@@ -139,7 +144,7 @@ def _beam(beam: Dataset, monitor_units: float, patient_position: str) -> Beam:
         monitor_units=monitor_units * (weights - weights[0]) / (weights[-1] - weights[0]),
         gantry_degrees=_gantry(points),
         collimator_degrees=_turning(points, "BeamLimitingDeviceAngle"),
-        shutters=_shutters(beam, points, name),
+        limiting_devices=_limiting_devices(beam, points, name),
     )
 
 
@@ -159,8 +164,8 @@ def _require_plain(beam: Dataset, points: Sequence[Dataset], name: str) -> None:
             raise CannotModel(f"{name} has {tilt}")
 
 
-def _shutters(beam: Dataset, points: Sequence[Dataset], name: str) -> tuple[BeamLimitingDevice, ...]:
-    shutters = []
+def _limiting_devices(beam: Dataset, points: Sequence[Dataset], name: str) -> tuple[BeamLimitingDevice, ...]:
+    limiting_devices = []
     for device in items(beam, "BeamLimitingDeviceSequence"):
         kind = text(device, "RTBeamLimitingDeviceType")
         axis, has_leaves = kind.removeprefix("ASYM").removeprefix("MLC")[:1], kind.startswith("MLC")
@@ -173,10 +178,10 @@ def _shutters(beam: Dataset, points: Sequence[Dataset], name: str) -> tuple[Beam
         positions = _track(settings, "LeafJawPositions").reshape(len(points), 2, len(boundaries) - 1)
         if not (np.diff(boundaries) > 0).all() or np.abs(positions).max() > FARTHEST_MM:
             raise ValueError("the leaves are out of order, or far away")
-        shutters.append(BeamLimitingDevice(axis == "X", has_leaves, boundaries, positions))
-    if not any(each.has_leaves for each in shutters) and len({each.along_x for each in shutters}) < 2:
+        limiting_devices.append(BeamLimitingDevice(axis == "X", has_leaves, boundaries, positions))
+    if not any(each.has_leaves for each in limiting_devices) and len({each.along_x for each in limiting_devices}) < 2:
         raise Refused(f"{name} has no jaws or leaves to bound its field. Export the plan again.")
-    return tuple(shutters)
+    return tuple(limiting_devices)
 
 
 def _setting(point: Dataset, kind: str) -> Dataset:

@@ -1,5 +1,6 @@
 """Reading an RTDOSE, and telling whether two can be compared."""
 
+import math
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,11 +9,12 @@ import numpy as np
 from pydicom import Dataset
 from scipy.interpolate import make_interp_spline
 
-from sctnode.dicom.attributes import numbers, text
+from sctnode.dicom.attributes import integer, numbers, text
 from sctnode.dicom.decoding import Decoder
 from sctnode.dicom.files import open_dataset, reading
 from sctnode.dicom.geometry import COSINE_TOLERANCE, Stack, nearest_rotation, regular_heights
 from sctnode.dicom.headers import Header, Kind
+from sctnode.dicom.pixels import matrix_size
 from sctnode.dicom.summarising import header_of
 from sctnode.dose.distribution import Dose
 from sctnode.errors import Refused
@@ -71,7 +73,7 @@ def _dose(dataset: Dataset, what: str) -> Dose:
     if not ((spacings >= MIN_SPACING_MM) & (spacings <= MAX_SPACING_MM)).all():
         raise Refused(f"The {what} has a spacing outside {MIN_SPACING_MM} to {MAX_SPACING_MM:.0f} mm. Export it again.")
     heights = regular_heights(stack)
-    if len(heights) * dataset.Rows * dataset.Columns > MAX_VOXELS:
+    if len(heights) * math.prod(matrix_size(dataset)) > MAX_VOXELS:
         raise Refused(f"The {what} has over {MAX_VOXELS // 10**6} million voxels. Export it on a coarser grid.")
     scaling = next(iter(numbers(dataset, "DoseGridScaling")), 0)
     if not 0 < scaling < 1e6:
@@ -87,14 +89,14 @@ def _dose(dataset: Dataset, what: str) -> Dose:
 
 
 def _stack(dataset: Dataset, what: str) -> Stack:
-    offsets, frames = np.array(numbers(dataset, "GridFrameOffsetVector")), int(dataset.get("NumberOfFrames") or 1)
-    if min(frames, dataset.Rows, dataset.Columns) < 2:
+    offsets, frames = np.array(numbers(dataset, "GridFrameOffsetVector")), integer(dataset, "NumberOfFrames", 1)
+    if min(frames, *matrix_size(dataset)) < 2:
         raise Refused(f"The {what} is a single plane. Export the 3D dose.")
     if len(offsets) != frames:
         raise Refused(f"The {what} has {frames} planes but {len(offsets)} positions for them. Export it again.")
     row, column = np.reshape(numbers(dataset, "ImageOrientationPatient"), (2, 3))
     axes = np.column_stack([row, column, np.cross(row, column)])
-    position = np.array(numbers(dataset, "ImagePositionPatient"))
+    position = np.reshape(numbers(dataset, "ImagePositionPatient"), 3)
     if not (np.allclose(axes.T @ axes, np.eye(3), rtol=0, atol=2 * COSINE_TOLERANCE) and np.isfinite(position).all()):
         raise Refused(f"The position or orientation of the {what} is unusable. Export it again.")
     axes = nearest_rotation(axes)

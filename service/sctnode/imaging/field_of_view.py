@@ -13,6 +13,7 @@ from scipy.ndimage import distance_transform_edt
 
 from sctnode.errors import Refused
 from sctnode.imaging.volume import Floats, Mask, Volume
+from sctnode.reasons import ReasonCode
 
 _SHORTEST_CUT = 0.15  # as a share of the circle
 _FAINT = 200  # above the padding
@@ -100,10 +101,16 @@ def find_field_of_view(cbct: Volume, planned_tissue: Callable[[], Mask]) -> Mask
     data = np.stack([abs(image - corner) > 0.75 for image, corner in zip(cbct.hu, corners, strict=True)])
     filled = np.flatnonzero(np.array([np.count_nonzero(image) for image in data]) > 0.002 * data[0].size)
     if len(filled) < 5:
-        raise Refused("The CBCT is blank: fewer than five slices hold an image. Export it again from the linac.")
+        raise Refused(
+            "The CBCT is blank: fewer than five slices hold an image. Export it again from the linac.",
+            ReasonCode.SERIES_INCOMPLETE,
+        )
     first, last = int(filled[0]), int(filled[-1])
     if blank := last + 1 - first - len(filled):
-        raise Refused(f"The CBCT has {blank} blank slices between others. Export it again from the linac.")
+        raise Refused(
+            f"The CBCT has {blank} blank slices between others. Export it again from the linac.",
+            ReasonCode.SERIES_INCOMPLETE,
+        )
     brightest = cbct.hu[first : last + 1].max(0) - np.median(corners[first : last + 1])
     seen = np.zeros(data.shape, np.bool_)
     seen[first : last + 1] = _cross_section(data.max(0), brightest, planned_tissue, tuple(pixel_mm))

@@ -1,6 +1,6 @@
 """What a check found."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 # The names of figures that are followed from day to day. The last comes after a target's name.
 BODY_VOLUME = "body volume in the field of view"
@@ -15,12 +15,22 @@ class Finding:
     A value without a limit is only reported.
     """
 
-    check: str
+    check: str = field(metadata={"alias": "name"})  # the database and the API call it `name`
     problem: str | None = None
     value: float | None = None
     limit: float | None = None
     unit: str = ""
     at_least: bool = False  # the limit is a floor
+
+    def __post_init__(self) -> None:
+        for name in ("value", "limit"):  # numpy's numbers cannot be stored as JSON
+            if (number := getattr(self, name)) is not None:
+                object.__setattr__(self, name, float(number))
+
+    @property
+    def is_reported(self) -> bool:
+        """Whether it is a figure without a limit, which neither passes nor fails."""
+        return self.problem is None and self.limit is None and self.value is not None
 
 
 def at_most(check: str, value: float, limit: float, unit: str, problem: str) -> Finding:

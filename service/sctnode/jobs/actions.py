@@ -1,5 +1,6 @@
 """What a person can do to a job. Each takes a writing session, and records who did it."""
 
+from collections.abc import Sequence
 from datetime import datetime
 from enum import StrEnum
 
@@ -9,7 +10,7 @@ from sctnode.accounts import audit
 from sctnode.config import Config
 from sctnode.db.queries import planning_cts_of
 from sctnode.db.states import State
-from sctnode.db.tables import Job
+from sctnode.db.tables import Job, StoredModel
 from sctnode.errors import NotAllowed, NotFound
 from sctnode.jobs.lifecycle import move, next_version, start_sending
 from sctnode.jobs.reconciling import recompute as convert_again
@@ -50,7 +51,7 @@ def approve(session: Session, job_id: int, config: Config, now: datetime, actor:
 
 
 def reject(session: Session, job_id: int, config: Config, now: datetime, actor: str, *, comment: str = "") -> Job:
-    """The comment stays out of the job's reason, which is logged."""
+    """Close a held job without sending it. The comment stays out of the job's reason, which is logged."""
     job = _ready_for(Action.REJECT, session, job_id, config, now)
     if not comment.strip():
         raise NotAllowed("A rejection needs a comment that says why.")
@@ -91,7 +92,10 @@ def resend(session: Session, job_id: int, config: Config, now: datetime, actor: 
 def choose_planning_ct(
     session: Session, job_id: int, config: Config, now: datetime, actor: str, *, series_id: int
 ) -> Job:
-    """Return the job that converts with it: a new version, if this one already has a series."""
+    """Pair the job with that planning CT.
+
+    Returns the job that converts, which is a new version if this one has a series.
+    """
     job = _ready_for(Action.CHOOSE, session, job_id, config, now)
     if series_id not in [series.id for series in planning_cts_of(session, job.cbct)]:
         raise NotAllowed(f"{series_id} is not a planning CT of this patient. `sctnode jobs show {job.id}` lists them.")
@@ -106,11 +110,23 @@ def choose_planning_ct(
 
 
 def recompute(session: Session, job_id: int, config: Config, now: datetime, actor: str, *, model: str = "") -> Job:
-    """With a model's number, name or hash, or else with the active one. Return the job that converts."""
+    """Convert again, with the model of that number, name or hash, or else the active one.
+
+    Returns the job that converts.
+    """
     job = _ready_for(Action.RECOMPUTE, session, job_id, config, now)
     chosen = find_model(session, model) if model else None
     audit.record(session, actor, "recomputed", now, job, detail=label(chosen) if chosen else "The active model")
     return convert_again(session, job, chosen.id if chosen else None, config, now, actor)
+
+
+def recompute_nonclinical(
+    session: Session, held: Sequence[Job], model: StoredModel, config: Config, now: datetime, actor: str
+) -> None:
+    """Convert held jobs again with the model that made them, once it has been commissioned."""
+    for job in held:
+        audit.record(session, actor, "recomputed", now, job, detail=label(model))
+        convert_again(session, job, model.id, config, now, actor)
 
 
 def _ready_for(action: Action, session: Session, job_id: int, config: Config, now: datetime) -> Job:

@@ -16,7 +16,7 @@ SHORTEST_SILENCE_S = 0.05
 
 
 def source_of(series: Series, config: Config) -> Source:
-    """With the defaults, if it has left the configuration since."""
+    """The settings of the series' sender, or the defaults if it has left the configuration since."""
     return config.source(series.source) or Source(ae_title=series.source)
 
 

@@ -51,7 +51,10 @@ def celery_app(config: Config) -> Celery:
 
 
 def wake_worker(app: Celery, queue: Queue, job_id: int) -> None:
-    """A message that cannot be sent is only logged: the scheduler repeats it until a worker claims the job."""
+    """Tell a worker of a job.
+
+    A failure is only logged, since the scheduler repeats the message until the job is claimed.
+    """
     try:
         app.send_task(queue.value, args=[job_id], queue=queue.value)
     except (KombuError, RedisError, OSError) as error:

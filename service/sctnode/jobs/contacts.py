@@ -22,7 +22,7 @@ ECHO_TIMEOUT_S = 10
 
 
 def contacts(session: Session, role: str = DESTINATION) -> dict[str, Contact]:
-    """By name. A peer that has not been tried yet is absent."""
+    """The last contact with each peer, by name. A peer that has not been tried yet is absent."""
     return {each.name: each for each in session.scalars(select(Contact).where(Contact.role == role))}
 
 

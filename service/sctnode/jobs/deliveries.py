@@ -11,6 +11,7 @@ from sctnode.config import Limits
 from sctnode.db.states import DeliveryState, State
 from sctnode.db.tables import Delivery, Job
 from sctnode.jobs.lifecycle import move
+from sctnode.reasons import ReasonCode
 
 MAX_BACKOFF_S = 60
 AT_ONCE = 4  # attempts at one destination, so that one that hangs cannot take all of a worker's threads
@@ -31,15 +32,15 @@ def claim_delivery(session: Session, job: Job, limits: Limits, now: datetime) ->
     return delivery
 
 
-def call_the_next(session: Session, destination: str, now: datetime) -> None:
-    """An attempt has ended, so a job that found no room there can have its turn."""
+def wake_next_delivery(session: Session, destination: str, now: datetime) -> None:
+    """After an attempt has ended, wake the job that has waited longest for room at this destination."""
     waiting = _open().where(Delivery.destination == destination, Delivery.free_at <= now)
     if delivery := session.scalar(waiting.order_by(Delivery.free_at).limit(1)):
         delivery.job.due_at = now
 
 
 def overdue_job_ids(session: Session, before: datetime) -> list[int]:
-    """Those with a delivery that could have started by then."""
+    """The jobs with a pending delivery that was due before that time."""
     waiting = _open().with_only_columns(Delivery.job_id).where(Delivery.free_at < before)
     return list(session.scalars(waiting.order_by(Delivery.free_at)))
 
@@ -87,4 +88,4 @@ def _settle(job: Job, now: datetime) -> None:
     elif all(delivery.state is DeliveryState.DELIVERED for delivery in job.deliveries):
         move(job, State.DELIVERED, notes, now)
     else:
-        move(job, State.FAILED, f"{notes} Put that right, then retry.", now)
+        move(job, State.FAILED, ReasonCode.NOT_DELIVERED.tag(f"{notes} Put that right, then retry."), now)

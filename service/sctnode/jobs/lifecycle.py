@@ -13,6 +13,7 @@ from sctnode.db.tables import Delivery, Event, Job, Series
 from sctnode.errors import NotAllowed
 from sctnode.jobs.tombstones import tombstone_of
 from sctnode.jobs.transitions import TRANSITIONS
+from sctnode.logs import internal_error
 
 log = logging.getLogger(__name__)
 
@@ -35,6 +36,15 @@ def move(job: Job, state: State, reason: str, now: datetime, actor: str = NODE) 
     job.lease = job.lease_until = job.stage = job.progress = None
     job.due_at = now
     _record(job, now, actor)
+
+
+def fail_on_internal_error(session: Session, job_id: int, error: Exception, now: datetime) -> None:
+    reason = internal_error(error, f"Job {job_id}").reason
+    if job := session.get(Job, job_id):
+        # A held job stays held, since retrying a failed one sends its series without approval.
+        if job.state is not State.HELD and State.FAILED in TRANSITIONS[job.state]:
+            move(job, State.FAILED, reason, now)
+        job.due_at = None
 
 
 def start_sending(job: Job, config: Config, now: datetime, actor: str = NODE, *, again: bool = False) -> None:
@@ -60,7 +70,7 @@ def next_version(session: Session, job: Job, now: datetime, actor: str = NODE) -
 
 
 def withdraw_jobs(session: Session, cbct: Series, reason: str, now: datetime, actor: str = NODE) -> None:
-    """Nothing more is converted or sent for the versions that exist."""
+    """Supersede every version of the CBCT's job, so that nothing more is converted or sent for them."""
     for job in session.scalars(select(Job).where(Job.cbct_id == cbct.id, ~Job.superseded)).all():
         job.superseded = True
         if job.state not in (State.DELIVERED, State.CANCELLED):

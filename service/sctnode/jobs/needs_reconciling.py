@@ -1,4 +1,4 @@
-"""Telling jobs that objects have come which may concern them."""
+"""Marking the jobs that a newly received object may concern, so that the scheduler reconciles them."""
 
 from datetime import datetime
 
@@ -22,7 +22,10 @@ def mark_jobs(session: Session, cbcts: ColumnElement[bool], due_at: datetime, *o
 
 
 def mark_jobs_of_series(connection: Connection, series_id: int, planning_ct_of: str | None, due_at: datetime) -> None:
-    """`mark_jobs` for those `depending_on` a series, quickly enough for each slice. A planning CT names its patient."""
+    """Mark the jobs that depend on a series, with prebuilt statements, since it runs for each slice.
+
+    For a planning CT, `planning_ct_of` is its PatientID.
+    """
     statement, key = (_OF_CBCT, series_id) if planning_ct_of is None else (_OF_PLANNING_CT, planning_ct_of)
     connection.execute(statement, {"key": key, "by": due_at})
 

@@ -10,6 +10,7 @@ from sctnode.db.queries import own_series, planning_cts_of, series_holding, seri
 from sctnode.db.tables import Job, Series
 from sctnode.dicom.completeness import is_about, listed_uids
 from sctnode.dicom.headers import REG_KINDS, Header, Kind
+from sctnode.reasons import ReasonCode
 
 CHOOSE = "Choose one with `sctnode jobs choose`."
 
@@ -22,6 +23,7 @@ class Paired:
 
 @dataclass(frozen=True)
 class Unpaired:
+    code: ReasonCode
     reason: str
     may_come: bool = False  # then it is worth waiting, before a person is asked
 
@@ -40,7 +42,10 @@ def pair(
     session: Session, job: Job, cbct: Sequence[Header], companions: Sequence[Header], max_age_days: int
 ) -> Paired | Unpaired:
     if not job.cbct.patient_id:
-        return Unpaired("The CBCT has no PatientID, so no planning CT can match it. Scan or export it with the ID set.")
+        return Unpaired(
+            ReasonCode.NO_PATIENT_ID,
+            "The CBCT has no PatientID, so no planning CT can match it. Scan or export it with the ID set.",
+        )
     candidates = planning_cts_of(session, job.cbct)
     if chosen := next((ct for ct in candidates if ct.id == job.chosen_planning_id), None):
         return Paired(chosen, named=True)
@@ -52,12 +57,17 @@ def pair(
     ]
     if absent := [naming for naming in namings if not naming.fitting]:
         if own_series(session, absent[0].series_uids):
-            return Unpaired(f"The {absent[0].by} names a synthetic CT of this node, which is no planning CT. {CHOOSE}")
+            return Unpaired(
+                ReasonCode.PLANNED_ON_SYNTHETIC_CT,
+                f"The {absent[0].by} names a synthetic CT of this node, which is no planning CT. {CHOOSE}",
+            )
         return _absent(session, job.cbct, absent[0].frame_uids, f"The planning CT that the {absent[0].by} names")
     if namings:
         named = [ct for ct in candidates if all(ct in naming.fitting for naming in namings)]
         if not named:
-            return Unpaired(f"The CBCT's REGs or its plan name different planning CTs. {CHOOSE}")
+            return Unpaired(
+                ReasonCode.AMBIGUOUS_PLANNING_CT, f"The CBCT's REGs or its plan name different planning CTs. {CHOOSE}"
+            )
         return _only(job, named, f"fit what the {namings[0].by} names", named=True)
     if sharing := _sharing_a_frame(cbct, candidates):
         return _only(job, sharing, "share the CBCT's frame of reference")
@@ -68,7 +78,11 @@ def pair(
     plans_here = {each.sop_instance_uid for each in companions if each.kind is Kind.RTPLAN}
     if plan_uids and plans_here and not plan_uids & plans_here:
         # The sign of a replan, whose CT may not have come either.
-        return Unpaired("The CBCT names a plan that has not come, and the node has only others.", may_come=True)
+        return Unpaired(
+            ReasonCode.PLANNING_CT_MISSING,
+            "The CBCT names a plan that has not come, and the node has only others.",
+            may_come=True,
+        )
     return _only_recent(job, candidates, max_age_days)
 
 
@@ -117,7 +131,7 @@ def _by_plans(
     companions: Sequence[Header],
     candidates: Sequence[Series],
 ) -> list[_Naming]:
-    """A plan that the node was never sent names nothing."""
+    """The planning CTs that each of the CBCT's plans names. A plan that the node was never sent names none."""
     namings = []
     for plan in (each for each in companions if each.sop_instance_uid in plan_uids):
         drawn = (each for each in companions if each.sop_instance_uid in plan.structure_set_uids)
@@ -132,7 +146,10 @@ def _by_plans(
 def _fitting(
     session: Session, cbct: Series, namer: Header, frame_uids: frozenset[str], candidates: Sequence[Series]
 ) -> frozenset[Series]:
-    """Where images are listed, another series in the same frame, such as another breathing phase, will not do."""
+    """The candidates that fit what `namer` refers to.
+
+    Where it lists images, another series in the same frame, such as another breathing phase, does not fit.
+    """
     listed = [
         {listing.series_uid} if listing.series_uid else series_holding(session, listing.instance_uids)
         for listing in namer.listings
@@ -146,8 +163,11 @@ def _fitting(
 def _absent(session: Session, cbct: Series, frame_uids: frozenset[str], what: str) -> Unpaired:
     in_frame = series_in_frames(session, {*frame_uids, cbct.frame_uid})
     if any(not series.is_cbct and series.patient_id != cbct.patient_id for series in in_frame):
-        return Unpaired("The CBCT refers to a planning CT with another PatientID. Check whose scans these are.")
-    return Unpaired(f"{what} has not come.", may_come=True)
+        return Unpaired(
+            ReasonCode.OTHER_PATIENT,
+            "The CBCT refers to a planning CT with another PatientID. Check whose scans these are.",
+        )
+    return Unpaired(ReasonCode.PLANNING_CT_MISSING, f"{what} has not come.", may_come=True)
 
 
 def _only_recent(job: Job, candidates: Sequence[Series], max_age_days: int) -> Paired | Unpaired:
@@ -155,17 +175,25 @@ def _only_recent(job: Job, candidates: Sequence[Series], max_age_days: int) -> P
     recent = [ct for ct, days in ages.items() if abs(days) <= max_age_days]
     if all(ages[ct] < 0 for ct in recent):
         return Unpaired(
+            ReasonCode.NO_RECENT_PLANNING_CT,
             f"Nothing names a planning CT, and the patient has none from the {max_age_days} days before the CBCT. "
-            "Send the right one, or choose one with `sctnode jobs choose`."
+            "Send the right one, or choose one with `sctnode jobs choose`.",
         )
     return _only(job, recent, "are recent, and nothing names one of them")
 
 
 def _only(job: Job, fitting: Sequence[Series], how: str, *, named: bool = False) -> Paired | Unpaired:
     one = fitting[0] if len(fitting) == 1 else _used(job, fitting)
-    return Paired(one, named) if one else Unpaired(f"{len(fitting)} planning CTs {how}. {CHOOSE}")
+    return (
+        Paired(one, named)
+        if one
+        else Unpaired(ReasonCode.AMBIGUOUS_PLANNING_CT, f"{len(fitting)} planning CTs {how}. {CHOOSE}")
+    )
 
 
 def _used(job: Job, candidates: Sequence[Series]) -> Series | None:
-    """A replanning CT that comes later does not reopen the fractions that are already converted."""
+    """The candidate that the job was already converted with.
+
+    So a replanning CT that comes later does not reopen converted fractions.
+    """
     return next((ct for ct in candidates if job.series_uid and ct.id == job.planning_id), None)

@@ -18,6 +18,7 @@ from sctnode.dicom.headers import Kind
 from sctnode.jobs.arrival import broke_off, seems_whole_at, settles_at, source_of
 from sctnode.jobs.pairing import Unpaired, named_plans, pair, regs_placing
 from sctnode.jobs.scanner_rules import cbct_doubt, pairing_doubt
+from sctnode.reasons import ReasonCode
 
 REG_WAIT_S = 600
 FEWEST_FOR_A_HEAD_START = 10  # slices
@@ -54,7 +55,7 @@ class _ReceivedScan:
 
     @property
     def shortfall(self) -> str | None:
-        """An archive can deliver part of a series, and slices missing from an end leave no gap."""
+        """Says so if the archive has more images than have come. Slices missing from an end leave no gap."""
         if len(self.images) >= self.in_archive:
             return None
         return f"The archive has {self.in_archive} images of the {self.what}, and {len(self.images)} have come."
@@ -114,7 +115,12 @@ def _cbct_obstacle(cbct: _ReceivedScan, has_reg: bool, config: Config, now: date
     if arriving := _arriving(cbct, State.RECEIVING, config, now):
         return arriving
     if problem := cbct.found.problem(cbct.what) or cbct.shortfall:
-        return _Obstacle(State.FAILED, f"{problem} Export it again from the linac; the job then goes on by itself.")
+        return _Obstacle(
+            State.FAILED,
+            ReasonCode.SERIES_INCOMPLETE.tag(
+                f"{problem} Export it again from the linac; the job then goes on by itself."
+            ),
+        )
     wait_s = _reg_wait_s(cbct.series, config)
     until = after(cbct.series.last_image_at, wait_s)
     if not has_reg and cbct.series.patient_id and now < until:
@@ -132,10 +138,10 @@ def _reg_wait_s(cbct: Series, config: Config) -> float:
 
 def _pairing_obstacle(cbct: Series, unpaired: Unpaired, config: Config, now: datetime) -> _Obstacle:
     if not unpaired.may_come:
-        return _Obstacle(State.HELD, unpaired.reason)
+        return _Obstacle(State.HELD, unpaired.code.tag(unpaired.reason))
     until = after(cbct.last_image_at, config.limits.planning_ct_s)
     reason = f"{unpaired.reason} Send it to this node; the job then goes on by itself."
-    return _Obstacle(State.WAITING, reason, until) if now < until else _Obstacle(State.HELD, reason)
+    return _Obstacle(State.WAITING, reason, until) if now < until else _Obstacle(State.HELD, unpaired.code.tag(reason))
 
 
 def _archive_obstacle(job: Job, config: Config, now: datetime) -> _Obstacle | None:
@@ -150,7 +156,10 @@ def _planning_obstacle(planning: _ReceivedScan, config: Config, now: datetime) -
         return arriving
     if planning.found.gaps:
         problem = planning.found.problem(planning.what)
-        return _Obstacle(State.HELD, f"{problem} Send it again; the job then goes on by itself.")
+        return _Obstacle(
+            State.HELD,
+            ReasonCode.PLANNING_CT_INCOMPLETE.tag(f"{problem} Send it again; the job then goes on by itself."),
+        )
     return None
 
 
@@ -187,20 +196,23 @@ def _inputs(
     doubts: Sequence[str | None],
 ) -> Inputs:
     broken = [
-        f"The transfer of the {scan.what} broke off, so slices may be missing from one end. Check its length."
+        ReasonCode.SLICES_MAY_BE_MISSING.tag(
+            f"The transfer of the {scan.what} broke off, so slices may be missing from one end. Check its length."
+        )
         for scan in (cbct, planning)
         if scan.broke_off and not scan.found.confirmed
     ]
+    short = planning.found.problem(planning.what) or planning.shortfall
     return Inputs(
         cbct=tuple(each.path for each in (*cbct.images, *regs, *_structure_sets(cbct, companions))),
         planning=tuple(each.path for each in (*planning.images, *plan)),
-        doubts=tuple(filter(None, [*doubts, *broken, planning.found.problem(planning.what) or planning.shortfall])),
+        doubts=tuple(filter(None, [*doubts, *broken, short and ReasonCode.SLICES_MAY_BE_MISSING.tag(short)])),
         plan=tuple(each.path for each in plan),
     )
 
 
 def _fingerprint(cbct: _ReceivedScan, planning: _ReceivedScan | None, regs: Sequence[Instance]) -> str:
-    """Changes with whatever would change the pixels, and when either series turns out to be short."""
+    """A hash that changes with whatever would change the pixels, and when either series turns out to be short."""
     objects = *cbct.images, *(planning.images if planning else ()), *regs
     facts = [
         *sorted(each.uid for each in objects if each.kind is not Kind.LOCALIZER),

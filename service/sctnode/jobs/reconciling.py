@@ -1,4 +1,4 @@
-"""Bringing a job in line with the data that the node holds now."""
+"""Reconciling a job: bringing its state and inputs in line with the objects that the node holds now."""
 
 from datetime import datetime
 
@@ -29,7 +29,7 @@ def reconcile(session: Session, job: Job, config: Config, now: datetime, actor: 
 
 
 def reconcile_if_needed(session: Session, job: Job, config: Config, now: datetime) -> None:
-    """Call before acting on a job: data may have come since the scheduler last looked."""
+    """Reconcile the job if objects have come since the scheduler last did. Call it before acting on a job."""
     if job.needs_reconciling:
         reconcile(session, job, config, now)
 
@@ -44,7 +44,7 @@ def recompute(session: Session, job: Job, model_id: int | None, config: Config, 
 
 
 def _doubts_are_lifted(job: Job, verdict: Verdict) -> bool:
-    """As when a series whose transfer broke off has been sent again, whole."""
+    """Whether the node's doubts about a held job are gone, as when a broken transfer was repeated whole."""
     held_in_doubt = job.state is State.HELD and job.inputs and job.inputs.doubts
     return bool(held_in_doubt and verdict.inputs and not verdict.inputs.doubts)
 

@@ -8,6 +8,7 @@ from sctnode.db.tables import Series
 from sctnode.dicom.scanners import Rule, ScanKind, scan_kind_of
 from sctnode.jobs.needs_reconciling import of_patient
 from sctnode.jobs.pairing import scan_date
+from sctnode.reasons import ReasonCode
 
 ADD_A_RULE = "Add a [[scanners]] rule that says what it makes, and restart the node."
 
@@ -19,7 +20,9 @@ def site_rules(config: Config) -> list[Rule]:
 def cbct_doubt(cbct: Series) -> str | None:
     if cbct.recognised:
         return None
-    return f"The series was taken for a CBCT, but no rule names its scanner ({scanner_of(cbct)}). {ADD_A_RULE}"
+    return ReasonCode.UNKNOWN_SCANNER.tag(
+        f"The series was taken for a CBCT, but no rule names its scanner ({scanner_of(cbct)}). {ADD_A_RULE}"
+    )
 
 
 def pairing_doubt(session: Session, cbct: Series, planning: Series, config: Config) -> str | None:
@@ -28,7 +31,9 @@ def pairing_doubt(session: Session, cbct: Series, planning: Series, config: Conf
         between = scan_date(planning) <= scan_date(series) <= scan_date(cbct) and scanner_of(series) != scanner_of(cbct)
         if series is planning or (between and scan_kind_of(series.header, site_rules(config)) is ScanKind.UNKNOWN):
             what = "The planning CT may be a CBCT" if series is planning else "A later CT may be the planning CT"
-            return f"{what}: no rule names its scanner ({scanner_of(series)}). {ADD_A_RULE}"
+            return ReasonCode.UNKNOWN_SCANNER.tag(
+                f"{what}: no rule names its scanner ({scanner_of(series)}). {ADD_A_RULE}"
+            )
     return None
 
 

@@ -15,9 +15,9 @@ from sctnode.db.states import State
 from sctnode.db.tables import Job
 from sctnode.jobs.broker import Queue
 from sctnode.jobs.deliveries import give_up_overdue, pending
-from sctnode.jobs.lifecycle import move
+from sctnode.jobs.lifecycle import fail_on_internal_error, move
 from sctnode.jobs.reconciling import reconcile
-from sctnode.jobs.transitions import TRANSITIONS
+from sctnode.reasons import ReasonCode
 
 log = logging.getLogger(__name__)
 
@@ -57,7 +57,10 @@ def attend_due_jobs(
     clock: Callable[[], datetime],
     interrupted: Callable[[], bool] = lambda: False,
 ) -> None:
-    """One pass. It ends early once `interrupted`, so that today's CBCT does not wait behind delivered ones."""
+    """Attend each job that is due.
+
+    It ends early once `interrupted`, so that today's CBCT does not wait behind delivered ones.
+    """
     with database.reading() as session:
         delivered_last = Job.state == State.DELIVERED, Job.due_at, Job.id
         due = session.scalars(select(Job.id).where(Job.due_at <= clock()).order_by(*delivered_last)).all()
@@ -92,23 +95,18 @@ def _pause_s(database: Database) -> float:
 
 
 def _attend_safely(database: Database, job_id: int, config: Config, now: datetime) -> list[Queue]:
-    """One job must not stop all the others."""
+    """Attend one job in a transaction of its own, so that its failure does not stop the others."""
     try:
         with database.writing() as session:
             job = session.get(Job, job_id)
             return attend(session, job, config, now) if job else []
     except DatabaseUnavailable as error:
-        with database.writing() as session:  # raises too, unless the trouble was brief or is this job's alone
+        with database.writing() as session:  # raises too, unless the trouble was brief
             session.execute(update(Job).where(Job.id == job_id).values(due_at=after(now, OUTAGE_PAUSE_S)))
         log.error("Job %d is put off. %s", job_id, error)
-    except Exception as error:
-        log.exception("Job %d cannot be scheduled", job_id)
+    except Exception as error:  # noqa: BLE001
         with database.writing() as session:
-            if job := session.get(Job, job_id):
-                # A held job stays held, since retrying a failed one sends its series without approval.
-                if job.state is not State.HELD and State.FAILED in TRANSITIONS[job.state]:
-                    move(job, State.FAILED, f"Internal error ({type(error).__name__}). See the node's log.", now)
-                job.due_at = None
+            fail_on_internal_error(session, job_id, error, now)
     return []
 
 
@@ -119,13 +117,23 @@ def _attend_running(job: Job, limits: Limits, now: datetime) -> None:
         move(job, State.QUEUED, "Its worker stopped or ran out of time, so it is converted again.", now)
     else:
         reason = f"A worker stopped or ran out of time on it {job.attempts} times."
-        move(job, State.FAILED, f"{reason} Check the workers' memory and log, then retry.", now)
+        move(
+            job,
+            State.FAILED,
+            ReasonCode.WORKER_DIED.tag(f"{reason} Check the workers' memory and log, then retry."),
+            now,
+        )
 
 
 def _attend_queued(job: Job, limits: Limits, now: datetime) -> list[Queue]:
     if now >= (deadline := after(job.state_since, limits.queued_s)):
         reason = f"No worker took it within {in_words(limits.queued_s)}."
-        move(job, State.FAILED, f"{reason} Check the workers and the free space, then retry.", now)
+        move(
+            job,
+            State.FAILED,
+            ReasonCode.NO_WORKER.tag(f"{reason} Check the workers and the free space, then retry."),
+            now,
+        )
         return []
     job.due_at = min(_repeat_at(job.state_since, now), deadline)
     return [Queue.CONVERT]

@@ -45,7 +45,7 @@ class Report:
 
 
 def read_report(path: Path, model_name: str, model_hash: str) -> Report:
-    """From the report's folder or any of its files. Refuse one that is not of this model."""
+    """Read a report from its folder or any of its files. Refuse one that is not of this model."""
     source = path / REPORT if path.is_dir() else path.with_suffix(".json") if path.suffix in (".html", ".csv") else path
     beside = {f"report{suffix}": source.with_suffix(suffix) for suffix in (".html", ".csv")}
     files = {REPORT: _read(source)} | {name: _read(file) for name, file in beside.items() if file.is_file()}

@@ -46,8 +46,13 @@ def model_with_hash(session: Session, sha256: str) -> StoredModel | None:
     return session.scalar(select(StoredModel).where(StoredModel.sha256 == sha256))
 
 
+def is_commissioned(session: Session, sha256: str) -> bool:
+    model = model_with_hash(session, sha256)
+    return bool(model and model.commissioning)
+
+
 def find_model(session: Session, given: str) -> StoredModel:
-    """By its number, its name, or the start of its hash."""
+    """The model with that number, name, or start of its hash."""
     models = list_models(session)
     by_hash = [each for each in models if len(given) >= SHORTEST_HASH and each.sha256.startswith(given.lower())]
     found = [each for each in models if str(each.id) == given] or [e for e in models if e.name == given] or by_hash
@@ -79,13 +84,16 @@ def withdraw_commissioning(session: Session, model: StoredModel, now: datetime, 
 
 
 def activations_in_force(session: Session) -> list[Activation]:
-    """The newest of each scope that has not been rolled back."""
+    """For each scope, the newest activation that has not been rolled back."""
     in_force = session.scalars(select(Activation).where(Activation.rolled_back_at.is_(None)).order_by(Activation.id))
     return list({(each.source, each.site): each for each in in_force}.values())
 
 
 def active_model(session: Session, scope: Scope) -> StoredModel | None:
-    """None stands for the default model. Anatomy matters more than the machine, so a site outranks a source."""
+    """The model that converts the scope, or None for the default model.
+
+    Anatomy matters more than the machine, so a site outranks a source.
+    """
     in_force = _by_scope(session)
     fitting = scope, Scope(site=scope.site), Scope(source=scope.source), Scope()
     return next((in_force[each].model for each in sorted(fitting, key=_width) if each in in_force), None)
@@ -100,7 +108,7 @@ def activate(session: Session, model: StoredModel, scope: Scope, now: datetime, 
 
 
 def model_before(session: Session, scope: Scope) -> StoredModel | None:
-    """The one that a rollback would bring back, if the scope has had another."""
+    """The model that a rollback would bring back, if the scope has had another."""
     in_force = select(Activation).filter_by(source=scope.source, site=scope.site, rolled_back_at=None)
     earlier = session.scalar(in_force.order_by(Activation.id.desc()).offset(1).limit(1))
     return earlier.model if earlier else None
@@ -117,7 +125,7 @@ def roll_back(session: Session, scope: Scope, now: datetime, actor: str) -> None
 
 
 def model_for(session: Session, job: Job) -> StoredModel | None:
-    """The one that a person chose, else the active one. None stands for the default model."""
+    """The model that a person chose for the job, else the active one. None stands for the default model."""
     if job.chosen_model_id is not None:
         return session.get_one(StoredModel, job.chosen_model_id)
     return active_model(session, scope_of(session, job))

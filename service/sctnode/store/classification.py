@@ -1,4 +1,4 @@
-"""Taking each CT series for a CBCT or a planning CT, and saying so where that is a guess."""
+"""Classifying each CT series as a CBCT or a planning CT. A CBCT gets its job here."""
 
 import logging
 from datetime import datetime
@@ -36,7 +36,10 @@ def reclassify(session: Session, series: Series, config: Config, now: datetime) 
 
 
 def reclassify_unrecognised(session: Session, config: Config, now: datetime, *only: ColumnElement[bool]) -> None:
-    """A new rule, a plan or the patient's planning CT can show what such a series is."""
+    """Classify again the series that no rule names.
+
+    A new rule, a plan or the patient's planning CT can show what they are.
+    """
     for series in session.scalars(select(Series).where(~Series.recognised, *only).order_by(Series.id)).all():
         reclassify(session, series, config, now)
 

@@ -16,6 +16,7 @@ from sctnode.db.tables import Instance, Job, Series
 from sctnode.dicom.folders import sync
 from sctnode.dicom.headers import Header, Kind
 from sctnode.errors import Refused
+from sctnode.reasons import ReasonCode
 from sctnode.store.inbox import Draft
 
 HASHING_THREADS = 4
@@ -42,7 +43,10 @@ def damaged_among(data_dir: Path, sha256s: Mapping[str, str]) -> list[str]:
 
 
 def require_intact_inputs(database: Database, data_dir: Path, job_id: int, inputs: Inputs) -> None:
-    """A changed pixel reads as well as a right one."""
+    """Raise Refused if an input's SHA-256 has changed since it was received.
+
+    Parsing would not notice a changed pixel.
+    """
     patient_id = select(Series.patient_id).join(Job, Job.cbct_id == Series.id).where(Job.id == job_id)
     ours, names = Instance.patient_id == patient_id.scalar_subquery(), {*inputs.cbct, *inputs.planning}
     with database.reading() as session:
@@ -54,12 +58,16 @@ def require_intact_inputs(database: Database, data_dir: Path, job_id: int, input
         more = f", and so are {len(damaged) - 1} more of its files" if damaged[1:] else ""
         raise Refused(
             f"The node's copy of {what} ({damaged[0]}) is damaged or gone{more}. "
-            "Check the disk, and send it again; the job then goes on by itself."
+            "Check the disk, and send it again; the job then goes on by itself.",
+            ReasonCode.STORED_COPY_DAMAGED,
         )
 
 
 def replace_stored(session: Session, data_dir: Path, instance_id: int, draft: Draft, now: datetime) -> None:
-    """Under the old name, which jobs know it by. After a crash in between, it just counts as damaged still."""
+    """Put a good copy in place of a damaged file, and reconcile the jobs that use it.
+
+    It keeps the old name, which jobs know it by. After a crash in between, it still counts as damaged.
+    """
     stored = session.get_one(Instance, instance_id)
     path = data_dir / stored.path
     path.parent.mkdir(exist_ok=True)

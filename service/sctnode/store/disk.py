@@ -19,7 +19,7 @@ class Disk:
 
     @property
     def has_room_to_convert(self) -> bool:
-        """The last quarter of the reserve is for the database."""
+        """Whether over a quarter of the reserve is free. That last quarter is for the database."""
         return self.free_bytes >= self.reserve_bytes // 4
 
 

@@ -25,7 +25,7 @@ FIXED_KINDS = (Kind.CT, Kind.LOCALIZER, *REG_KINDS)
 # More than can be converted, so that a 4D scan in one series does not fail its export.
 MAX_IMAGES = 10_000
 # While a series streams in, the scheduler looks about this often, not after every image.
-IMAGE_NEWS_DELAY_S = 1
+RECONCILE_DELAY_S = 1
 # Today's REG hardly ever concerns the patient's delivered fractions, so looking at those must not slow today's.
 PAST_FRACTIONS_DELAY_S = 20
 
@@ -51,7 +51,10 @@ def file_object(
     association: str,
     now: datetime,
 ) -> bool:
-    """Its file must be durable by the commit. Return False for a copy, and for the node's own output."""
+    """Add a received object's rows, and return whether it is new.
+
+    A copy and the node's own output are not. The file must be durable by the commit.
+    """
     run = connection.execute
     run(_UPDATE_TRANSFERS, {"by": association, "active_at": now})
     keys = {"instance_uid": header.sop_instance_uid, "series_uid": header.series_uid, "by": association}
@@ -88,7 +91,10 @@ def end_transfer(session: Session, association: str, series_uids: set[str], now:
 
 
 def note_missed_image(session: Session, header: Header, association: str, now: datetime) -> None:
-    """Or a sender with one association for each slice would seem to have finished."""
+    """Mark the series' transfer as unfinished, because an image was turned away.
+
+    Otherwise a sender with one association for each slice would seem to have finished.
+    """
     series = session.scalar(select(Series).where(Series.uid == header.series_uid))
     if series and header.kind is Kind.CT and instance_with_uid(session, header.sop_instance_uid) is None:
         session.merge(Transfer(series_id=series.id, association=association, active_at=now))
@@ -96,7 +102,10 @@ def note_missed_image(session: Session, header: Header, association: str, now: d
 
 
 def stored_copy(session: Session, header: Header, sha256: str) -> Instance | None:
-    """For a kind that may be edited, only a copy with these very bytes, be it the newest or an earlier one."""
+    """The stored object that this one is a copy of.
+
+    For a kind that may be edited, it must have these very bytes, and may be an earlier version.
+    """
     if header.kind in FIXED_KINDS:
         return instance_with_uid(session, header.sop_instance_uid)
     return session.scalar(select(Instance).filter_by(series_uid=header.series_uid, sha256=sha256))
@@ -109,7 +118,10 @@ def linked_uids(header: Header) -> set[str]:
 
 
 def _replaces_known(session: Session, header: Header, sha256: str, config: Config, now: datetime) -> bool:
-    """An edit does. An old export that is sent again does not undo one."""
+    """Whether the object is an edit of the one stored under its UID, which is then set aside.
+
+    An old export that is sent again does not undo an edit.
+    """
     known = session.scalars(select(Instance).where(Instance.uid == header.sop_instance_uid)).one()
     identity = header.identity.patient_id, header.series_uid, header.kind in FIXED_KINDS
     if (known.patient_id, known.series_uid, known.kind in FIXED_KINDS) != identity:
@@ -140,7 +152,7 @@ def _add_image(connection: Connection, header: Header, series: Row, association:
     if not series.in_transfer:
         run(_ADD_TRANSFER, {"series_id": series.id, "association": association, "active_at": now})
     planning_ct_of = None if series.is_cbct else series.patient_id
-    mark_jobs_of_series(connection, series.id, planning_ct_of, after(now, IMAGE_NEWS_DELAY_S))
+    mark_jobs_of_series(connection, series.id, planning_ct_of, after(now, RECONCILE_DELAY_S))
 
 
 def _add_series(session: Session, header: Header, config: Config, source: Source, now: datetime) -> None:

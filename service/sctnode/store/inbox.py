@@ -37,7 +37,7 @@ class Draft:
 
 
 class Inbox:
-    """For one association."""
+    """Writes the files of one association."""
 
     def __init__(self, data_dir: Path) -> None:
         self._data_dir, self._writer = data_dir, ThreadPoolExecutor(1, "inbox")
@@ -45,7 +45,10 @@ class Inbox:
 
     @contextmanager
     def receiving(self, parts: Iterable[Part], day: date) -> Iterator[Draft]:
-        """The caller can parse a slice while it is written. A torn file does no harm, since no row names it yet."""
+        """Write an object, which the caller can parse meanwhile.
+
+        A torn file does no harm, since no row names it yet.
+        """
         # A UID is the sender's text, so it never becomes part of a path.
         name = f"{RECEIVED}/{day.isoformat()}/{uuid.uuid4().hex}.dcm"
         path, rest, draft, writing = self._data_dir / name, iter(parts), None, None
@@ -76,7 +79,7 @@ class Inbox:
 
 
 def _write(path: Path, parts: Iterable[Part]) -> None:
-    """In as few system calls as can be, since after each the thread waits for its turn at Python's lock."""
+    """Write in as few system calls as possible, since after each the thread waits for the GIL."""
     descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666)
     try:
         for part in parts:
@@ -95,7 +98,7 @@ def _shown_to(look: Callable[[Part], None], parts: Iterable[Part]) -> Iterator[P
 
 
 def _start_of(parts: Iterator[Part]) -> bytes:
-    """All of them, or just past the limit."""
+    """Join the first parts, up to just past the limit of what is kept in memory."""
     taken, size = [], 0
     for part in parts:
         taken.append(part)

@@ -37,8 +37,8 @@ OTHER_CONTENT = "Its UID is already stored with other content."
 class Intake:
     """The receiver of one association."""
 
-    def __init__(self, database: Database, config: Config, on_news: Callable[[], None], source: Source) -> None:
-        self._database, self._config, self._on_news, self._source = database, config, on_news, source
+    def __init__(self, database: Database, config: Config, on_arrival: Callable[[], None], source: Source) -> None:
+        self._database, self._config, self._on_arrival, self._source = database, config, on_arrival, source
         self._association, self._inbox, self._decoder = uuid.uuid4().hex, Inbox(config.data_dir), Decoder()
         self._brought: defaultdict[str, set[str]] = defaultdict(set)  # the images' UIDs, by series
         self._grown: set[str] = set()  # the series of which an image was new
@@ -69,7 +69,7 @@ class Intake:
                 sizes = session.execute(select(Series.uid, Series.images).where(Series.uid.in_(self._brought)))
                 ended = {uid for uid, images in sizes if uid in self._grown or len(self._brought[uid]) >= images}
                 end_transfer(session, self._association, ended, utc_now())
-            self._on_news()
+            self._on_arrival()
 
     def close(self) -> None:
         self._inbox.close()
@@ -94,10 +94,13 @@ class Intake:
             if draft.kept:
                 self._grown.add(header.series_uid)
         elif draft.kept:
-            self._on_news()
+            self._on_arrival()
 
     def _compare_with_stored(self, draft: Draft, header: Header) -> None:
-        """The first copy stays unless it is damaged, so acknowledging one that differs would lose it."""
+        """Refuse a copy that differs from the stored object, or replace that if it is damaged.
+
+        Acknowledging a copy that differs would lose it.
+        """
         with self._database.reading() as session:
             stored = stored_copy(session, header, draft.sha256)
         if stored is None:
@@ -110,10 +113,13 @@ class Intake:
         with self._database.writing() as session:
             replace_stored(session, self._config.data_dir, stored.id, draft, utc_now())
         log.warning("%s was damaged, and a copy from %r has taken its place", stored.path, self._source.ae_title)
-        self._on_news()
+        self._on_arrival()
 
     def _stored_one_serves(self, stored: Instance, draft: Draft) -> bool:
-        """False if its compressed pixels came damaged. Raises Refused if the two differ."""
+        """Whether the stored object is usable, as it is unless its compressed pixels came damaged.
+
+        Raises Refused if the two differ.
+        """
         dataset = open_dataset(draft.path, OBJECT) or Dataset()
         earlier = open_dataset(self._config.data_dir / stored.path, "The stored copy") or Dataset()
         if same_content(earlier, dataset, OBJECT):

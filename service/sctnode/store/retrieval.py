@@ -116,7 +116,7 @@ class _Retrieval:
         self._fetch(regs)
 
     def for_job(self, job_id: int) -> None:
-        """Plans, structure sets and REGs first, since they say which CT is wanted."""
+        """Retrieve what a job lacks. Plans, structure sets and REGs come first, since they say which CT is wanted."""
         with self.database.reading() as session:
             cbct = session.get_one(Job, job_id).cbct
         found = self.queries.series_of(cbct.patient_id)
@@ -127,7 +127,7 @@ class _Retrieval:
             self._fetch([each for each in found if each.uid == cbct.uid])
 
     def _planning_cts(self, cbct: Series, cts: Sequence[Found]) -> list[Found]:
-        """Those that the CBCT's REG or plan names, else the recent ones. Never the CBCT of another day."""
+        """The archive's CTs that the CBCT's REG or plan names, else its recent ones. Never another day's CBCT."""
         with self.database.reading() as session:
             images, companions = headers(images_of(session, cbct)), headers(companions_of(session, cbct))
         rules, planned = site_rules(self.config), planned_structure_sets(companions)

@@ -34,7 +34,7 @@ class Visitor:
 
 
 def cookie_name(request: Request) -> str:
-    """The prefix makes a browser refuse a cookie of that name from a neighbouring host or over plain HTTP."""
+    """The login cookie's name. Its prefix makes a browser refuse one from a neighbouring host or over plain HTTP."""
     return "__Host-sctnode_login" if request.url.scheme == "https" else "sctnode_login"
 
 

@@ -45,7 +45,7 @@ def charts_of(course: Course) -> list[Chart]:
     rise = max(dose.organ_mean_rise_percent, dose.organ_max_rise_percent)
     charts = (
         _chart("Change in body volume", "%", fractions, volumes, -volume, volume),
-        _chart("Largest change in path length", "mm", fractions, paths, -path, path),
+        _chart("Largest change in WEPL", "mm", fractions, paths, -path, path),
         _chart("Change in target D95", "%", fractions, targets, -dose.target_d95_drop_percent, math.inf),
         _chart("Largest rise in an organ's dose", "%", fractions, organs, -math.inf, rise),
     )

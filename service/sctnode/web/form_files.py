@@ -13,7 +13,7 @@ _BOTH = "Send files in the two fields `cbct` and `planning`, and no other field.
 
 
 class FormFiles:
-    """Its methods raise ValueError for a malformed form."""
+    """A parser that writes a multipart form's files to disk. Its methods raise ValueError for a malformed form."""
 
     def __init__(self, folder: Path, boundary: bytes) -> None:
         self._folder, self._header = folder, bytearray()
@@ -36,7 +36,10 @@ class FormFiles:
         self._parser.write(chunk)
 
     def require_whole(self) -> None:
-        """A series that has lost its last slices has no gap, so nothing later would notice."""
+        """Raise unless the form came to its end.
+
+        A series that has lost its last slices has no gap, so nothing later would notice.
+        """
         if not self._ended:
             raise ValueError("the form is cut short")
         if set(self._fields) != set(INPUTS):

@@ -55,7 +55,10 @@ class Guards:
 
 
 def _is_from_another_site(headers: Headers) -> bool:
-    """This also covers the login form, which has no login to tie a token to. Programs send neither header."""
+    """Whether a browser says that another site caused the request.
+
+    This also protects the login form, which has no login to tie a token to. Programs send neither header.
+    """
     if site := headers.get("Sec-Fetch-Site"):
         return site not in ("same-origin", "none")
     return "Origin" in headers and headers["Origin"].partition("://")[2] != headers.get("Host")

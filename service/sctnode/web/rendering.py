@@ -18,7 +18,7 @@ PAGE_PATH = r"(?:/[a-z0-9]+)+"  # no address that fits it leads to another host
 
 def render(request: Request, template: str, status: int = 200, /, **values: object) -> HTMLResponse:
     def link(path: str = request.url.path, **changes: object) -> str:
-        """With this page's filters, but for the changes. It leads to the first page unless told otherwise."""
+        """The address of this page with some filters changed. It leads to the first page unless told otherwise."""
         query = {key: value for key, value in {**request.query_params, "page": None, **changes}.items() if value}
         return f"{path}?{urlencode(query)}" if query else path
 

@@ -52,7 +52,7 @@ class OpenReview:
         self._review = open_review(folder)
         self._structures = [each for each in self._review.structures if each.slabs]
         self._drawing = threading.Lock()
-        self._drawn: list[_Drawn] = []
+        self._drawn: list[_StructureMask] = []
         self.layout = _layout(self._review, self._structures)
 
     def pixels(self, plane: int, index: int) -> bytes:
@@ -62,11 +62,11 @@ class OpenReview:
 
     def outlines(self, plane: int, index: int) -> list[Outline]:
         with self._drawing:
-            self._drawn = self._drawn or [_Drawn(each, self._review.grid) for each in self._structures]
+            self._drawn = self._drawn or [_StructureMask(each, self._review.grid) for each in self._structures]
         return [Outline(number, line) for number, each in enumerate(self._drawn) for line in each.lines(plane, index)]
 
 
-class _Drawn:
+class _StructureMask:
     """A structure's voxels, a bit each. Drawing costs nearly as much for one slice as for all."""
 
     def __init__(self, structure: Structure, grid: Grid) -> None:

@@ -4,14 +4,12 @@ They stay apart from the clinic's work: nothing is paired with them, they are se
 and they run one at a time in a process of low priority.
 """
 
-import multiprocessing
 import shutil
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from multiprocessing.process import BaseProcess
 from pathlib import Path
 from typing import Literal
 
@@ -20,21 +18,23 @@ from sqlalchemy.orm import Session
 
 from sctnode.accounts import audit
 from sctnode.accounts.audit import NODE
+from sctnode.child_process import ChildDied, call_in_child
 from sctnode.clock import after, in_words, utc_now
 from sctnode.config import Config
 from sctnode.data_dir import UPLOADS
 from sctnode.db.account_tables import Upload
 from sctnode.db.database import Database, DatabaseUnavailable
 from sctnode.db.records import Result
-from sctnode.errors import NotAllowed, NotFound
+from sctnode.errors import NotAllowed, NotFound, SctnodeError
 from sctnode.periodic import repeating
 from sctnode.registry.models import Scope, active_model, bundle_folder, list_models
 from sctnode.workers.leases import renewing
-from sctnode.workers.upload_conversion import INPUTS, Task, convert_upload, require_room
+from sctnode.workers.upload_conversion import INPUTS, UploadTask, convert_upload, require_room
 
 KEPT = timedelta(days=1)
 MOST_AT_ONCE = 3
 SWEEP_S = 600
+NICENESS = 10
 _INTERRUPTED = "The conversion was interrupted: the node stopped, or ran out of memory. Upload the files again."
 
 
@@ -57,7 +57,6 @@ class Uploads:
     def __init__(self, database: Database, config: Config) -> None:
         self._database, self._config = database, config
         self._turn, self._stopping = threading.Lock(), threading.Event()
-        self._process: BaseProcess | None = None
 
     @contextmanager
     def tended(self) -> Iterator[None]:
@@ -66,12 +65,10 @@ class Uploads:
                 yield
         finally:
             self._stopping.set()
-            if self._process:
-                self._process.kill()
 
     @contextmanager
     def receiving(self, owner: str, size_bytes: int) -> Iterator[Arrival]:
-        """Once its files are written, they are converted. If that fails, nothing of them stays."""
+        """Yield a folder for an upload's files, and then convert them. If writing them fails, nothing stays."""
         require_room(self._config.data_dir, size_bytes)
         upload_id, lease_s = self._admit(owner), self._config.limits.lease_s
         folder, mine = self._folder(upload_id), update(Upload).where(Upload.id == upload_id)
@@ -141,31 +138,28 @@ class Uploads:
             with self._database.writing() as session:
                 session.execute(update(Upload).where(Upload.id == upload_id).values(ended))
 
-    def _task(self, session: Session, upload_id: int) -> Task:
+    def _task(self, session: Session, upload_id: int) -> UploadTask:
         config, active = self._config, active_model(session, Scope())
-        return Task(
+        return UploadTask(
             folder=self._folder(upload_id),
             data_dir=config.data_dir,
             bundle=bundle_folder(config.data_dir, active) if active else config.model,
             commissioned_hashes=frozenset(each.sha256 for each in list_models(session) if each.commissioning),
             max_bytes=config.web.max_upload_mb * 1_000_000,
+            density_curve=config.dose.density_curve,
         )
 
-    def _run(self, task: Task) -> Result | str:
-        context, limit_s = multiprocessing.get_context("spawn"), self._config.limits.conversion_s
-        ours, theirs = context.Pipe(duplex=False)
-        process = context.Process(target=convert_upload, args=(task, theirs), daemon=True)
-        with ours:
-            with theirs:
-                process.start()
-            self._process = process
-            try:
-                return ours.recv() if ours.poll(limit_s) else f"The conversion took over {in_words(limit_s)}."
-            except EOFError:
-                return _INTERRUPTED
-            finally:
-                process.kill()
-                process.join()
+    def _run(self, task: UploadTask) -> Result | str:
+        limit_s = self._config.limits.conversion_s
+        try:
+            result = call_in_child(convert_upload, task, niceness=NICENESS, limit_s=limit_s, stopping=self._stopping)
+        except TimeoutError:
+            return f"The conversion took over {in_words(limit_s)}."
+        except ChildDied:
+            return _INTERRUPTED
+        except SctnodeError as error:
+            return str(error)
+        return result or _INTERRUPTED
 
 
 def _view(upload: Upload) -> UploadView:

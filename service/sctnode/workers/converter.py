@@ -9,7 +9,6 @@ from functools import partial
 from pathlib import Path
 
 import torch
-from pydicom import Dataset
 from sqlalchemy import update
 
 from sctmodels.errors import ModelError
@@ -19,14 +18,10 @@ from sctnode.clock import utc_now
 from sctnode.config import Config
 from sctnode.conversion import Conversion, convert
 from sctnode.db.database import Database, DatabaseUnavailable
-from sctnode.db.records import Check, Companion, Result, StoredOutput
+from sctnode.db.records import Companion, Result, StoredOutput
 from sctnode.db.tables import Job, StoredModel
-from sctnode.dicom.files import open_dataset
-from sctnode.dicom.headers import Kind
 from sctnode.dicom.profiles import Output
-from sctnode.dicom.summarising import header_of
 from sctnode.errors import SctnodeError
-from sctnode.imaging.findings import Finding
 from sctnode.registry.bundles import keep_copy, load_stored, tried_bundle
 from sctnode.registry.models import Scope, active_model, model_for, model_with_hash, register
 from sctnode.store.damage import require_intact_inputs
@@ -36,11 +31,10 @@ from sctnode.workers.presence import Presence
 log = logging.getLogger(__name__)
 
 MODELS_KEPT_LOADED = 4
-COMPANION_NAMES = {Kind.RTSTRUCT: "rtstruct", Kind.REG: "reg"}
 
 
 class ModelConverter:
-    """Looks each job's model up as it starts, so that a change of models needs no restart."""
+    """Converts jobs. It looks each job's model up as it starts, so that a change of models needs no restart."""
 
     def __init__(self, database: Database, config: Config, presence: Presence) -> None:
         self._database, self._config, self._presence = database, config, presence
@@ -90,21 +84,29 @@ class ModelConverter:
         destinations, review = self._config.destinations_for(claim.source), out / "review"
         profiles, on_step = {to.name: to.profile for to in destinations}, partial(self._enter, claim)
         conversion = convert(
-            cbct, planning, out, model, version=claim.version, profiles=profiles, review=review, on_step=on_step
+            cbct,
+            planning,
+            out,
+            model,
+            version=claim.version,
+            profiles=profiles,
+            review=review,
+            on_step=on_step,
+            density_curve=self._config.dose.density_curve,
         )
         self._last_timings_s = dict(conversion.timings_s)
         outputs = {to.name: _output(conversion.outputs[to.name], to.form, data_dir) for to in destinations}
         return replace(result_of(conversion, model, data_dir), outputs=outputs, review=_stored(review, data_dir))
 
     def _enter(self, claim: Claim, step: str) -> None:
-        """Progress is the share of the last conversion's time that came before this step. The first has none."""
+        """Record that a step starts. Progress is the share of the last conversion's time that came before this step."""
         steps, seconds = list(self._last_timings_s), list(self._last_timings_s.values())
         self._note(
             claim, stage=step, progress=sum(seconds[: steps.index(step)]) / sum(seconds) if step in steps else None
         )
 
     def _note(self, claim: Claim, **values: object) -> None:
-        """Also ends a conversion that has been overtaken, as by a late slice."""
+        """Update the job's row. Raises if the lease is lost, as to a late slice, which ends the conversion."""
         mine = update(Job).where(Job.id == claim.job_id, Job.lease == claim.lease)
         with suppress(DatabaseUnavailable), self._database.writing() as session:
             if not session.connection().execute(mine.values(**values)).rowcount:
@@ -116,7 +118,7 @@ def result_of(conversion: Conversion, model: Model, data_dir: Path) -> Result:
         files=tuple(_stored(path, data_dir) for path in conversion.files),
         series_uid=conversion.series_uid,
         alignment=conversion.alignment,
-        checks=tuple(map(_check, conversion.findings)),
+        checks=conversion.findings,
         hold_reasons=conversion.hold_reasons,
         model_name=model.name,
         model_hash=conversion.model_hash,
@@ -126,18 +128,11 @@ def result_of(conversion: Conversion, model: Model, data_dir: Path) -> Result:
 
 
 def _output(written: Output, form: str, data_dir: Path) -> StoredOutput:
-    headers = {path: header_of(open_dataset(path) or Dataset()) for path in written.companions}
     companions = tuple(
-        Companion(COMPANION_NAMES.get(each.kind, "sr"), each.series_uid, _stored(path, data_dir))
-        for path, each in headers.items()
+        Companion(each.name, each.series_uid, _stored(each.path, data_dir)) for each in written.companion_files
     )
     return StoredOutput(written.series_uid, tuple(_stored(path, data_dir) for path in written.slices), companions, form)
 
 
 def _stored(path: Path, data_dir: Path) -> str:
     return path.relative_to(data_dir).as_posix()
-
-
-def _check(finding: Finding) -> Check:
-    value, limit = (None if number is None else float(number) for number in (finding.value, finding.limit))
-    return Check(finding.check, finding.problem, value, limit, finding.unit, finding.at_least)

@@ -27,6 +27,8 @@ from sctnode.jobs.lifecycle import last_version_sent, move, start_sending
 from sctnode.jobs.reconciling import reconcile_if_needed
 from sctnode.jobs.scheduler import Wake, attend
 from sctnode.jobs.tombstones import restore_doubt
+from sctnode.logs import internal_error
+from sctnode.reasons import ReasonCode, untagged
 from sctnode.store.damage import sha256s_of
 from sctnode.store.disk import disk_of
 from sctnode.workers.leases import renewing
@@ -35,7 +37,7 @@ from sctnode.workers.transient_failures import TransientFailure, WorkerSpent, tr
 log = logging.getLogger(__name__)
 
 QUIET_LOOK_S = 0.02
-SETBACK_PAUSE_S = 10
+RETRY_PAUSE_S = 10
 
 
 @dataclass(frozen=True)
@@ -68,9 +70,9 @@ def convert_job(database: Database, config: Config, converter: Converter, wake: 
     def record(session: Session) -> tuple[bool, Sequence[Queue]]:
         kept = finish_conversion(session, claim, outcome, config, utc_now())
         job = session.get(Job, job_id)
-        return kept, attend(session, job, config, utc_now()) if job and not isinstance(
-            outcome, TransientFailure
-        ) else ()
+        if job is None or isinstance(outcome, TransientFailure):
+            return kept, ()
+        return kept, attend(session, job, config, utc_now())
 
     kept, messages = database.write_with_retry(record)
     for queue in messages:
@@ -129,14 +131,14 @@ def _attempt(converter: Converter, claim: Claim, config: Config, out: Path) -> O
     try:
         result = converter(claim, out)
         return replace(result, sha256s=sha256s_of(config.data_dir, result.all_files))
-    except Exception as error:
+    except Exception as error:  # noqa: BLE001 (every outcome is recorded in the job)
         if failure := transient_failure_of(error):
             return failure
-        if isinstance(error, SctnodeError | ModelError):
-            return str(error)
-        log.exception("Job %d: the conversion broke", claim.job_id)
-        # Only the type: a library's message can quote a header.
-        return f"The conversion broke ({type(error).__name__}). See the worker's log, then retry."
+        if isinstance(error, SctnodeError):
+            return error.reason
+        if isinstance(error, ModelError):
+            return ReasonCode.MODEL_DAMAGED.tag(str(error))
+        return internal_error(error, f"Job {claim.job_id}: the conversion").reason
 
 
 def _may_yet_grow(database: Database, claim: Claim) -> bool:
@@ -156,9 +158,10 @@ def _queue_afresh(job: Job, reason: str, now: datetime) -> None:
 def _after_transient_failure(job: Job, failure: TransientFailure, config: Config, now: datetime) -> None:
     if job.attempts < config.limits.conversion_attempts:
         move(job, State.QUEUED, f"{failure.reason} It is converted again.", now)
-        job.due_at = after(now, SETBACK_PAUSE_S)
+        job.due_at = after(now, RETRY_PAUSE_S)
     else:
-        move(job, State.FAILED, f"{failure.reason} That was attempt {job.attempts}. {failure.advice}, then retry.", now)
+        reason = f"{failure.reason} That was attempt {job.attempts}. {failure.advice}, then retry."
+        move(job, State.FAILED, failure.code.tag(reason), now)
 
 
 def _keep(session: Session, job: Job, result: Result, config: Config, now: datetime) -> None:
@@ -172,15 +175,28 @@ def _keep(session: Session, job: Job, result: Result, config: Config, now: datet
 
 def _reasons_to_hold(session: Session, job: Job, result: Result, config: Config) -> list[str]:
     doubts = job.inputs.doubts if job.inputs else ()
-    reasons = [*result.hold_reasons, *(doubt for doubt in doubts if doubt not in " ".join(result.hold_reasons))]
+    said = " ".join(result.hold_reasons)
+    reasons = [*result.hold_reasons, *(doubt for doubt in doubts if untagged(doubt) not in said)]
     if sent := last_version_sent(session, job):
-        reasons.append(f"Version {sent} was already sent. Approve this one only if it should replace that.")
+        reasons.append(
+            ReasonCode.REPLACES_SENT_VERSION.tag(
+                f"Version {sent} was already sent. Approve this one only if it should replace that."
+            )
+        )
     elif doubt := restore_doubt(session, job):
         reasons.append(doubt)
     destinations = config.destinations_for(job.cbct.source)
     strict = [to.name for to in destinations if not to.accept_uncommissioned]
     if strict and not result.commissioned:
-        reasons.append(f"The model is not commissioned, and {', '.join(strict)} takes its series only once approved.")
+        reasons.append(
+            ReasonCode.NOT_COMMISSIONED.tag(
+                f"The model is not commissioned, and {', '.join(strict)} takes its series only once approved."
+            )
+        )
     if not destinations:
-        reasons.append(f"There is nowhere to send it. Add [[destinations]] that take {job.cbct.source}, then approve.")
+        reasons.append(
+            ReasonCode.NO_DESTINATION.tag(
+                f"There is nowhere to send it. Add [[destinations]] that take {job.cbct.source}, then approve."
+            )
+        )
     return reasons

@@ -21,7 +21,7 @@ from sctnode.course.daily_doses import (
 from sctnode.db.database import Database
 from sctnode.db.dose_tables import DailyDose
 from sctnode.periodic import repeating
-from sctnode.workers.dose_process import recalculate_aside
+from sctnode.workers.dose_process import recalculate_in_child
 from sctnode.workers.leases import renewing
 
 LOOK_S = 3
@@ -44,7 +44,7 @@ class DoseTask:
         self.stopping = threading.Event()
 
     def run(self) -> None:
-        """Until nothing is due."""
+        """Compute doses until none is due."""
         while not self.stopping.is_set() and self._look():
             with self._database.writing() as session:
                 claim = claim_dose(session, self._config, self._clock())
@@ -67,6 +67,6 @@ class DoseTask:
         config = self._config
         mine = update(DailyDose).where(DailyDose.job_id == claim.job_id, DailyDose.lease == claim.lease)
         with renewing(self._database, config.limits.lease_s, lambda until: mine.values(lease_until=until)):
-            outcome = recalculate_aside(config.data_dir, claim.inputs, config.dose, self.stopping)
+            outcome = recalculate_in_child(config.data_dir, claim.inputs, config.dose, self.stopping)
         with self._database.writing() as session:
             finish_dose(session, claim, outcome, config, self._clock())

@@ -19,6 +19,7 @@ from sctnode.db.states import State
 from sctnode.db.tables import Job
 from sctnode.jobs.broker import Queue
 from sctnode.jobs.deliveries import overdue_job_ids
+from sctnode.jobs.lifecycle import fail_on_internal_error
 from sctnode.periodic import repeating
 from sctnode.workers.transient_failures import WorkerSpent
 
@@ -42,7 +43,7 @@ class JobRunner:
             self._heard_at = utc_now()
 
     def take_overlooked(self, now: datetime) -> None:
-        """Only while no messages come."""
+        """Run the jobs that have waited without a message. It gives way as soon as messages come again."""
         with self._database.reading() as session:
             job_ids = _waiting_since(session, self.queue, after(now, -OVERLOOKED_S))
         for job_id in job_ids:
@@ -56,7 +57,7 @@ class JobRunner:
 
     @contextmanager
     def looking_for_overlooked_jobs(self) -> Iterator[None]:
-        """At the end, it waits for the work in hand."""
+        """Run `take_overlooked` periodically. On leaving, wait for the jobs that are running."""
         try:
             with repeating("Looking for jobs", LOOK_S, lambda: self.take_overlooked(utc_now())):
                 yield
@@ -74,6 +75,10 @@ class JobRunner:
         except WorkerSpent as error:
             log.error("Job %d: %s This process ends, so that a new one takes its place", job_id, error)
             os._exit(1)
+        except Exception as error:  # noqa: BLE001 (left to its lease, the job would be run again and again)
+            with self._database.writing() as session:
+                fail_on_internal_error(session, job_id, error, utc_now())
+            return True
 
 
 def _waiting_since(session: Session, queue: Queue, before: datetime) -> list[int]:

@@ -13,7 +13,7 @@ from sctnode.periodic import repeating
 
 @contextmanager
 def renewing(database: Database, lease_s: float, extend_to: Callable[[datetime], Update]) -> Iterator[None]:
-    """`extend_to` gives the statement that moves the lease's end, if it is still this worker's."""
+    """Renew a lease periodically. `extend_to` gives the statement that moves its end, if it is still this worker's."""
 
     def renew() -> None:
         with database.writing() as session:

@@ -23,7 +23,7 @@ def live_workers(session: Session, now: datetime) -> list[Worker]:
 
 
 def dead_workers(session: Session, now: datetime) -> list[Worker]:
-    """Those that fell silent without signing off, and in whose place no other has started on that host."""
+    """The workers that fell silent without signing off, and that none has replaced on their host."""
     workers = session.scalars(select(Worker).order_by(Worker.seen_at, Worker.name)).all()
     successors, dead = sorted(workers, key=lambda each: each.started_at), []
     for worker in (each for each in workers if each.seen_at <= after(now, -SILENT_S)):

@@ -15,7 +15,7 @@ from sctnode.db.records import Result, StoredOutput
 from sctnode.db.states import State
 from sctnode.db.tables import Delivery, Job
 from sctnode.jobs.contacts import DESTINATION, record_contact
-from sctnode.jobs.deliveries import call_the_next, claim_delivery, record_failure, record_success
+from sctnode.jobs.deliveries import claim_delivery, record_failure, record_success, wake_next_delivery
 from sctnode.jobs.reconciling import reconcile_if_needed
 from sctnode.network.calling import SendError
 from sctnode.network.sender import send_files
@@ -62,7 +62,7 @@ def _record(session: Session, claim: _Claim, outcome: str | SendError, now: date
         record_failure(delivery, str(outcome), now, retry=outcome.retry)
     else:
         record_success(delivery, outcome, now)
-    call_the_next(session, claim.destination, now)
+    wake_next_delivery(session, claim.destination, now)
 
 
 def _claim(database: Database, config: Config, job_id: int) -> _Claim | None:
@@ -95,20 +95,17 @@ def _attempt(database: Database, config: Config, claim: _Claim) -> str | SendErr
             to,
             config.dicom.ae_title,
             config.dicom.timeout_s,
-            on_connected=lambda: _before_the_first(database, config, claim, names),
+            on_connected=lambda: _mark_as_sent(database, config, claim, names),
         )
     except SendError as error:
         return error
     except DatabaseUnavailable:
         return SendError("the node's database could not be used just then", retry=True)
-    except Exception as error:
-        log.exception("Job %d: sending broke", claim.job_id)
-        return SendError(f"sending broke ({type(error).__name__}); see the worker's log", retry=True)
     return "stored with warning " + ", ".join(f"0x{status:04X}" for status in warnings) if warnings else ""
 
 
 def _files_for(to: Destination, result: Result) -> tuple[str, ...]:
-    """What was written for it, or for a destination that wants the same. Never a series with other attributes."""
+    """The files that were written for this destination, or for one with the same settings."""
     plain = Destination(name=to.name, ae_title=to.ae_title, host=to.host, port=to.port)
     outputs = result.outputs or {"": StoredOutput(result.series_uid, result.files, form=plain.form)}
     output = outputs.get(to.name) or next((each for each in outputs.values() if each.form == to.form), None)
@@ -118,8 +115,11 @@ def _files_for(to: Destination, result: Result) -> tuple[str, ...]:
     return (*output.slices, *(each.file for each in output.companions if each.name in to.companions))
 
 
-def _before_the_first(database: Database, config: Config, claim: _Claim, names: Sequence[str]) -> None:
-    """Marked as sent before a slice leaves, so that after any crash a later version knows what it would replace."""
+def _mark_as_sent(database: Database, config: Config, claim: _Claim, names: Sequence[str]) -> None:
+    """Verify the files, and mark the job as sent before its first slice leaves.
+
+    So after any crash, a later version knows what it would replace.
+    """
     recorded = claim.result.sums
     if damaged := damaged_among(config.data_dir, {name: recorded[name] for name in names}):
         raise SendError(f"{damaged[0]} is damaged on disk, so check the disk and recompute the job", retry=False)

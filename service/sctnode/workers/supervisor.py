@@ -1,10 +1,10 @@
 """Starting a worker process, and starting it again when it dies or freezes."""
 
 import logging
-import multiprocessing
 import time
 from contextlib import suppress
 
+from sctnode.child_process import ChildDied, ChildProcess
 from sctnode.config import Config
 from sctnode.errors import SctnodeError
 from sctnode.jobs.broker import Queue
@@ -18,7 +18,7 @@ SILENT_S = 60
 
 
 class SupervisedWorker:
-    """It stays in its parent's process group, so a signal to the group reaches it."""
+    """A worker process that `poll` keeps running."""
 
     ready: bool
     _started: float
@@ -30,7 +30,7 @@ class SupervisedWorker:
 
     def poll(self) -> None:
         """Raise if the worker could never start. Once it has worked, keep it running."""
-        alive = self._process.is_alive()
+        alive = self._process.status is None
         problem = self._read_reports()
         silent = time.monotonic() > self._heard_at + max(SILENT_S, 2 * self._config.limits.lease_s)
         if frozen := alive and self.ready and silent:
@@ -38,7 +38,7 @@ class SupervisedWorker:
         if alive and not problem:
             return
         self.ready = False
-        problem = problem or f"It ended with exit status {self._process.exitcode}."
+        problem = problem or f"It ended with exit status {self._process.status}."
         if not self._has_worked:
             raise SctnodeError(f"The {self._queue} worker cannot start. {problem}")
         if frozen or time.monotonic() >= self._started + RESTART_PAUSE_S:
@@ -49,30 +49,24 @@ class SupervisedWorker:
     def ask_to_stop(self) -> None:
         if not self.asked_at:
             self.ready, self.asked_at = False, time.monotonic()
-            self._process.terminate()
+            self._process.ask_to_stop()
 
     def wait(self, seconds: float) -> None:
-        """Killing it after that is safe: its lease runs out, and the job is taken again."""
-        self._process.join(seconds)
-        self._process.kill()
-        self._process.join()
-        self._reports.close()
+        """Wait that long for the worker to end, and then kill it.
+
+        That is safe: its lease runs out, and the job is taken again.
+        """
+        self._process.close(seconds)
 
     def _start(self) -> None:
         tune_workers()
-        # Not fork: the parent has threads, and CUDA cannot be used after one.
-        context = multiprocessing.get_context("spawn")
-        self._reports, report = context.Pipe(duplex=False)
-        arguments = self._config, self._queue, log.getEffectiveLevel(), report
-        self._process = context.Process(target=run_worker, args=arguments)
-        self._process.start()
-        report.close()
+        self._process = ChildProcess(run_worker, self._config, self._queue)
         self.ready, self._started = False, time.monotonic()
 
     def _read_reports(self) -> str | None:
-        with suppress(EOFError):
-            while self._reports.poll():
-                if problem := self._reports.recv():
+        with suppress(ChildDied):
+            while self._process.can_receive():
+                if problem := self._process.receive():
                     return str(problem)
                 self.ready, self._has_worked, self._heard_at = True, True, time.monotonic()
         return None

@@ -1,17 +1,15 @@
 """What the process that converts an upload does, from ZIP files to a ZIP file."""
 
-import os
 import re
 import shutil
 import zipfile
 from dataclasses import dataclass, replace
-from multiprocessing.connection import Connection
 from pathlib import Path
 
-from sctmodels.errors import ModelError
+from sctmodels.density import DensityCurve
 from sctnode.db.records import Result
 from sctnode.dicom.files import MAX_FILES, reading
-from sctnode.errors import Refused, SctnodeError
+from sctnode.errors import Refused
 
 INPUTS = "cbct", "planning"
 DOWNLOAD = "synthetic-ct.zip"
@@ -19,23 +17,13 @@ RESERVE_BYTES = 3 * 10**9  # a trial must never be what fills the disk
 
 
 @dataclass(frozen=True)
-class Task:
+class UploadTask:
     folder: Path
     data_dir: Path
     bundle: Path | None
     commissioned_hashes: frozenset[str]
     max_bytes: int
-
-
-def convert_upload(task: Task, answer: Connection) -> None:
-    """Answer with the result, or with why there is none."""
-    os.nice(10)
-    try:
-        answer.send(_converted(task))
-    except (SctnodeError, ModelError) as error:
-        answer.send(str(error))
-    except Exception as error:  # noqa: BLE001 (only the type is told: a library's message can quote a header)
-        answer.send(f"The conversion broke ({type(error).__name__}).")
+    density_curve: DensityCurve
 
 
 def require_room(data_dir: Path, size_bytes: int) -> None:
@@ -44,13 +32,19 @@ def require_room(data_dir: Path, size_bytes: int) -> None:
 
 
 def stored_name(number: int, given: str) -> str:
-    """A sender's file name is never a path. Enough stays for a message to name the file, and hidden ones stay so."""
+    """A safe name for an uploaded file.
+
+    It is never a path, keeps enough for a message to name the file, and stays hidden if it was.
+    """
     name = re.split(r"[/\\]", given)[-1]
     return f"{'.' if name.startswith('.') else ''}{number}-{re.sub(r'[^A-Za-z0-9.-]', '_', name)[-80:]}"
 
 
 def unpack_archives(folder: Path, max_bytes: int) -> None:
-    """Reading a member stops at its stated size, so the stated sizes are all that needs checking."""
+    """Unpack the upload's ZIP files, within limits.
+
+    Reading a member stops at its stated size, so the stated sizes are all that needs checking.
+    """
     room_bytes, room_files = max_bytes, MAX_FILES
     for path in [path for name in INPUTS for path in sorted((folder / name).glob("[!.]*.[zZ][iI][pP]"))]:
         with reading("A ZIP file"), zipfile.ZipFile(path) as archive:
@@ -70,7 +64,7 @@ def unpack_archives(folder: Path, max_bytes: int) -> None:
         path.unlink()
 
 
-def _converted(task: Task) -> Result:
+def convert_upload(task: UploadTask) -> Result:
     unpack_archives(task.folder, task.max_bytes)
     # Here, since the web process imports this module and must not load torch.
     from sctmodels.inference import load_model
@@ -81,7 +75,8 @@ def _converted(task: Task) -> Result:
     model = replace(model, commissioned=model.sha256 in task.commissioned_hashes)
     cbct, planning = (task.folder / name for name in INPUTS)
     out, review = task.folder / "synthetic-ct", task.folder / "review"
-    result = result_of(convert(cbct, planning, out, model, review=review), model, task.data_dir)
+    conversion = convert(cbct, planning, out, model, review=review, density_curve=task.density_curve)
+    result = result_of(conversion, model, task.data_dir)
     shutil.make_archive(str((task.folder / DOWNLOAD).with_suffix("")), "zip", task.folder, out.name)
     shutil.rmtree(out)
     download, images = (path.relative_to(task.data_dir).as_posix() for path in (task.folder / DOWNLOAD, review))

@@ -2,10 +2,7 @@
 
 import gc
 import logging
-import multiprocessing
-import os
 import signal
-import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -20,7 +17,6 @@ from sctnode.errors import SctnodeError
 from sctnode.jobs.broker import Queue, celery_app, wake_worker
 from sctnode.jobs.contacts import watching_destinations
 from sctnode.jobs.deliveries import AT_ONCE
-from sctnode.logs import log_to_stderr
 from sctnode.periodic import repeating
 from sctnode.workers.converting import convert_job
 from sctnode.workers.job_runner import JobRunner, Task
@@ -32,11 +28,8 @@ log = logging.getLogger(__name__)
 HEARTBEAT_S = 2
 
 
-def run_worker(config: Config, queue: Queue, log_level: int, report: Connection) -> None:
+def run_worker(report: Connection, config: Config, queue: Queue) -> None:
     """Send None through `report` for as long as the worker can take jobs, or the reason why it cannot start."""
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent, which stops its workers in order
-    threading.Thread(target=_exit_with_parent, daemon=True).start()
-    log_to_stderr(log_level)
     try:
         with open_database(config) as database, ExitStack() as stack:
             app = celery_app(config)
@@ -91,9 +84,3 @@ def _consume(app: Celery, runner: JobRunner, name: str, on_ready: Callable[[], o
     signal.signal(signal.SIGTERM, stop)
     with runner.looking_for_overlooked_jobs():
         worker.start()
-
-
-def _exit_with_parent() -> None:
-    if parent := multiprocessing.parent_process():
-        parent.join()
-        os._exit(1)

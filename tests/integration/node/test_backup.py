@@ -1,14 +1,18 @@
 """Backups of a working node, and restoring them, between both kinds of database."""
 
+import sqlite3
 import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from datetime import timedelta
 
 import pytest
 from sqlalchemy import select
 
 from clinic.stocked import DAY, SLICES
-from sctnode.db.tables import Base
+from sctnode.course import daily_doses
+from sctnode.db.schema import METADATA
 from sctnode.errors import SctnodeError
 from sctnode.jobs import actions
 from sctnode.operations import backups, snapshots
@@ -31,7 +35,7 @@ def restore(bench, folder):
 
 
 def rows(bench):
-    tables = [table for table in Base.metadata.sorted_tables if table.name not in ("audit", "backups")]
+    tables = [table for table in METADATA.sorted_tables if table.name not in ("audit", "backups")]
     with bench.database.reading() as session:
         return {table.name: session.execute(select(table).order_by(*table.primary_key)).all() for table in tables}
 
@@ -137,3 +141,16 @@ def test_nothing_is_overwritten_and_a_wrong_folder_is_named(stocked, vault):
         back_up(bench, bench.config.data_dir / "backups")
     with pytest.raises(SctnodeError, match="cannot be made: Not a directory"):
         back_up(bench, next(vault.glob("*/SHA256SUMS")) / "below")
+
+
+def test_the_command_backs_up_the_doses_of_the_day(stocked, vault, tmp_path):
+    bench = stocked("sqlite")
+    bench.treat("DELIVERED")
+    with bench.database.writing() as session:
+        daily_doses.queue(session, [1], bench.now)
+    (config := tmp_path / "node.toml").write_text(f'data_dir = "{bench.config.data_dir}"')
+    # In a process of its own, which has imported only what the command needs.
+    command = [sys.executable, "-c", "from sctnode.cli import main; main()", "backup", vault, "--config", config]
+    subprocess.run(command, check=True)
+    with closing(sqlite3.connect(next(vault.rglob("*.sqlite")))) as copy:
+        assert copy.execute("SELECT job_id FROM daily_doses").fetchall() == [(1,)]

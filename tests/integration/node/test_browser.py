@@ -20,8 +20,8 @@ from sctnode.accounts.users import Person, add_account, hashed
 from sctnode.clock import utc_now
 from sctnode.db.account_roles import AccountRole
 from sctnode.db.database import open_database
-from sctnode.db.records import Check
 from sctnode.demo.examples import Patient, write_example
+from sctnode.imaging.findings import Finding
 from sctnode.web.app import create_app
 from sctnode.web.server import serving
 
@@ -177,7 +177,7 @@ def test_a_cube_is_drawn_square_and_towards_the_letters_of_its_side(bench, page)
 
 
 def test_the_report_is_one_page_however_much_there_is_to_say(bench, page):
-    checks = tuple(Check(f"PTV {n} " * 9, "A long reason. " * 9, 1, 0, "mm") for n in range(40))
+    checks = tuple(Finding(f"PTV {n} " * 9, "A long reason. " * 9, 1, 0, "mm") for n in range(40))
     open_review(bench, page, numbered_review(), checks=checks, hold_reasons=tuple(each.problem for each in checks))
     page.get_by_label("Comment").fill("A long comment. " * 120)
     page.get_by_role("button", name="Approve").click()

@@ -11,8 +11,8 @@ from clinic.bench import Bench, config_for
 from sctnode.db import migrations
 from sctnode.db.database import open_database
 from sctnode.db.queries import own_series
-from sctnode.db.records import Check
 from sctnode.db.tables import Job
+from sctnode.imaging.findings import Finding
 from sctnode.jobs import actions
 
 # As the first release stores them. A change to their classes must leave them readable.
@@ -46,7 +46,7 @@ def test_a_job_of_the_first_schema_is_read_and_sent_again_and_new_ones_follow(re
         with database.reading() as session:
             job = session.get_one(Job, 1)
             assert (job.cbct.patient_name, job.cbct.header.planes[0].position_mm) == ("a^b", (0, 0, 3))
-            assert job.result.checks == (Check("overlap", None, 0.9, 0.5, ""),)
+            assert job.result.checks == (Finding("overlap", None, 0.9, 0.5, ""),)
             assert own_series(session, ["1.7", "1.4"]) == {"1.7"}
         bench = Bench(database, config)
         bench.act(actions.resend)

@@ -57,5 +57,5 @@ def test_a_frozen_worker_is_replaced(tmp_path, monkeypatch, caplog):
         wait_for(lambda: worker.poll() or worker._process is not frozen, "its successor")
     finally:
         worker.wait(0)
-    assert frozen.exitcode == -signal.SIGKILL
+    assert frozen.status == -signal.SIGKILL
     assert "It had frozen" in caplog.text

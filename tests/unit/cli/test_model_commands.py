@@ -12,14 +12,19 @@ from clinic.inline import catch_up, convert, converter, listener
 from clinic.peers import broken_connections, scripted_peer
 from sctmodels.bundle import STARTER, read_bundle, write_bundle
 from sctnode.accounts.audit import AuditFilter, read_trail
-from sctnode.cli.model import commissioned_at
+from sctnode.cli.options import node_session
 from sctnode.db.tables import Job
 from sctnode.jobs.reconciling import recompute
 from sctnode.network.sender import send_files
-from sctnode.registry.models import find_model, model_for
+from sctnode.registry.models import find_model, is_commissioned, model_for
 from sctnode.workers.sending import send_job
 
 pytestmark = broken_connections
+
+
+def commissioned_at(config, sha256):
+    with node_session(config) as (session, _):
+        return is_commissioned(session, sha256)
 
 
 @pytest.fixture

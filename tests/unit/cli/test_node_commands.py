@@ -10,9 +10,9 @@ import pytest
 from clinic.peers import broken_connections, free_port, scripted_peer
 from clinic.scans import elekta_cbct, planning_ct
 from sctnode.config import load_config
-from sctnode.db.records import Check
 from sctnode.doctor import probes
 from sctnode.errors import SctnodeError
+from sctnode.imaging.findings import Finding
 
 pytestmark = broken_connections
 
@@ -86,9 +86,12 @@ def test_accounts_are_made_listed_and_removed(sctnode):
 
 def test_a_held_job_is_shown_approved_and_cancelled(sctnode, bench):
     bench.push_fraction(PatientID="[red]7\x1b")
-    bench.convert(hold_reasons=("Too little overlap.",), checks=(Check("overlap", "Too little overlap.", 12, 50, "%"),))
+    bench.convert(
+        hold_reasons=("Too little overlap.",), checks=(Finding("overlap", "Too little overlap.", 12, 50, "%"),)
+    )
     assert "[red]7?" in sctnode("jobs", "list")[1]
     assert "12 %" in sctnode("jobs", "show", "1")[1]
+    assert json.loads(sctnode("jobs", "show", "1", "--json")[1])["checks"][0]["name"] == "overlap"
     assert sctnode("jobs", "approve", "1") == (0, "Job 1 is sending.\n")
     assert sctnode("jobs", "cancel", "1")[0] == 0
     assert [job["state"] for job in json.loads(sctnode("jobs", "list", "--json")[1])] == ["cancelled"]

@@ -38,7 +38,7 @@ class Task:
 @pytest.fixture
 def task(bench, monkeypatch):
     task = Task(bench)
-    monkeypatch.setattr(dose_task, "recalculate_aside", task.recalculate)
+    monkeypatch.setattr(dose_task, "recalculate_in_child", task.recalculate)
     return task
 
 

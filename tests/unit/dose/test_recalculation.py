@@ -20,7 +20,7 @@ from sctnode.dose.recalculation import dose_grid, recalculate
 from sctnode.dose.records import NO_SUBSTITUTE, PLANNING_CONTOURS
 from sctnode.errors import Refused, SctnodeError
 from sctnode.imaging.volume import Volume
-from sctnode.workers.dose_process import recalculate_aside
+from sctnode.workers.dose_process import recalculate_in_child
 
 HEIGHTS = range(-10, 11, 4)
 
@@ -123,12 +123,12 @@ def test_settings_that_cannot_be_meant_are_refused(tmp_path, table, message):
 
 def test_the_nodes_process_is_ended_by_a_stop_or_its_time_limit(tmp_path):
     inputs, stopping = DoseInputs("plan.dcm", "structures.dcm", ("planning",), ("today",), {}), threading.Event()
-    assert "took over" in str(recalculate_aside(tmp_path, inputs, DoseSettings(calculation_s=1e-3), stopping))
+    assert "took over" in str(recalculate_in_child(tmp_path, inputs, DoseSettings(calculation_s=1e-3), stopping))
     stopping.set()
-    assert recalculate_aside(tmp_path, inputs, DoseSettings(), stopping) is None
+    assert recalculate_in_child(tmp_path, inputs, DoseSettings(), stopping) is None
 
 
 def test_the_nodes_process_names_a_damaged_file(tmp_path):
     (tmp_path / "slice.dcm").write_bytes(b"changed")
     inputs = DoseInputs("plan.dcm", "structures.dcm", (), ("slice.dcm",), {"slice.dcm": "0" * 64})
-    assert "slice.dcm is damaged" in str(recalculate_aside(tmp_path, inputs, DoseSettings(), threading.Event()))
+    assert "slice.dcm is damaged" in str(recalculate_in_child(tmp_path, inputs, DoseSettings(), threading.Event()))

@@ -66,7 +66,7 @@ def test_path_error_of_a_slab():
     """A block 40 mm high and 100 mm wide that is 10% too light: 50 vertical rays lack 4 mm, 40 lateral ones 10 mm."""
     water, mask = torch.zeros(1, 40, 50), torch.ones(1, 40, 50, dtype=torch.bool)
     assert metrics.path_error_mm(water - 100, water, mask, (3, 1, 2)) == pytest.approx((50 * 4 + 40 * 10) / 90)
-    assert metrics.path_errors_mm(water + 200, water, mask, (3, 1, 2)).max() == pytest.approx(100 * 0.11)
+    assert metrics.path_errors_mm(water + 200, water, mask, (3, 1, 2)).max() == pytest.approx(100 * 0.12)
 
 
 def test_errors_of_opposite_sign_cancel_along_a_ray():

@@ -13,11 +13,10 @@ from clinic.peers import LOOPBACK, free_port
 from sctnode.clock import after
 from sctnode.db.database import Database, DatabaseUnavailable
 from sctnode.db.dose_tables import DailyDose
-from sctnode.db.records import Check
 from sctnode.db.tables import Worker
 from sctnode.doctor import probes
 from sctnode.errors import SctnodeError
-from sctnode.imaging.findings import LARGEST_PATH_CHANGE
+from sctnode.imaging.findings import LARGEST_PATH_CHANGE, Finding
 from sctnode.jobs import actions
 from sctnode.jobs.contacts import DESTINATION, record_contact
 from sctnode.operations.alerting import RETRY_S, Alerting
@@ -116,10 +115,11 @@ def test_the_replanning_mark_and_the_dose_thresholds_are_told_once_and_name_no_s
     watch = Watch(bench)
     for path_mm in (4, -8):
         bench.push_fraction(PatientID=f"P{path_mm}")
-        bench.convert(checks=(Check(f"PTV {NAME}: {LARGEST_PATH_CHANGE}", None, path_mm, None, "mm"),))
+        bench.convert(checks=(Finding(f"PTV {NAME}: {LARGEST_PATH_CHANGE}", None, path_mm, None, "mm"),))
         bench.send()
     assert watch.look() == [
-        "Job 2 is marked for replanning. The path length has changed by -8.0 mm since planning; the threshold is 5 mm."
+        "Job 2 is marked for replanning. The water-equivalent path length (WEPL) "
+        "has changed by -8.0 mm since planning; the threshold is 5 mm."
     ]
     watch.look(3600)
     with bench.database.writing() as session:

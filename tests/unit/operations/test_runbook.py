@@ -1,4 +1,4 @@
-"""The runbook has each alert and each reason that the code can give, and none that it cannot."""
+"""The runbook has an entry for each alert, reason code and check, and none for a code that is gone."""
 
 import ast
 import re
@@ -6,55 +6,45 @@ from pathlib import Path
 
 import sctnode
 from sctnode.operations.conditions import AlertKind
+from sctnode.reasons import ReasonCode
 
 SOURCE = Path(sctnode.__file__).parent
 ROOT = Path(__file__).parents[3]
-RUNBOOK = ROOT / "docs/runbook.md"
-# Each sentence in these modules can become a job's reason.
-REASONING = ("jobs/pairing", "jobs/readiness", "jobs/scheduler", "workers/converting", "jobs/tombstones")
-CONVERTING = ("conversion", "dicom", "imaging")
-REFUSALS = ("Refused", "IncompleteSeries")
+RUNBOOK = (ROOT / "docs/runbook.md").read_text()
 
 
-def texts(node):
-    """The strings below a node, an f-string as one, but for docstrings, log messages and the names of things."""
-    if isinstance(node, ast.JoinedStr):
-        yield "".join(part.value if isinstance(part, ast.Constant) else "…" for part in node.values)
-    elif isinstance(node, ast.Constant) and isinstance(node.value, str):
-        yield node.value
-    elif not (isinstance(node, ast.Expr) and re.match(r"""log\.|['"]""", ast.unparse(node))):
-        for child in ast.iter_child_nodes(node):
-            yield from texts(child)
+def keys():
+    """What the first column of its tables has in backticks."""
+    return {key for cell in re.findall(r"(?m)^\| ([^|]+) \|", RUNBOOK) for key in re.findall(r"`([^`]+)`", cell)}
 
 
-def first_arguments(folders, *functions):
-    trees = (ast.parse(path.read_text()) for folder in folders for path in (SOURCE / folder).rglob("*.py"))
-    calls = (node for tree in trees for node in ast.walk(tree) if isinstance(node, ast.Call) and node.args)
-    return {text for call in calls if getattr(call.func, "id", "") in functions for text in texts(call.args[0])}
-
-
-def phrases():
-    """What the first column of its tables quotes."""
-    cells = re.findall(r"(?m)^\| ([^|]+) \|", RUNBOOK.read_text())
-    return {phrase for cell in cells for phrase in re.findall(r'"([^"]+)"', cell)}
+def calls(function, *packages):
+    for path in (path for package in packages for path in (SOURCE / package).rglob("*.py")):
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.Call) and getattr(node.func, "id", "") == function:
+                yield f"{path.name}:{node.lineno}", node
 
 
 def test_each_alert_has_its_entry():
     rules = re.findall(r"alert: (\w+)", (ROOT / "deploy/prometheus/alerts.yml").read_text())
-    assert [name for name in (*AlertKind, *rules) if f"`{name}`" not in RUNBOOK.read_text()] == []
+    assert [name for name in (*AlertKind, *rules) if f"`{name}`" not in RUNBOOK] == []
 
 
-def test_each_reason_has_its_entry():
-    reasons = {text for name in REASONING for text in texts(ast.parse((SOURCE / f"{name}.py").read_text()))}
-    reasons = {text for text in reasons if re.match(r"[A-Z…].* .*\w{3}.*[.…]$", text)}
-    reasons |= first_arguments(CONVERTING, *REFUSALS) | first_arguments(("workers", "store", "network"), "SendError")
-    checks, quoted = first_arguments(["conversion"], "at_most"), phrases()
-    assert len(reasons) > 50 and len(checks) > 5
-    assert sorted(text for text in reasons if len(text) > 30 and not any(each in text for each in quoted)) == []
-    assert sorted(check for check in checks if f"`{check}`" not in RUNBOOK.read_text()) == []
+def test_the_runbooks_codes_are_those_that_the_node_gives():
+    source = "".join(path.read_text() for path in SOURCE.rglob("*.py"))
+    given = {ReasonCode[name] for name in re.findall(r"ReasonCode\.([A-Z_]+)", source)}
+    assert {key for key in keys() if re.fullmatch(r"[a-z]+(-[a-z]+)+", key)} == given == set(ReasonCode)
 
 
-def test_it_quotes_nothing_that_the_code_does_not_say():
-    nodes = (node for path in SOURCE.rglob("*.py") for node in ast.walk(ast.parse(path.read_text())))
-    said = "\n".join(str(node.value) for node in nodes if isinstance(node, ast.Constant))
-    assert sorted(phrase for phrase in phrases() if phrase not in said) == []
+def test_each_refusal_of_a_conversion_has_a_code():
+    refusals = dict(calls("Refused", "conversion", "dicom", "imaging"))
+    assert len(refusals) > 30
+    assert [place for place, call in refusals.items() if len(call.args) + len(call.keywords) < 2] == []
+
+
+def test_each_check_with_a_limit_has_its_entry():
+    checks = {
+        call.args[0].value for _, call in calls("at_most", "conversion") if isinstance(call.args[0], ast.Constant)
+    }
+    assert len(checks) > 5
+    assert checks - keys() == set()

@@ -6,13 +6,13 @@ from datetime import timedelta
 from types import SimpleNamespace
 
 import pytest
+from sqlalchemy import text
 
 from clinic.scans import elekta_cbct, planning_ct, reg, varian_cbct
 from sctnode.accounts import audit
 from sctnode.clock import utc_now
-from sctnode.db.records import Check
 from sctnode.db.tables import Worker
-from sctnode.imaging.findings import BODY_VOLUME, BODY_VOLUME_CHANGE, LARGEST_PATH_CHANGE
+from sctnode.imaging.findings import BODY_VOLUME, BODY_VOLUME_CHANGE, LARGEST_PATH_CHANGE, Finding
 from sctnode.jobs.contacts import DESTINATION, record_contact
 from sctnode.registry.models import register
 from sctnode.web.api import queries
@@ -24,12 +24,22 @@ def ids(client, query=""):
 
 def held(bench, **attributes):
     bench.push_fraction(**attributes)
-    bench.convert(hold_reasons=("Too little overlap.",), checks=(Check("overlap", "Too little overlap.", 40, 25, "%"),))
+    bench.convert(
+        hold_reasons=("Too little overlap.",), checks=(Finding("overlap", "Too little overlap.", 40, 25, "%"),)
+    )
 
 
 def deeds(admin, query=""):
     trail = admin.get(f"/api/audit?{query}").json()[::-1]
     return [(each["actor"], each["action"], each["detail"]) for each in trail]
+
+
+def test_the_api_and_the_database_call_a_check_by_its_name(bench, visit):
+    held(bench)
+    check = {"name": "overlap", "problem": "Too little overlap.", "value": 40, "limit": 25, "unit": "%"}
+    assert visit("viewer").get("/api/jobs/1").json()["checks"] == [{**check, "at_least": False}]
+    with bench.database.reading() as session:
+        assert '"name":"overlap"' in session.scalar(text("SELECT result FROM jobs"))
 
 
 def test_jobs_come_newest_first_in_pages(bench, visit):
@@ -227,7 +237,7 @@ def test_the_course_marks_the_fractions_beyond_the_sites_thresholds(bench, visit
         bench.push(*cbct, reg(cbct, planning))
         figures = {BODY_VOLUME: 2000, BODY_VOLUME_CHANGE: volume}
         figures |= {f"CTV: {LARGEST_PATH_CHANGE}": 1, f"PTV: {LARGEST_PATH_CHANGE}": path}
-        checks = tuple(Check(name, None, value, None, "") for name, value in figures.items())
+        checks = tuple(Finding(name, None, value, None, "") for name, value in figures.items())
         bench.convert(checks=checks, hold_reasons=doubt)
     client = visit("viewer")
     fractions = client.get("/api/jobs/2/course").json()["fractions"]

@@ -15,12 +15,12 @@ from clinic.scans import SLICES, planning_ct
 from sctnode.clock import after, utc_now
 from sctnode.db import database
 from sctnode.db.database import Database, DatabaseUnavailable
-from sctnode.db.tables import Job
+from sctnode.db.tables import Job, WrittenSeries
 from sctnode.demo.examples import save
 from sctnode.dicom.folders import publish
 from sctnode.jobs import reconciling
 from sctnode.jobs.broker import Queue
-from sctnode.jobs.deliveries import AT_ONCE, call_the_next, claim_delivery
+from sctnode.jobs.deliveries import AT_ONCE, claim_delivery, wake_next_delivery
 from sctnode.workers.converting import convert_job
 from sctnode.workers.job_runner import JobRunner
 from sctnode.workers.sending import send_job
@@ -123,7 +123,8 @@ def test_a_job_whose_query_the_database_rejects_does_not_starve_the_others(bench
     monkeypatch.setattr(reconciling, "assess", rejected_for_the_second)
     for patient_id in "BC":
         bench.push_fraction(PatientID=patient_id)
-    assert bench.states == ["queued", "receiving", "queued"]
+    assert bench.states == ["queued", "failed", "queued"]
+    assert bench.jobs[1].reason.endswith("[internal-error]")
 
 
 def test_a_worker_that_gets_no_messages_finds_its_jobs(bench):
@@ -163,6 +164,16 @@ def test_a_destination_that_hangs_keeps_no_series_from_another(bench):
     bench.messages.clear()
     with bench.database.writing() as session:
         session.get_one(Job, 1).deliveries[0].lease = None  # its attempt has ended
-        call_the_next(session, "hung", bench.now)
+        wake_next_delivery(session, "hung", bench.now)
     bench.wait(0)
     assert (bench.messages, bench.send()) == ([(Queue.SEND, bench.job.id)], "hung")
+
+
+def test_a_violated_constraint_fails_the_job_at_once_and_is_not_taken_for_an_outage(bench, caplog):
+    def task(job_id):
+        bench.database.write_with_retry(lambda session: session.add_all(WrittenSeries(uid="1.2") for _ in "ab"))
+
+    JobRunner(bench.database, Queue.CONVERT, task, threads=1).take(1)
+    assert bench.states == ["failed"]
+    assert bench.job.reason.startswith("Internal error (IntegrityError)")
+    assert any(record.exc_info for record in caplog.records)

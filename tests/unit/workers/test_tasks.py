@@ -59,7 +59,7 @@ def test_the_files_of_a_job_that_was_cancelled_meanwhile_are_removed(bench):
 
 @pytest.mark.parametrize(
     ("error", "reason"),
-    [(Refused("The REG is not rigid."), "The REG is not rigid."), (KeyError("Doe^Jane"), "broke (KeyError)")],
+    [(Refused("The REG is not rigid."), "The REG is not rigid."), (KeyError("Doe^Jane"), "Internal error (KeyError)")],
 )
 def test_an_error_fails_the_job_and_quotes_only_our_own_words(bench, error, reason):
     def fail():

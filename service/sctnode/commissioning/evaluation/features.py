@@ -26,7 +26,10 @@ def find_features(hu: Tensor, mask: Tensor) -> list[Descriptors]:
 
 
 def feature_mapping_ratio(features: list[Descriptors], reference: list[Descriptors]) -> float:
-    """A feature is mapped if, in Hamming distance, its best match is clearly nearer than the second best."""
+    """The share of the reference's features that the image has too.
+
+    A feature is mapped if, in Hamming distance, its best match is clearly nearer than the second best.
+    """
     matcher = cv2.BFMatcher(cv2.NORM_HAMMING)
     mapped = sum(
         best.distance < NEAREST_RATIO * second.distance

@@ -25,7 +25,7 @@ Image = NDArray[np.float32]
 
 @dataclass(frozen=True)
 class Cut:
-    """One slice of everything."""
+    """One slice, through every image that is compared."""
 
     reference: Image
     scored: Image
@@ -52,7 +52,10 @@ class Cuts:
 
     @classmethod
     def through(cls, case: Case, images: Mapping[str, Tensor], worst_of: str) -> "Cuts":
-        """The axial slice is that model's worst among the larger ones, so that the picture flatters nothing."""
+        """The slices to show.
+
+        The axial one is that model's worst among the larger ones, so that the picture flatters nothing.
+        """
         box, spacing_mm = bounding_box(case.body, (0, 6, 6)), case.planning.grid.spacing_mm
         areas = case.scored[box].sum((1, 2))
         errors = ((images[worst_of] - case.reference_hu).abs() * case.scored)[box].sum((1, 2)) / areas.clamp(min=1)
@@ -68,7 +71,7 @@ def _colour(index: int) -> str:
 
 
 def _plain(name: str) -> str:
-    """Matplotlib would set what stands between dollar signs as a formula, and hide a leading underscore's label."""
+    """Escape a label for Matplotlib, which takes dollar signs for a formula and hides a leading underscore."""
     return " " * name.startswith("_") + name.replace("$", r"\$")
 
 
@@ -95,7 +98,7 @@ def _draw_cut(figure: Figure, above: Sequence[Axes], below: Sequence[Axes], cut:
 
 
 def slices_picture(cuts: Cuts, names: Sequence[str]) -> str:
-    """`names` are those of the raw CBCT and the models."""
+    """The slices side by side. `names` are those of the raw CBCT and the models."""
     columns, width = len(names) + 1, min(11 / (len(names) + 1), 3)
     heights = [width * min(cut.size_mm[0] / cut.size_mm[1], 1.1) for cut in (cuts.axial, cuts.sagittal) for _ in "ab"]
     figure = Figure(figsize=(width * columns, sum(heights) + 0.4), dpi=110, layout="constrained")
@@ -110,7 +113,7 @@ def slices_picture(cuts: Cuts, names: Sequence[str]) -> str:
 
 
 def profiles_picture(cuts: Cuts, names: Sequence[str]) -> str:
-    """Along both lines: the whole range above, and the soft tissues below."""
+    """HU profiles along both lines: the whole range above, and the soft tissues below."""
     figure, cut = Figure(figsize=(11, 4.6), dpi=100, layout="constrained"), cuts.axial
     lines = (cuts.row, 1, "Right to left (mm)"), (cuts.column, 0, "Anterior to posterior (mm)")
     for (whole, soft), (at, axis, title) in zip(figure.subplots(2, 2, sharex="col").T, lines, strict=True):

@@ -24,7 +24,7 @@ DOSE_FIGURES = ("gamma_1_1", "gamma_2_2", "dvh_deviation_percent")
 
 
 def doses_by_label(comparisons: Sequence[Comparison], models: Mapping[str, Model]) -> dict[str, list[Comparison]]:
-    """A comparison that names no model counts as the raw CBCT's."""
+    """Group dose comparisons by model. One that names no model counts as the raw CBCT's."""
     labels = {None: CBCT} | {model.sha256: label for label, model in models.items()}
     doses: dict[str, list[Comparison]] = {label: [] for label in labels.values()}
     for each in comparisons:

@@ -38,7 +38,7 @@ def is_simulated(pairs: TrainingSet) -> bool:
 
 
 def load_models(bundles: Sequence[str], device: str) -> dict[str, Model]:
-    """By label, which is the name of the bundle's folder, since the cards of one recipe all have one name."""
+    """The models by label. That is the name of the bundle's folder, since the cards of one recipe all have one name."""
     models: dict[str, Model] = {}
     for bundle in bundles:
         model = load_model(None if bundle == STARTER and not Path(bundle).exists() else Path(bundle), device)
@@ -52,7 +52,7 @@ def load_models(bundles: Sequence[str], device: str) -> dict[str, Model]:
 
 
 def held_out(pairs: TrainingSet) -> list[PairRecord]:
-    """A simulated set has no patients to hold out, and is scored on its validation pairs."""
+    """The pairs to score on. A simulated set has no patients to hold out, and gives its validation pairs."""
     use = VALIDATION if is_simulated(pairs) else TEST
     if records := [record for record in read_records(pairs.folder).values() if record.use == use]:
         return records

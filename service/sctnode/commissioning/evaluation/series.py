@@ -56,7 +56,7 @@ class SeriesFolder:
         )
 
     def write(self, name: str, volumes: Mapping[str, Volume]) -> None:
-        """The volumes are upright, and by label."""
+        """Write one patient's volumes, which are upright and given by label."""
         ct, cbct = self.scans[name]
         planning = ct_series(open_instances(ct.files, "planning CT"), "planning CT")[0]
         grid = read_planning_ct(planning).grid

@@ -1,9 +1,10 @@
 """Figures over patients. A value of None is a patient in whom the figure could not be measured."""
 
 import math
+import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from statistics import fmean, stdev, variance
+from statistics import fmean, stdev
 
 from scipy import stats
 
@@ -34,13 +35,20 @@ class Difference:
 
 
 def difference(first: Sequence[float | None], second: Sequence[float | None]) -> Difference | None:
-    """None where no test can be made: with one patient, or with the same difference in all."""
+    """Test two models against each other.
+
+    None where no test can be made: with one patient, or with the same difference in all.
+    """
     both = [(a, b) for a, b in zip(first, second, strict=True) if a is not None and b is not None]
     steps, n = [a - b for a, b in both], len(both)
     if n < 2 or math.isclose(min(steps), max(steps), abs_tol=1e-9):
         return None
-    mean, error = fmean(steps), stdev(steps) / math.sqrt(n)
-    reach = float(stats.t.ppf(0.975, n - 1)) * error
-    paired, independent = mean / error, mean / math.sqrt(sum(map(variance, zip(*both, strict=True))) / n)
-    paired_p, independent_p = (2 * stats.t.sf([abs(paired), abs(independent)], [n - 1, 2 * n - 2])).tolist()
-    return Difference(mean, (mean - reach, mean + reach), paired, paired_p, independent, independent_p, n)
+    ours, theirs = zip(*both, strict=True)
+    with warnings.catch_warnings():
+        # scipy warns of a model that scores the same in every patient. The differences vary, so the tests stand.
+        warnings.filterwarnings("ignore", "Precision loss", RuntimeWarning)
+        paired, independent = stats.ttest_rel(ours, theirs), stats.ttest_ind(ours, theirs)
+    low, high = map(float, paired.confidence_interval(0.95))
+    tests = map(float, (paired.statistic, paired.pvalue, independent.statistic, independent.pvalue))
+    paired_t, paired_p, independent_t, independent_p = tests
+    return Difference(fmean(steps), (low, high), paired_t, paired_p, independent_t, independent_p, n)

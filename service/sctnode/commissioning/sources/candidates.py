@@ -13,7 +13,7 @@ from sctnode.imaging.volume import Box, Matrix, Volume
 
 @dataclass(frozen=True)
 class Scans:
-    """Upright, and rigidly aligned in the planning CT's frame."""
+    """A CBCT and its planning CT, upright and rigidly aligned in the planning CT's frame."""
 
     cbct: Volume
     planning: Volume
@@ -29,7 +29,10 @@ class Scans:
 
     @classmethod
     def registered(cls, cbct: Volume, planning: Volume) -> "Scans":
-        """For scans whose own alignment is missing or poor. A training pair needs the bones to fit, not the couch."""
+        """Align the scans by our own registration, where theirs is missing or poor.
+
+        A training pair needs the bones to fit, not the couch.
+        """
         fit = register_rigid(cbct, planning)
         if fit.problem:
             raise Refused(fit.problem)
@@ -43,7 +46,7 @@ class Scans:
 
 @dataclass(frozen=True, repr=False)
 class Candidate:
-    """All of this identifies the patient, and none of it goes into a set."""
+    """Two scans that may become a pair. All of this identifies the patient, and none of it goes into a set."""
 
     patient_id: str
     folder: Path

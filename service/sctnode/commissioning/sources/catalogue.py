@@ -59,7 +59,7 @@ def all_files(folder: Path) -> list[str]:
 
 
 def without_file_names(message: str, paths: Sequence[str]) -> str:
-    """A file's name can hold the patient's, or a UID."""
+    """The message without the files' names, which can hold the patient's name or a UID."""
     for name in sorted({Path(path).name for path in paths}, key=len, reverse=True):
         message = message.replace(f"file {name}", "file")
     return message

@@ -59,7 +59,7 @@ def read_cts(paths: Sequence[str]) -> list[SourceCt]:
 
 
 def _read_series(patient_id: str, entry: Entry) -> SourceCt:
-    """Cut to the patient, since the simulation tells a head from a trunk by the width of the image."""
+    """Read a CT, cropped to the patient, since the simulation tells a head from a trunk by the image's width."""
     volume = read_planning_ct(ct_series(open_instances(entry.files, "CT"), "CT")[0])
     volume = Reorientation.upright(volume.grid).of(volume)
     grid = no_finer_than(volume.grid, _FINEST_MM)

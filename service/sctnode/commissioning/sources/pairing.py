@@ -37,7 +37,7 @@ def _named(cbct: Header, patient: PatientSeries) -> list[Entry]:
 
 
 def _contoured(cts: list[Entry], patient: PatientSeries) -> list[Entry]:
-    """Of several CTs, those with a structure set were planned on."""
+    """Narrow several CTs down to those with a structure set, which were planned on."""
     structures = [entry.header for entry in patient.companions if entry.header.kind is Kind.RTSTRUCT]
     return [ct for ct in cts if listed_uids([ct.header], structures)] or cts
 

@@ -30,7 +30,7 @@ def _read(files: Mapping[str, Path]) -> Scans:
 
 
 def synthrad_candidates(paths: Sequence[str]) -> list[Candidate]:
-    """Empty unless some of the files are laid out in that way."""
+    """The pairs among the files that are laid out as SynthRAD's are."""
     folders: dict[Path, dict[str, Path]] = defaultdict(dict)
     for path in paths:
         if (name := image_name(path)) in ("cbct", "ct", "mask", "mr"):

@@ -88,7 +88,10 @@ def structure_set_on(planned: StructureSet | None, added: Sequence[Roi], images:
 
 
 def _renamed(old: Structure, taken: set[str], structures: Dataset) -> Roi:
-    """The planned body must not be taken for today's: a dose calculation would cut today's tissue off at it."""
+    """The planned ROI, with "_plan" after a body's or a taken name.
+
+    A dose calculation would cut today's tissue off at the planned body.
+    """
     name = writable(f"{old.name[:59]}_plan" if old.is_body or old.name.casefold() in taken else old.name, structures)
     kind = "CONTROL" if old.kind == "EXTERNAL" else old.kind
     return Roi(name[:64], kind, (), old.colour, "As planned, not adapted to today's anatomy")

@@ -31,9 +31,9 @@ class Match:
         if self.mismatch or self.offset_mm <= OFFSET_LIMIT_MM:
             return None
         return (
-            f"The anatomy is the planning CT's, but its bones lie {self.offset_mm:.0f} mm from where the alignment "
-            f"puts them (limit {OFFSET_LIMIT_MM:.0f} mm). Check that this is the match that was treated with: "
-            "one on soft tissue or markers can differ so much."
+            f"The anatomy is the planning CT's, but the alignment leaves a residual bony offset of "
+            f"{self.offset_mm:.0f} mm (limit {OFFSET_LIMIT_MM:.0f} mm). "
+            "Check that this is the match that was treated with: one on soft tissue or markers can differ so much."
         )
 
     @property

@@ -41,7 +41,7 @@ def add_account(node: Node, visitor: Admin, account: NewAccount) -> None:
 
 @routes.patch("/accounts/{name}", status_code=204)
 def change_account(node: Node, visitor: Admin, name: str, change: AccountChange) -> None:
-    """A new password also ends the account's logins and API tokens."""
+    """Change an account's role or password. A new password also ends its logins and API tokens."""
     password_hash = None if change.password is None else users.hashed(change.password)
     with node.database.writing() as session:
         if change.role:
@@ -58,7 +58,7 @@ def remove_account(node: Node, visitor: Admin, name: str) -> None:
 
 @routes.get("/audit")
 def read_audit_trail(node: Node, visitor: Admin, wanted: AuditQuery, paging: Paging) -> list[AuditView]:
-    """Newest first."""
+    """The audit trail, newest first."""
     audit.record_view(node.database, visitor.name, "the audit trail", utc_now())
     with node.database.reading() as session:
         return audit.read_trail(session, wanted, paging.limit, paging.offset)

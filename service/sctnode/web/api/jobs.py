@@ -44,7 +44,10 @@ def list_jobs(
     state: StateQuery = None,
     order: Literal["newest", "urgent"] = "newest",
 ) -> list[JobView]:
-    """One for each CBCT and version, newest first. The order `urgent` puts held and failed jobs before the rest."""
+    """The jobs, one for each CBCT and version, newest first.
+
+    The order `urgent` puts held and failed jobs before the rest.
+    """
     record_view(node.database, visitor.name, "the queue", utc_now())
     with node.database.reading() as session:
         if order == "urgent" and state is None:
@@ -77,7 +80,7 @@ def read_course(node: Node, visitor: Viewer, job_id: Number) -> Course:
 
 @routes.post("/jobs/{job_id}/{action}")
 def act(node: Node, visitor: Physicist, job_id: Number, action: Action, decision: Decision | None = None) -> JobView:
-    """Answers with the job that goes on, which may be a new version."""
+    """Act on a job. Answers with the job that goes on, which may be a new version."""
     decision = decision or Decision()
     with node.database.writing() as session:
         given = session, job_id, node.config, utc_now(), visitor.name

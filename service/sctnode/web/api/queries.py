@@ -36,7 +36,7 @@ async def _span(
 
 
 async def _page(page: Annotated[int, Query(ge=1, le=1_000_000)] = 1) -> Span:
-    """With one row more than is shown, which tells whether there is a next page."""
+    """A page's rows and one more, which tells whether there is a next page."""
     return Span(PAGE_SIZE + 1, (page - 1) * PAGE_SIZE)
 
 

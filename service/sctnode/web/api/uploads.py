@@ -31,7 +31,7 @@ _FORM = {"type": "object", "required": list(INPUTS), "properties": dict.fromkeys
     "", status_code=202, openapi_extra={"requestBody": {"content": {"multipart/form-data": {"schema": _FORM}}}}
 )
 async def upload_scans(request: Request, node: Node, visitor: Physicist) -> UploadView:
-    """DICOM files, or ZIP files of them. Ask for the upload until its state is no longer `converting`."""
+    """Convert DICOM files, or ZIP files of them. Ask for the upload until its state is no longer `converting`."""
     # Not FastAPI's own forms, which would read the files before the login is checked, and keep slices in memory.
     if not request.headers.get("Content-Type", "").startswith("multipart/form-data"):
         raise HTTPException(415, "Send the files as multipart/form-data.")
@@ -48,7 +48,7 @@ async def upload_scans(request: Request, node: Node, visitor: Physicist) -> Uplo
 
 @routes.get("")
 def list_uploads(node: Node, visitor: Physicist) -> list[UploadView]:
-    """Your own, newest first."""
+    """Your own uploads, newest first."""
     return node.uploads.of(visitor.name)
 
 

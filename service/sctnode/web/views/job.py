@@ -11,9 +11,10 @@ from sctnode.accounts.audit import NODE, AuditFilter, read_trail
 from sctnode.config import Config
 from sctnode.course.dose_views import DoseView, dose_views
 from sctnode.db.queries import planning_cts_of
-from sctnode.db.records import Check, Result
+from sctnode.db.records import Result
 from sctnode.db.states import State
 from sctnode.db.tables import Job, Series
+from sctnode.imaging.findings import Finding
 from sctnode.jobs.actions import Action, find_job, possible_actions
 from sctnode.operations.scan_view import ScanView, scan_view
 from sctnode.registry.models import label, list_models
@@ -21,7 +22,7 @@ from sctnode.web.views.queue import JobView, view_of
 
 
 @dataclass(frozen=True)
-class Happening:
+class HistoryEntry:
     """A change of state, or what a person did."""
 
     at: datetime
@@ -52,11 +53,11 @@ class JobDetail:
     planning_ct: ScanView | None
     planning_cts: tuple[ScanView, ...]  # all of the patient's
     model_hash: str | None
-    checks: tuple[Check, ...]
+    checks: tuple[Finding, ...]
     dose: DoseView | None  # of the day; None until the job is delivered
     has_images: bool  # for the review
     approved_by: str | None
-    timeline: tuple[Happening, ...]
+    timeline: tuple[HistoryEntry, ...]
     versions: tuple[Version, ...]
     actions: tuple[Action, ...]  # that its state allows
     models: tuple[ModelView, ...]  # that it can be recomputed with
@@ -85,16 +86,16 @@ def detail_of(session: Session, job_id: int, config: Config) -> JobDetail:
 
 
 def review_folder(result: Result | None, config: Config) -> Path | None:
-    """None also once retention has removed it."""
+    """The folder of the job's review images, or None if it has none or retention has removed them."""
     folder = config.data_dir / result.review if result and result.review else None
     return folder if folder and folder.is_dir() else None
 
 
-def _timeline(session: Session, job: Job) -> tuple[Happening, ...]:
+def _timeline(session: Session, job: Job) -> tuple[HistoryEntry, ...]:
     deeds = read_trail(session, AuditFilter(job_id=job.id, hide_views=True), limit=None)
-    happenings = [Happening(deed.at, deed.action, None, deed.actor, deed.detail) for deed in reversed(deeds)]
+    happenings = [HistoryEntry(deed.at, deed.action, None, deed.actor, deed.detail) for deed in reversed(deeds)]
     happenings += [
-        Happening(event.at, event.state, event.state, None if event.actor == NODE else event.actor, event.reason)
+        HistoryEntry(event.at, event.state, event.state, None if event.actor == NODE else event.actor, event.reason)
         for event in session.scalars(job.events.select())
     ]
     return tuple(sorted(happenings, key=lambda happening: happening.at))

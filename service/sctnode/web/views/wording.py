@@ -5,7 +5,7 @@ from datetime import datetime
 
 
 def local_time(moment: datetime, seconds: bool = False) -> str:
-    """In the node's time zone. A scanner's time has no zone, and stays as it is."""
+    """The time in the node's zone. A scanner's time has no zone, and stays as it is."""
     return (moment.astimezone() if moment.tzinfo else moment).strftime(f"%Y-%m-%d %H:%M{':%S' if seconds else ''}")
 
 
