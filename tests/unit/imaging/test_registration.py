@@ -160,4 +160,4 @@ def test_a_misplaced_alignment_fails(fraction, error):
 
 def test_the_reason_says_how_far_off_the_bones_are(fraction):
     match = judge_alignment(fraction.cbct, fraction.today, motion((0, 0, 10)) @ fraction.cbct_to_planning)
-    assert "lie 10 mm from" in match.problem
+    assert "residual bony offset of 10 mm" in match.problem
