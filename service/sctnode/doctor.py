@@ -151,7 +151,7 @@ def _destination(config: Config, to: Destination) -> str:
 
 def _archive(config: Config, archive: Archive) -> str:
     with querying(archive, config) as queries:
-        queries.answers()
+        queries.require_access()
     polled = f"polled every {archive.poll_s:g} s" if archive.poll_s else "not polled"
     return f"{archive.ae_title} at {archive.host}:{archive.port} answers C-FIND, and is {polled}"
 

@@ -13,7 +13,7 @@ from sctnode.config import Config, Destination
 from sctnode.db.database import Database
 from sctnode.db.states import DeliveryState, State
 from sctnode.db.tables import Contact, Delivery, Job
-from sctnode.network.calling import SendError
+from sctnode.network.association import PeerError
 from sctnode.network.sender import echo
 from sctnode.periodic import repeating
 
@@ -51,7 +51,7 @@ def probe_destination(database: Database, config: Config, to: Destination) -> No
     try:
         echo(to, config.dicom.ae_title, ECHO_TIMEOUT_S)
         problem = None
-    except SendError as error:
+    except PeerError as error:
         problem = str(error)
     with database.writing() as session:
         record_contact(session, DESTINATION, to.name, problem, utc_now())

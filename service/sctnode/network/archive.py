@@ -18,7 +18,7 @@ from sctnode.dicom.attributes import text
 from sctnode.dicom.files import reading
 from sctnode.dicom.headers import Header
 from sctnode.dicom.summarising import header_of
-from sctnode.network.calling import SendError, accepts, associated
+from sctnode.network.association import PeerError, accepts, associated
 from sctnode.network.transport import SUCCESS
 
 PENDING = (0xFF00, 0xFF01)
@@ -31,7 +31,7 @@ SERIES_KEYS = (
 
 
 @dataclass(frozen=True, repr=False)
-class Found:
+class ArchiveSeries:
     """A series in an archive. `header` has only what the archive said of it."""
 
     patient_id: str
@@ -50,47 +50,47 @@ class Found:
 
 
 @contextmanager
-def querying(archive: Archive, config: Config) -> Iterator["Queries"]:
+def querying(archive: Archive, config: Config) -> Iterator["ArchiveClient"]:
     relational = SOPClassExtendedNegotiation()
     relational.sop_class_uid, relational.service_class_application_information = FIND, b"\x01"
     ae_title, options = config.dicom.ae_title, [relational] if archive.relational else []
     with associated(archive, ae_title, config.dicom.timeout_s, [FIND, MOVE], options) as association:
         if not (accepts(association, FIND) and accepts(association, MOVE)):
-            raise SendError("it does not offer Study Root C-FIND and C-MOVE", retry=False)
-        yield Queries(association, archive, ae_title)
+            raise PeerError("it does not offer Study Root C-FIND and C-MOVE", retry=False)
+        yield ArchiveClient(association, archive, ae_title)
 
 
 @dataclass(frozen=True)
-class Queries:
+class ArchiveClient:
     association: Association
     archive: Archive
     ae_title: str
 
-    def series_of(self, patient_id: str) -> list[Found]:
+    def series_of(self, patient_id: str) -> list[ArchiveSeries]:
         studies = self._find("STUDY", PatientID=patient_id, StudyInstanceUID="")
         # An archive may ignore case, and takes * and ? in an ID for wildcards.
         return [found for each in studies if text(each, "PatientID") == patient_id for found in self._series_in(each)]
 
-    def series_since(self, first_day: date, studies_since: date) -> list[Found]:
+    def series_since(self, first_day: date, studies_since: date) -> list[ArchiveSeries]:
         """Find the series of `first_day` or later. Their studies may be older: a CBCT can be in the planning CT's."""
         since = f"{first_day:%Y%m%d}-"
         if self.archive.relational:
             keys = dict.fromkeys((*SERIES_KEYS, "PatientID", "StudyInstanceUID"), "") | {"SeriesDate": since}
-            found = [_found(each, each) for each in self._find("SERIES", **keys)]
+            found = [_archive_series(each, each) for each in self._find("SERIES", **keys)]
         else:
             studies = self._find("STUDY", StudyDate=f"{studies_since:%Y%m%d}-", PatientID="", StudyInstanceUID="")
             found = [each for study in studies for each in self._series_in(study, SeriesDate=since)]
         # An archive may ignore a key that it cannot match, and must not be emptied into the node for that.
         return [each for each in found if each.day and each.day >= first_day]
 
-    def instances(self, series: Found) -> dict[str, str]:
+    def instances(self, series: ArchiveSeries) -> dict[str, str]:
         """Map each instance's UID to its SOP class, which is empty where the archive does not give it."""
         answers = self._find(
             "IMAGE", StudyInstanceUID=series.study_uid, SeriesInstanceUID=series.uid, SOPInstanceUID="", SOPClassUID=""
         )
         return {uid: text(each, "SOPClassUID") for each in answers if (uid := text(each, "SOPInstanceUID"))}
 
-    def move(self, series: Found, instance_uids: Sequence[str] | None = None) -> None:
+    def move(self, series: ArchiveSeries, instance_uids: Sequence[str] | None = None) -> None:
         """C-MOVE the series, or only these instances, to this node. The caller checks what has arrived."""
         keys = {"StudyInstanceUID": series.study_uid, "SeriesInstanceUID": series.uid}
         if instance_uids is None:
@@ -100,13 +100,15 @@ class Queries:
             uids = "\\".join(instance_uids[start : start + UIDS_PER_MOVE])
             self._move(_identifier("IMAGE", keys | {"SOPInstanceUID": uids}))
 
-    def answers(self) -> None:
+    def require_access(self) -> None:
         """Raise unless the archive lets this node query."""
         self._find("STUDY", PatientID="SCTNODE-TEST", StudyInstanceUID="")
 
-    def _series_in(self, study: Dataset, **only: str) -> list[Found]:
+    def _series_in(self, study: Dataset, **only: str) -> list[ArchiveSeries]:
         keys = dict.fromkeys(SERIES_KEYS, "") | only | {"StudyInstanceUID": text(study, "StudyInstanceUID")}
-        return [_found(study, each) for each in self._find("SERIES", **keys)] if keys["StudyInstanceUID"] else []
+        return (
+            [_archive_series(study, each) for each in self._find("SERIES", **keys)] if keys["StudyInstanceUID"] else []
+        )
 
     def _find(self, level: str, **keys: str) -> list[Dataset]:
         self._require_open()
@@ -119,13 +121,13 @@ class Queries:
         self._require_open()
         status = list(self.association.send_c_move(identifier, self.ae_title, MOVE))[-1][0].get("Status")
         if status == UNKNOWN_DESTINATION:
-            raise SendError(f"it does not know {self.ae_title} as a C-MOVE destination; add the node there", retry=True)
+            raise PeerError(f"it does not know {self.ae_title} as a C-MOVE destination; add the node there", retry=True)
         if status is None:
             raise _failure("C-MOVE", status)
 
     def _require_open(self) -> None:
         if not self.association.is_established:
-            raise SendError("it broke the association off", retry=True)
+            raise PeerError("it broke the association off", retry=True)
 
 
 def _identifier(level: str, keys: dict[str, str]) -> Dataset:
@@ -138,14 +140,16 @@ def _identifier(level: str, keys: dict[str, str]) -> Dataset:
     return identifier
 
 
-def _found(study: Dataset, series: Dataset) -> Found:
+def _archive_series(study: Dataset, series: Dataset) -> ArchiveSeries:
     with reading("An answer of the archive"):
         count = text(series, "NumberOfSeriesRelatedInstances")
         where = text(study, "PatientID"), text(study, "StudyInstanceUID")
-        return Found(*where, text(series, "Modality"), int(count) if count.isdigit() else None, header_of(series))
+        return ArchiveSeries(
+            *where, text(series, "Modality"), int(count) if count.isdigit() else None, header_of(series)
+        )
 
 
-def _failure(service: str, status: int | None) -> SendError:
+def _failure(service: str, status: int | None) -> PeerError:
     if status is None:
-        return SendError(f"it broke off or stopped answering a {service}", retry=True)
-    return SendError(f"it refused a {service} with status 0x{status:04X}", retry=True)
+        return PeerError(f"it broke off or stopped answering a {service}", retry=True)
+    return PeerError(f"it refused a {service} with status 0x{status:04X}", retry=True)

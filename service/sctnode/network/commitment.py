@@ -17,7 +17,7 @@ from pynetdicom.sop_class import (  # type: ignore[attr-defined]
 
 from sctnode.config import Config, Peer, Source
 from sctnode.dicom.attributes import items, text
-from sctnode.network.calling import SendError, associated
+from sctnode.network.association import PeerError, associated
 from sctnode.network.pynetdicom_patches import send_after_next_response
 from sctnode.network.transport import SUCCESS
 
@@ -102,6 +102,6 @@ def _report_on_new_association(peer: Peer, report: Dataset, config: Config) -> N
                     == SUCCESS
                 ):
                     return
-        except (SendError, RuntimeError) as error:  # pynetdicom's word for an association that has already ended
+        except (PeerError, RuntimeError) as error:  # pynetdicom's word for an association that has already ended
             problem = str(error)
     log.warning("%r did not get its Storage Commitment report: %s", peer.ae_title, problem)

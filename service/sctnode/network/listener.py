@@ -89,7 +89,7 @@ def _admit(
             return
         association.acceptor.supported_contexts = contexts_for(request.presentation_context_definition_list, source)
         association.bind(evt.EVT_SOP_COMMON, storage_classes)
-        association.bind(evt.EVT_N_ACTION, commit, [config, source, receiver.keeps])
+        association.bind(evt.EVT_N_ACTION, commit, [config, source, receiver.is_stored])
         storage.start()
 
 

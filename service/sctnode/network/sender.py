@@ -10,7 +10,7 @@ from pynetdicom.association import Association
 from pynetdicom.sop_class import Verification  # type: ignore[attr-defined]
 
 from sctnode.config import Peer
-from sctnode.network.calling import SendError, accepts, associated
+from sctnode.network.association import PeerError, accepts, associated
 from sctnode.network.transport import SUCCESS
 
 # Beside 0xBxxx: three general warnings, and "duplicate instance", which a retry can meet.
@@ -26,11 +26,11 @@ def send_files(
     *,
     on_connected: Callable[[], None] = lambda: None,
 ) -> list[int]:
-    """Store every file, as it is on disk, or raise SendError. Return the warning statuses that the peer gave."""
+    """Store every file, as it is on disk, or raise PeerError. Return the warning statuses that the peer gave."""
     sop_classes = sorted(set(map(_sop_class_of, files)))
     with associated(to, ae_title, timeout_s, sop_classes) as association:
         if unwanted := [uid.UID(each).name for each in sop_classes if not accepts(association, each)]:
-            raise SendError(f"it does not accept this kind of object: {', '.join(unwanted)}", retry=False)
+            raise PeerError(f"it does not accept this kind of object: {', '.join(unwanted)}", retry=False)
         on_connected()
         statuses = {_store(association, path, n, f"object {n} of {len(files)}") for n, path in enumerate(files, 1)}
     return sorted(statuses - {SUCCESS})
@@ -44,7 +44,7 @@ def echo(to: Peer, ae_title: str, timeout_s: float) -> None:
         except RuntimeError:  # pynetdicom's word for an association that has already ended
             answered = False
         if not answered:
-            raise SendError("it did not answer the C-ECHO", retry=True)
+            raise PeerError("it did not answer the C-ECHO", retry=True)
 
 
 def _store(association: Association, path: Path, number: int, what: str) -> int:
@@ -55,13 +55,13 @@ def _store(association: Association, path: Path, number: int, what: str) -> int:
     except OSError:
         raise _unreadable(what) from None
     if status is None:
-        raise SendError(f"it broke off or stopped answering at {what}", retry=True)
+        raise PeerError(f"it broke off or stopped answering at {what}", retry=True)
     if status in (SUCCESS, *STORED_ANYWAY) or status >> 12 == 0xB:
         return status
     if status >> 8 == 0xA7 or status == RESOURCE_LIMITATION:
-        raise SendError(f"it was out of resources at {what} (status 0x{status:04X})", retry=True)
+        raise PeerError(f"it was out of resources at {what} (status 0x{status:04X})", retry=True)
     partly = ", and may hold those before it" if number > 1 else ""
-    raise SendError(f"it refused {what} with status 0x{status:04X}{partly}", retry=False)
+    raise PeerError(f"it refused {what} with status 0x{status:04X}{partly}", retry=False)
 
 
 def _sop_class_of(path: Path) -> str:
@@ -75,5 +75,5 @@ def _sop_class_of(path: Path) -> str:
     return meta.MediaStorageSOPClassUID
 
 
-def _unreadable(what: str) -> SendError:
-    return SendError(f"{what} cannot be read from the node's data folder; recompute the job", retry=False)
+def _unreadable(what: str) -> PeerError:
+    return PeerError(f"{what} cannot be read from the node's data folder; recompute the job", retry=False)

@@ -29,19 +29,19 @@ SEE_THE_LOG = "Not stored: see the node's log, then send it again"
 
 
 class Receiver(Protocol):
-    """Takes what one association brings."""
+    """Stores the objects of one association."""
 
     def store(self, parts: Iterable[bytes | memoryview]) -> None:
         """Return only once this DICOM file is durable. Raise Refused if sending it again would not help."""
 
-    def keeps(self, sop_class_uid: str, sop_instance_uid: str) -> bool:
+    def is_stored(self, sop_class_uid: str, sop_instance_uid: str) -> bool:
         """Whether this object is on disk as it was received, on any association."""
 
     def release(self) -> None:
-        """The sender has said that it is done. Not called when the association breaks."""
+        """Record that the sender has released the association. Not called after an abort."""
 
     def close(self) -> None:
-        """The association has ended, in whatever way."""
+        """Free what the association held. Called however it has ended."""
 
 
 class StorageScp:

@@ -54,7 +54,7 @@ class Intake:
             self._failed = True
             raise
 
-    def keeps(self, sop_class_uid: str, sop_instance_uid: str) -> bool:
+    def is_stored(self, sop_class_uid: str, sop_instance_uid: str) -> bool:
         with self._database.reading() as session:
             stored = instance_with_uid(session, sop_instance_uid.replace("\0", ""))
         if stored is None or stored.header.sop_class_uid != sop_class_uid:

@@ -26,7 +26,7 @@ from sctnode.jobs.contacts import ARCHIVE, record_contact
 from sctnode.jobs.pairing import listed_series, named_plans, scan_date
 from sctnode.jobs.scanner_rules import site_rules
 from sctnode.jobs.tombstones import tombstone_of
-from sctnode.network.archive import Found, Queries, querying
+from sctnode.network.archive import ArchiveClient, ArchiveSeries, querying
 from sctnode.periodic import repeating
 
 log = logging.getLogger(__name__)
@@ -99,7 +99,7 @@ def _ask(database: Database, config: Config, archive: Archive, work: Callable[["
 class _Retrieval:
     database: Database
     config: Config
-    queries: Queries
+    queries: ArchiveClient
     problems: list[str]  # with single series, which must not keep the others from coming
 
     def new_cbcts(self) -> None:
@@ -126,7 +126,7 @@ class _Retrieval:
         if cbct.source == self.queries.archive.ae_title and not self.queries.archive.poll_s:  # it may have sent a part
             self._fetch([each for each in found if each.uid == cbct.uid])
 
-    def _planning_cts(self, cbct: Series, cts: Sequence[Found]) -> list[Found]:
+    def _planning_cts(self, cbct: Series, cts: Sequence[ArchiveSeries]) -> list[ArchiveSeries]:
         """The archive's CTs that the CBCT's REG or plan names, else its recent ones. Never another day's CBCT."""
         with self.database.reading() as session:
             images, companions = headers(images_of(session, cbct)), headers(companions_of(session, cbct))
@@ -144,7 +144,7 @@ class _Retrieval:
         from_ct_scanners = [each for each in recent if scan_kind_of(each.header, rules) is ScanKind.PLANNING_CT]
         return [each for each in recent if each.uid in planned_on] or from_ct_scanners
 
-    def _fetch(self, found: Sequence[Found]) -> None:
+    def _fetch(self, found: Sequence[ArchiveSeries]) -> None:
         with self.database.reading() as session:
             own = own_series(session, [each.uid for each in found])
         for series in found:
@@ -152,7 +152,7 @@ class _Retrieval:
             if series.uid and series.uid not in own and not whole:
                 self._fetch_series(series)
 
-    def _fetch_series(self, series: Found) -> None:
+    def _fetch_series(self, series: ArchiveSeries) -> None:
         listed = self.queries.instances(series)
         # A linac's structure set can have the UID of its CBCT's series, which must not be fetched along with it.
         wanted = {uid for uid, sop_class in listed.items() if series.modality == "CT" or sop_class not in CT_CLASSES}
@@ -168,7 +168,7 @@ class _Retrieval:
         if missing := wanted - self._held(series):
             self.problems.append(f"it did not deliver {len(missing)} of the {len(wanted)} {series.modality} objects")
 
-    def _expect(self, series: Found, listed: dict[str, str]) -> bool:
+    def _expect(self, series: ArchiveSeries, listed: dict[str, str]) -> bool:
         """Note how many images are due, unless the archive is still receiving them: a short end leaves no gap."""
         source = self.config.source(self.queries.archive.ae_title)
         time.sleep(source.quiet_s if source else 0)
@@ -179,12 +179,12 @@ class _Retrieval:
             session.merge(Expectation(series_uid=series.uid, images=images))
         return True
 
-    def _held(self, series: Found) -> set[str]:
+    def _held(self, series: ArchiveSeries) -> set[str]:
         with self.database.reading() as session:
             return set(session.scalars(select(Instance.uid).where(Instance.series_uid == series.uid)))
 
 
-def _has_scanner(series: Found) -> bool:
+def _has_scanner(series: ArchiveSeries) -> bool:
     return bool(series.header.manufacturer or series.header.model_name)
 
 

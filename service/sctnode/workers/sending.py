@@ -17,7 +17,7 @@ from sctnode.db.tables import Delivery, Job
 from sctnode.jobs.contacts import DESTINATION, record_contact
 from sctnode.jobs.deliveries import claim_delivery, record_failure, record_success, wake_next_delivery
 from sctnode.jobs.reconciling import reconcile_if_needed
-from sctnode.network.calling import SendError
+from sctnode.network.association import PeerError
 from sctnode.network.sender import send_files
 from sctnode.store.damage import damaged_among
 from sctnode.workers.leases import renewing
@@ -49,14 +49,14 @@ def send_job(database: Database, config: Config, job_id: int) -> bool:
     return True
 
 
-def _record(session: Session, claim: _Claim, outcome: str | SendError, now: datetime) -> None:
+def _record(session: Session, claim: _Claim, outcome: str | PeerError, now: datetime) -> None:
     delivery = session.get(Delivery, claim.delivery_id)
     if delivery is None or delivery.lease != claim.lease:
         return
-    if not isinstance(outcome, SendError) or outcome.retry:
-        problem = str(outcome) if isinstance(outcome, SendError) else None
+    if not isinstance(outcome, PeerError) or outcome.retry:
+        problem = str(outcome) if isinstance(outcome, PeerError) else None
         record_contact(session, DESTINATION, claim.destination, problem, now)
-    if isinstance(outcome, SendError):
+    if isinstance(outcome, PeerError):
         if str(outcome) != delivery.note:  # once, not every minute of a weekend
             log.warning("Job %d, attempt %d at %s: %s", claim.job_id, delivery.attempts, claim.destination, outcome)
         record_failure(delivery, str(outcome), now, retry=outcome.retry)
@@ -78,16 +78,16 @@ def _claim(database: Database, config: Config, job_id: int) -> _Claim | None:
         return _Claim(job_id, *where, job.result, bool(job.approved_by), job.cbct.source)
 
 
-def _attempt(database: Database, config: Config, claim: _Claim) -> str | SendError:
+def _attempt(database: Database, config: Config, claim: _Claim) -> str | PeerError:
     """Return a note on the delivery, usually empty, or what went wrong."""
     to = config.destination(claim.destination)
     if to is None:
-        return SendError("it is not in the send worker's configuration", retry=False)
+        return PeerError("it is not in the send worker's configuration", retry=False)
     # The configuration can change between the conversion and a retry.
     if not (claim.result.commissioned or claim.approved or to.accept_uncommissioned):
-        return SendError("it no longer accepts an uncommissioned model's series", retry=False)
+        return PeerError("it no longer accepts an uncommissioned model's series", retry=False)
     if to not in config.destinations_for(claim.source):
-        return SendError(f"it no longer takes the CBCTs of {claim.source}", retry=False)
+        return PeerError(f"it no longer takes the CBCTs of {claim.source}", retry=False)
     try:
         names = _files_for(to, claim.result)
         warnings = send_files(
@@ -97,10 +97,10 @@ def _attempt(database: Database, config: Config, claim: _Claim) -> str | SendErr
             config.dicom.timeout_s,
             on_connected=lambda: _mark_as_sent(database, config, claim, names),
         )
-    except SendError as error:
+    except PeerError as error:
         return error
     except DatabaseUnavailable:
-        return SendError("the node's database could not be used just then", retry=True)
+        return PeerError("the node's database could not be used just then", retry=True)
     return "stored with warning " + ", ".join(f"0x{status:04X}" for status in warnings) if warnings else ""
 
 
@@ -110,7 +110,7 @@ def _files_for(to: Destination, result: Result) -> tuple[str, ...]:
     outputs = result.outputs or {"": StoredOutput(result.series_uid, result.files, form=plain.form)}
     output = outputs.get(to.name) or next((each for each in outputs.values() if each.form == to.form), None)
     if output is None:
-        raise SendError("no series was written with its settings, so the job must be recomputed", retry=False)
+        raise PeerError("no series was written with its settings, so the job must be recomputed", retry=False)
     # Taking a companion that it refuses out of the configuration lets a retry through.
     return (*output.slices, *(each.file for each in output.companions if each.name in to.companions))
 
@@ -122,7 +122,7 @@ def _mark_as_sent(database: Database, config: Config, claim: _Claim, names: Sequ
     """
     recorded = claim.result.sums
     if damaged := damaged_among(config.data_dir, {name: recorded[name] for name in names}):
-        raise SendError(f"{damaged[0]} is damaged on disk, so check the disk and recompute the job", retry=False)
+        raise PeerError(f"{damaged[0]} is damaged on disk, so check the disk and recompute the job", retry=False)
     with database.writing() as session:
         delivery = session.get(Delivery, claim.delivery_id)
         if delivery and delivery.lease == claim.lease:
@@ -130,4 +130,4 @@ def _mark_as_sent(database: Database, config: Config, claim: _Claim, names: Sequ
             if delivery.job.state is State.SENDING:
                 delivery.job.sent_at = delivery.job.sent_at or utc_now()
                 return
-    raise SendError("the job was withdrawn before the first image", retry=False)
+    raise PeerError("the job was withdrawn before the first image", retry=False)

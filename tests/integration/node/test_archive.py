@@ -16,7 +16,7 @@ from sctnode.db.tables import Instance
 from sctnode.demo.examples import structure_set
 from sctnode.doctor import probes
 from sctnode.jobs.contacts import ARCHIVE, contacts
-from sctnode.network.archive import Queries
+from sctnode.network.archive import ArchiveClient
 from sctnode.operations.erasure import erase
 from sctnode.store.retrieval import fetch_for_due_jobs, poll
 
@@ -123,12 +123,14 @@ def test_only_the_very_same_patient_id_is_fetched(bench, orthanc, patient_id):
 
 
 def test_part_of_a_series_is_not_taken_for_the_whole_and_the_rest_is_asked_for(bench, orthanc, monkeypatch):
-    planning, move = planning_ct(), Queries.move
+    planning, move = planning_ct(), ArchiveClient.move
     orthanc.hold(*planning)
     with connected(bench, orthanc):
         bench.push(*elekta_cbct())
         with monkeypatch.context() as patch:
-            patch.setattr(Queries, "move", lambda self, series, _=None: move(self, series, sorted(uids(*planning[:9]))))
+            patch.setattr(
+                ArchiveClient, "move", lambda self, series, _=None: move(self, series, sorted(uids(*planning[:9])))
+            )
             fetch(bench)
         assert f"did not deliver 3 of the {SLICES}" in problem(bench)
         bench.wait(300)

@@ -22,7 +22,7 @@ from sctnode.demo.examples import save, structure_set
 from sctnode.dicom.exports import open_export
 from sctnode.dicom.reading import read_cbct
 from sctnode.errors import SctnodeError
-from sctnode.network.calling import SendError
+from sctnode.network.association import PeerError
 from sctnode.network.listener import listening
 from sctnode.network.sender import echo, send_files
 from sctnode.store.intake import Intake
@@ -59,7 +59,7 @@ def test_a_full_disk_is_never_acknowledged_and_the_next_attempt_works(bench, fil
         raise OSError(errno.ENOSPC, "No space left on device")
 
     with node(bench) as address:
-        with monkeypatch.context() as patch, pytest.raises(SendError, match="0xA700"):
+        with monkeypatch.context() as patch, pytest.raises(PeerError, match="0xA700"):
             patch.setattr(os, "fsync", full)
             send_files(files, address, "LINAC1", 10)
         assert (stored(bench), bench.jobs) == (set(), [])
@@ -72,7 +72,7 @@ def test_a_full_disk_is_never_acknowledged_and_the_next_attempt_works(bench, fil
     [("STRANGER", "SCTNODE", {}), ("LINAC1", "OTHER", {}), ("LINAC1", "SCTNODE", {"host": "127.0.0.2"})],
 )
 def test_only_a_configured_source_that_calls_this_node_is_let_in(bench, files, calling, called, source):
-    with node(bench, source) as address, pytest.raises(SendError, match="rejected"):
+    with node(bench, source) as address, pytest.raises(PeerError, match="rejected"):
         send_files(files, destination(address.port, ae_title=called), calling, 10)
     assert stored(bench) == set()
 
@@ -88,7 +88,7 @@ def test_a_uid_never_becomes_a_path(bench, tmp_path):
 @pytest.mark.parametrize("attributes", [{"SeriesInstanceUID": ""}, {"PatientID": "A\0B"}])
 def test_an_image_that_cannot_be_filed_is_refused(bench, tmp_path, attributes):
     files = save(varian_cbct(**attributes)[:1], tmp_path / "linac")
-    with node(bench) as address, pytest.raises(SendError, match="0xC000"):
+    with node(bench) as address, pytest.raises(PeerError, match="0xC000"):
         send_files(files, address, "LINAC1", 10)
     assert stored(bench) == set()
 

@@ -5,7 +5,7 @@ from pynetdicom.dimse import DIMSEServiceProvider
 from clinic.peers import ABORT, broken_connections, destination, free_port, scripted_peer, wait_for
 from clinic.scans import SLICES, planning_ct
 from sctnode.demo.examples import save
-from sctnode.network.calling import SendError
+from sctnode.network.association import PeerError
 from sctnode.network.sender import echo, send_files
 
 pytestmark = broken_connections
@@ -39,13 +39,13 @@ def test_a_slice_is_cut_to_the_pdu_size_that_the_peer_asks_for(tmp_path, max_pdu
     ("answer", "retry"), [(0xA700, True), (0x0213, True), (ABORT, True), (0xA900, False), (0xC123, False)]
 )
 def test_a_failure_names_the_image_and_says_whether_a_retry_can_help(files, answer, retry):
-    with scripted_peer(0, answer) as (tps, received), pytest.raises(SendError, match=f"object 2 of {SLICES}") as error:
+    with scripted_peer(0, answer) as (tps, received), pytest.raises(PeerError, match=f"object 2 of {SLICES}") as error:
         send(files, tps)
     assert (error.value.retry, len(received)) == (retry, 2)
 
 
 def test_a_peer_that_is_down_is_tried_again(files):
-    with pytest.raises(SendError, match="no DICOM service answers") as error:
+    with pytest.raises(PeerError, match="no DICOM service answers") as error:
         send(files, destination(free_port()))
     assert error.value.retry
 
@@ -53,19 +53,19 @@ def test_a_peer_that_is_down_is_tried_again(files):
 def test_a_wrong_ae_title_is_named_as_the_cause():
     with scripted_peer() as (tps, _):
         echo(tps, "SCTNODE", 10)
-        with pytest.raises(SendError, match="check that it is OTHER"):
+        with pytest.raises(PeerError, match="check that it is OTHER"):
             echo(destination(tps.port, ae_title="OTHER"), "SCTNODE", 10)
 
 
 def test_a_peer_that_takes_no_ct_is_not_tried_again(files):
-    with scripted_peer(sop_class=uid.MRImageStorage) as (tps, _), pytest.raises(SendError, match="kind") as error:
+    with scripted_peer(sop_class=uid.MRImageStorage) as (tps, _), pytest.raises(PeerError, match="kind") as error:
         send(files, tps)
     assert not error.value.retry
 
 
 def test_a_file_that_is_gone_is_not_tried_again(files):
     files[3].unlink()
-    with scripted_peer() as (tps, _), pytest.raises(SendError, match="cannot be read") as error:
+    with scripted_peer() as (tps, _), pytest.raises(PeerError, match="cannot be read") as error:
         send(files, tps)
     assert not error.value.retry
 

@@ -27,7 +27,7 @@ from sctnode.errors import SctnodeError
 from sctnode.jobs.broker import celery_app, check_broker
 from sctnode.network import tls
 from sctnode.network.archive import querying
-from sctnode.network.calling import SendError
+from sctnode.network.association import PeerError
 from sctnode.network.sender import echo, send_files
 
 pytestmark = [broken_connections, pytest.mark.filterwarnings("ignore:unclosed <ssl.SSLSocket:ResourceWarning")]
@@ -127,12 +127,12 @@ def test_a_series_goes_only_to_the_holder_of_the_destinations_certificate(clinic
         config = config_for(tmp_path, dicom={"tls": clinic[ours]}, destinations=[TPS | {"port": port} | keys])
         send_files(files, config.destinations[0], "SCTNODE", 60)
 
-    with storescp(tmp_path, clinic["stranger"]) as port, pytest.raises(SendError, match="its certificate is refused"):
+    with storescp(tmp_path, clinic["stranger"]) as port, pytest.raises(PeerError, match="its certificate is refused"):
         send(port, tls=True)
     with storescp(tmp_path, clinic["tps"]) as port:
-        with pytest.raises(SendError, match="Hostname mismatch") as refusal:
+        with pytest.raises(PeerError, match="Hostname mismatch") as refusal:
             send(port, tls=True, certificate_name="other.test")
-        with pytest.raises(SendError, match="over TLS"):
+        with pytest.raises(PeerError, match="over TLS"):
             send(port, "stranger", tls=True)
         assert refusal.value.retry and not list(tmp_path.glob("CT.*"))
         send(port, tls=True, certificate_name="tps.test")

@@ -15,8 +15,8 @@ from sctnode.network.tls import client_context
 from sctnode.network.transport import application_entity, tune_socket
 
 
-class SendError(SctnodeError):
-    """A peer did not do what it was asked."""
+class PeerError(SctnodeError):
+    """A peer could not be reached, or did not do what it was asked. `retry` says whether trying again can help."""
 
     def __init__(self, message: str, *, retry: bool) -> None:
         super().__init__(message)
@@ -37,7 +37,7 @@ def associated(
     try:
         secured = client_context(to.tls) if to.tls else None
     except SctnodeError as error:
-        raise SendError(str(error).rstrip("."), retry=True) from None
+        raise PeerError(str(error).rstrip("."), retry=True) from None
     try:
         association = entity.associate(
             to.host,
@@ -49,15 +49,15 @@ def associated(
             evt_handlers=[(evt.EVT_CONN_OPEN, tune_socket)],
         )
     except OSError:
-        raise SendError(f"the host name {to.host} cannot be resolved", retry=True) from None
+        raise PeerError(f"the host name {to.host} cannot be resolved", retry=True) from None
     if association.is_rejected:
-        raise SendError(f"it rejected the association; check that it is {to.ae_title} and knows {ae_title}", retry=True)
+        raise PeerError(f"it rejected the association; check that it is {to.ae_title} and knows {ae_title}", retry=True)
     if association.rejected_contexts and not association.accepted_contexts:
-        raise SendError("it does not accept this kind of object in implicit VR little endian", retry=False)
+        raise PeerError("it does not accept this kind of object in implicit VR little endian", retry=False)
     if not association.is_established and secured:
-        raise SendError(f"no DICOM service answers over TLS at {to.host}:{to.port}{secured.failure}", retry=True)
+        raise PeerError(f"no DICOM service answers over TLS at {to.host}:{to.port}{secured.failure}", retry=True)
     if not association.is_established:
-        raise SendError(f"no DICOM service answers at {to.host}:{to.port}", retry=True)
+        raise PeerError(f"no DICOM service answers at {to.host}:{to.port}", retry=True)
     reserve_responses(association)
     try:
         yield association
