@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 
 from sctmodels.arrays.lines import LineMap
 from sctmodels.arrays.sampling import sample
+from sctnode.errors import Refused
+from sctnode.imaging.field_of_view import find_field_of_view
 from sctnode.imaging.orientation import Reorientation
 from sctnode.imaging.resampling import box_around
 from sctnode.imaging.volume import AIR_HU, Box, Floats, Grid, Mask, Matrix, Volume
@@ -44,12 +46,9 @@ def level_pair(cbct: Volume, planning: Volume, voxel_mm: float) -> LevelPair:
     coarsest_mm = np.maximum(cbct.grid.spacing_mm, planning.grid.spacing_mm)
     voxel_mm = max(voxel_mm, 0.6 * float(np.median(coarsest_mm)))
     blur_mm = np.maximum(BLUR_VOXELS * voxel_mm, 0.65 * coarsest_mm)
-    today = _binned_density(cbct, *_air_and_tissue(cbct.hu), voxel_mm)
+    today = _binned_density(cbct, *_air_and_tissue(cbct.hu), voxel_mm, truncated=True)
     planned = _binned_density(planning, AIR_HU, _air_and_tissue(planning.hu, AIR_HU)[1], voxel_mm)
-    return LevelPair(
-        _smoothed(_with_field_of_view(today), voxel_mm, blur_mm),
-        _smoothed(planned, voxel_mm, blur_mm),
-    )
+    return LevelPair(_smoothed(today, voxel_mm, blur_mm), _smoothed(planned, voxel_mm, blur_mm))
 
 
 def coarsened(pair: LevelPair, voxel_mm: float) -> LevelPair:
@@ -88,7 +87,7 @@ def _air_and_tissue(hu: Floats, floor: float = -np.inf) -> tuple[float, float]:
     return air, tissue
 
 
-def _binned_density(volume: Volume, air: float, tissue: float, voxel_mm: float) -> Level:
+def _binned_density(volume: Volume, air: float, tissue: float, voxel_mm: float, *, truncated: bool = False) -> Level:
     """Average whole pixels within each slice and crop to the matter: the only pass over the full scan."""
     span = max(tissue - air, 1e-6)
     slices, rows, columns = volume.grid.shape
@@ -102,7 +101,22 @@ def _binned_density(volume: Volume, air: float, tissue: float, voxel_mm: float) 
     binned_to_index[:2, 3] = (across - 1) / 2, (down - 1) / 2
     grid = Grid(density.shape, volume.grid.index_to_patient @ binned_to_index)
     box = _box_of_matter(density > 0.3, grid)
-    return Level(density[box], np.ones((1, 1, 1), np.float32), grid.cropped(box))
+    if not truncated:
+        return Level(density[box], np.ones((1, 1, 1), np.float32), grid.cropped(box))
+    # One pixel of each bin, since a mean would blur the padding's edge.
+    middles = volume.hu[:, down // 2 :: down, across // 2 :: across][:, : grid.shape[1], : grid.shape[2]]
+    return Level(density[box], _field_of_view(Volume(middles, grid))[box].astype(np.float32), grid.cropped(box))
+
+
+def _field_of_view(cbct: Volume) -> Mask:
+    """The measured voxels, so that a cut edge is not taken for the skin. None of a scan with blank slices.
+
+    The planning CT is not aligned yet, so it cannot tell clipped air from a cut.
+    """
+    try:
+        return find_field_of_view(cbct, lambda: np.zeros(cbct.grid.shape[1:], np.bool_))
+    except Refused:
+        return np.zeros(cbct.grid.shape, np.bool_)
 
 
 def _box_of_matter(matter: Mask, grid: Grid) -> Box:
@@ -113,19 +127,6 @@ def _box_of_matter(matter: Mask, grid: Grid) -> Box:
         start, stop = int(filled.argmax()), len(filled) - int(filled[::-1].argmax())
         sides.append(slice(max(0, start - margin), min(len(filled), stop + margin)))
     return tuple(sides)
-
-
-def _with_field_of_view(cbct: Level) -> Level:
-    """Trust each slice only out to its farthest matter, lest the cut edge be taken for the skin."""
-    matter = cbct.density > 0.1
-    if not matter.any():
-        return cbct
-    y_mm, x_mm = np.indices(matter.shape[1:]) * np.reshape(cbct.grid.spacing_mm[1:], (2, 1, 1))
-    shadow = matter.any(0)
-    (x, y), _ = cv2.minEnclosingCircle(np.stack([x_mm[shadow], y_mm[shadow]], 1).astype(np.float32))
-    radius_mm = np.hypot(x_mm - x, y_mm - y).astype(np.float32)
-    reach_mm = (matter * radius_mm).max((1, 2), keepdims=True) - 2 * max(cbct.grid.spacing_mm[1:])
-    return Level(cbct.density, (radius_mm < reach_mm).astype(np.float32), cbct.grid)
 
 
 def _smoothed(level: Level, voxel_mm: float, blur_mm: Matrix) -> Level:
