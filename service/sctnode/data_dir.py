@@ -30,7 +30,10 @@ def sha256_of(path: Path) -> str:
 
 
 def result_folder(data_dir: Path, job_id: int, lease: str) -> Path:
-    """Each attempt has its own, so a worker that has lost its lease cannot touch the series that is sent."""
+    """The folder of one attempt.
+
+    Each has its own, so a worker that has lost its lease cannot touch the series that is sent.
+    """
     return data_dir / RESULTS / f"{job_id}-{lease}"
 
 
@@ -39,7 +42,7 @@ def job_number(result_folder: Path) -> str:
 
 
 def remove_other_attempts(kept: Path) -> None:
-    """What workers that died have left of this job."""
+    """Remove what workers that died have left of this job."""
     for folder in kept.parent.glob(f"{job_number(kept)}-*"):
         if folder != kept:
             shutil.rmtree(folder, ignore_errors=True)

@@ -47,12 +47,12 @@ class JsonFormatter(TextFormatter):
 
 
 def keep_warnings_private() -> None:
-    """pydicom's warnings quote the values that they object to, which can be the patient's."""
+    """Silence pydicom's warnings, which quote the values that they object to. Those can be the patient's."""
     warnings.filterwarnings("ignore", module="pydicom")
 
 
 def use_log_format(name: str) -> None:
-    """Through the environment, so that it holds for every process that this one starts."""
+    """Set the format through the environment, so that it holds for every process that this one starts."""
     os.environ[FORMAT_VARIABLE] = name
 
 

@@ -17,13 +17,13 @@ _MALLOC = {
 
 
 def tune_collector() -> None:
-    """Or a short command spends much of its time on searching the libraries for garbage, at start and at exit."""
+    """Collect garbage less often, or a short command spends much of its time on it, at start and at exit."""
     gc.set_threshold(20_000)
     atexit.register(gc.freeze)
 
 
 def tune_torch() -> None:
-    """Call before torch and numpy are imported. A user's own values stand."""
+    """Set torch's and numpy's threading and memory options, unless the user has. Call it before those are imported."""
     # Without huge pages, faulting in each new volume takes longer than the arithmetic on it.
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     # By default idle threads spin for so long that any other busy process slows a conversion tenfold.
@@ -33,7 +33,7 @@ def tune_torch() -> None:
 
 
 def tune_workers() -> None:
-    """For the processes that are started after this call, and convert for months."""
+    """Set malloc's options for the processes that are started after this call, and convert for months."""
     if "GLIBC_TUNABLES" not in os.environ:
         os.environ["GLIBC_TUNABLES"] = ":".join(f"glibc.malloc.{name}={value}" for name, value in _MALLOC.items())
         os.environ["THP_MEM_ALLOC_ENABLE"] = "0"  # malloc asks for huge pages itself; torch's way leaves holes

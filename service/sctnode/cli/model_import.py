@@ -1,14 +1,11 @@
 """`sctnode model import`: a bundle from a network that was trained elsewhere."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from sctnode.errors import Refused
-
-if TYPE_CHECKING:
-    from sctmodels.importing import Sample
 
 
 def import_model(
@@ -44,6 +41,7 @@ def import_model(
     from sctmodels.bundle import Card
     from sctmodels.design import Design, Preprocessing
     from sctmodels.importing import import_onnx
+    from sctnode.commissioning.parity import read_sample
 
     design = Design(
         planes=tuple(plane),
@@ -61,23 +59,9 @@ def import_model(
     preprocessing = Preprocessing(calibrate, (finest, pixel_mm, pixel_mm), (coarsest, pixel_mm, pixel_mm))
     training = {"data": {"kind": "Trained elsewhere, and imported as ONNX.", "credit": credit}}
     card = Card(name or out.resolve().name, design, preprocessing, training, covers=tuple(covers or ()))
-    card = import_onnx(files, card, _sample(*parity, tolerance_hu) if parity else None, out)
+    card = import_onnx(files, card, read_sample(*parity, tolerance_hu) if parity else None, out)
     if parity:
         typer.echo(f"Parity: {card.scores['parity']['mean_difference_hu']} HU from the sample on average.")
     else:
         typer.echo("It gives plausible values on a phantom. Only --parity can show that it runs as it did for you.")
     typer.echo(f"Wrote the model {card.name} ({card.sha256[:12]}) to {out}.")
-
-
-def _sample(cbct: Path, sct: Path, tolerance_hu: float) -> "Sample":
-    import numpy as np
-    import torch
-
-    from sctmodels.importing import Sample
-    from sctnode.commissioning.sources.ct_files import read_image
-
-    given, expected = (read_image(path, f"The NIfTI or MetaImage file {path}") for path in (cbct, sct))
-    spacing_mm = given.grid.spacing_mm
-    if given.hu.shape != expected.hu.shape or not np.allclose(spacing_mm, expected.grid.spacing_mm, rtol=0.01):
-        raise Refused("The sample's two images must lie on one grid.")
-    return Sample(torch.from_numpy(given.hu), torch.from_numpy(expected.hu), spacing_mm, tolerance_hu)

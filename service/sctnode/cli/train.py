@@ -38,26 +38,25 @@ def train(
     from sctmodels.training.plan import make_plan
     from sctmodels.training.process_group import join_process_group
     from sctmodels.training.recipe import load_recipe
+    from sctnode.commissioning.training_chart import draw_curves
 
     chosen, pairs = load_recipe(recipe), TrainingSet.open(training_set)
     chosen = replace(chosen, name=name or chosen.name, seed=chosen.seed if seed is None else seed)
-    with join_process_group(choose_device(device)) as process_group:
-        plan = make_plan(pairs, chosen, start=start, vgg=vgg, max_steps=max_steps, processes=process_group.size)
-        with Progress(
-            *Progress.get_default_columns(), MofNCompleteColumn(), disable=not process_group.leads
-        ) as progress:
-            bar = progress.add_task(f"training on {process_group.device.type}", total=plan.recipe.steps)
+    with join_process_group(choose_device(device)) as group:
+        plan = make_plan(pairs, chosen, start=start, vgg=vgg, max_steps=max_steps, processes=group.size)
+        with Progress(*Progress.get_default_columns(), MofNCompleteColumn(), disable=not group.leads) as progress:
+            bar = progress.add_task(f"training on {group.device.type}", total=plan.recipe.steps)
 
             def report(step: int, curves: "Curves") -> None:
                 progress.update(bar, completed=step)
-                if process_group.leads and (scores := curves.scores.get(step)):
+                if group.leads and (scores := curves.scores.get(step)):
                     progress.print(
                         f"Step {step}: {scores['mae_hu']} HU on validation, from {scores['input_mae_hu']} HU."
                     )
                     if step:
-                        _draw(curves, out / _CHART)
+                        draw_curves(curves, out / _CHART)
 
-            card = loop.train(plan, out, process_group, report)
+            card = loop.train(plan, out, group, report)
     if card:
         if card.training["diverged"]:
             typer.echo(f"Training diverged by step {card.training['stopped_at_step']}. Try a lower learning_rate.")
@@ -71,17 +70,3 @@ def _verdict(card: "Card") -> str:
     if scores["mae_hu"] >= scores["input_mae_hu"]:
         return "This model is no better than its input. Train it for longer before any use."
     return f"Kept the weights of step {kept}, with {scores['mae_hu']} HU on validation."
-
-
-def _draw(curves: "Curves", path: Path) -> None:
-    from matplotlib.figure import Figure
-
-    figure = Figure(figsize=(9, 3.5), layout="constrained")
-    loss, error = figure.subplots(1, 2, sharex=True)
-    loss.plot(list(curves.losses), list(curves.losses.values()))
-    loss.set(xlabel="Step", ylabel="Training loss")
-    for key, label in (("mae_hu", "Model"), ("input_mae_hu", "Its input")):
-        error.plot(list(curves.scores), [scores[key] for scores in curves.scores.values()], marker=".", label=label)
-    error.set(xlabel="Step", ylabel="MAE on validation (HU)")
-    error.legend()
-    figure.savefig(path)

@@ -20,7 +20,10 @@ _IMAGES = ("deformed_hu", "reference_hu", "raw")
 
 @dataclass(frozen=True)
 class Case:
-    """The tensors are on the planning CT's voxels in `box`, and stitched into it as a synthetic CT is."""
+    """A patient to score on.
+
+    The tensors are on the planning CT's voxels in `box`, and stitched into it as a synthetic CT is.
+    """
 
     cbct: Volume
     planning: Volume

@@ -22,7 +22,7 @@ _YELLOW = (0, 215, 255)
 
 
 def _tile(image: NDArray[np.uint8], spacing_mm: tuple[float, float]) -> NDArray[np.uint8]:
-    """True to scale, in a black square."""
+    """An image true to scale, in a black square."""
     extent_mm = np.multiply(image.shape[:2], spacing_mm)
     height, width = np.maximum(extent_mm * _TILE_PIXELS / extent_mm.max(), 1).astype(int)
     tile = np.zeros((_TILE_PIXELS, _TILE_PIXELS, 3), np.uint8)
@@ -55,7 +55,7 @@ def write_picture(target: Target, folder: Path, name: str) -> None:
 
 
 def write_contact_sheet(pairs: TrainingSet) -> Path:
-    """The rejected come first, then the others from the worst match to the best."""
+    """Write the page: rejected pairs first, then the others from the worst match to the best."""
     records = sorted(read_records(pairs.folder).values(), key=lambda record: (not record.reason, record.match or 0))
     pictured = {record.name for record in records if picture_path(pairs.folder, record.name).exists()}
     counts = Counter(record.use for record in records)

@@ -84,7 +84,7 @@ class Key:
         return named
 
     def write(self, records: Mapping[str, PairRecord]) -> None:
-        """Only its owner may read it."""
+        """Write the key, so that only its owner may read it."""
         for name, record in records.items():
             self.rows[name] = replace(self.rows[name], use=record.use, reason=record.reason)
         table = [_COLUMNS, *sorted(map(astuple, self.rows.values()))]

@@ -75,7 +75,10 @@ class PairedSet:
         processes: int,
         progress: Progress,
     ) -> None:
-        """Pairs that are done stay as they are. Rejected ones are tried again, since their files may be new."""
+        """Register candidates into pairs.
+
+        Those that are done stay as they are. Rejected ones are tried again, since their files may be new.
+        """
         named = self.key.enter(candidates)
         self._forget_what_is_now_paired(named)
         self.key.write(self.records)
@@ -89,7 +92,7 @@ class PairedSet:
         shutil.rmtree(self.out.folder / PENDING, ignore_errors=True)
 
     def _forget_what_is_now_paired(self, named: Mapping[str, Candidate]) -> None:
-        """A patient who lacked a scan, and has been exported again."""
+        """Drop the record of a patient who lacked a scan, and has been exported again."""
         patients = {name.partition("-")[0] for name in named}
         for name, record in list(self.records.items()):
             if name not in named and record.patient in patients and not record.split:
@@ -98,7 +101,7 @@ class PairedSet:
                 self.key.rows[name] = replace(self.key.rows[name], use="", reason="")
 
     def _files(self, record: PairRecord) -> list[Path]:
-        """In the order in which they are filed."""
+        """A pair's files, in the order in which they are moved into their split."""
         pair = self.out.path(record.split, record.name)
         return [case_path(self.out.folder, record.name)] if record.split == TEST else [uncalibrated_path(pair), pair]
 
@@ -112,7 +115,10 @@ class PairedSet:
         self.records[record.name] = record
 
     def _file(self, record: PairRecord, shares: Sequence[int]) -> None:
-        """The split is noted before any file moves, so that no interruption can put a patient into two."""
+        """Move a pair into a split.
+
+        That is noted before any file moves, so that no interruption can put a patient into two.
+        """
         splits = {each.patient: each.split for each in self.records.values() if each.split}
         used = [each for each in self.records.values() if not each.reason and each.name != record.name]
         split = splits.get(record.patient, "")

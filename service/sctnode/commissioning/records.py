@@ -12,7 +12,7 @@ TRAIN, VALIDATION, TEST = SPLITS = ("train", "validation", "test")
 
 @dataclass(frozen=True)
 class PairRecord:
-    """A patient's first pair is named like `p007`, and further ones like `p007-2`."""
+    """What a set notes about one pair. A patient's first is named like `p007`, and further ones like `p007-2`."""
 
     name: str
     split: str = ""  # a patient keeps it for good, even if the pair is excluded later

@@ -17,7 +17,8 @@ from sctnode.errors import Refused
 from sctnode.imaging.resampling import values_on
 
 PENDING = "pending"  # a pair waits here until it is known to be good, and gets its split
-LEAST_MATCH = 0.7
+# Empirical limits, past which a pair is rejected.
+LEAST_MATCH = 0.7  # the correlation of the two scans' edges
 MOST_SHIFT_MM = 15
 MOST_FOLDED_PERCENT = 1
 MOST_CHANGED_PERCENT = 25

@@ -45,7 +45,7 @@ def _not_blank(value: object) -> object:
 
 
 def _beside_the_configuration(path: Path, info: ValidationInfo) -> Path:
-    """The context of validation is the folder of the file that is being loaded."""
+    """Take a relative path from the configuration file's folder, which is the context of validation."""
     try:
         return info.context / path.expanduser() if info.context else path
     except RuntimeError:
@@ -70,7 +70,7 @@ Location = Annotated[Path, BeforeValidator(_not_blank), AfterValidator(_beside_t
 
 
 def require_url(key: str, url: str, schemes: tuple[str, ...]) -> None:
-    """A library that misreads a URL would quote a piece of the password as the host or the port."""
+    """Reject a malformed URL here, since a library would quote a piece of its password as the host or the port."""
     if not url.startswith(schemes):
         raise ValueError(f"{key} must start with {schemes[0]}")
     try:

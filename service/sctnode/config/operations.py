@@ -11,7 +11,7 @@ WEB_SCHEMES = ("https://", "http://")
 
 
 class Retention(Section):
-    """Nothing is removed until the clinic says when: the node may hold the only copy."""
+    """When patients are removed. By default they never are, since the node may hold the only copy."""
 
     keep_days: Count | None = None
     free_gb: Gigabytes | None = None
@@ -59,7 +59,7 @@ class Alerts(Section):
 
     @model_validator(mode="after")
     def _webhook_can_be_called(self) -> Self:
-        """Else the HTTP library would refuse them, in words that quote them."""
+        """Reject what the HTTP library would refuse later, in a message that quotes the secret."""
         url, token = (each.get_secret_value() if each else "" for each in (self.webhook_url, self.webhook_token))
         if url:
             require_url("webhook_url", url, WEB_SCHEMES)

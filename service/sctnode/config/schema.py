@@ -127,7 +127,7 @@ class Destination(Peer):
 
     @property
     def form(self) -> str:
-        """Equal for two destinations that want the same objects."""
+        """The settings that shape its objects, as text. Equal for two destinations that want the same."""
         return repr((self.equipment, self.hu_range, self.description, sorted(set(self.companions))))
 
     @model_validator(mode="after")
@@ -174,7 +174,7 @@ class Config(Section):
     @field_validator("destinations", "archives", mode="before")
     @classmethod
     def _lend_tls(cls, peers: object, info: ValidationInfo) -> object:
-        """So that a Peer holds all that it takes to call it."""
+        """Give each peer the node's TLS files, so that it holds all that it takes to call it."""
 
         def lent(peer: object) -> object:
             if not (isinstance(peer, dict) and isinstance(peer.get("tls"), bool)):
@@ -216,7 +216,7 @@ class Config(Section):
         return self
 
     def source(self, ae_title: str) -> Source | None:
-        """An archive is a source too, since it stores what the node retrieves."""
+        """The source with that AE title. An archive is a source too, since it stores what the node retrieves."""
         archives = (archive.as_source for archive in self.archives)
         return next((source for source in (*self.sources, *archives) if source.ae_title == ae_title), None)
 

@@ -11,9 +11,11 @@ from sctnode.conversion.scene import Coarse, Scene
 from sctnode.imaging.contours import Structure
 from sctnode.imaging.findings import BODY_VOLUME, BODY_VOLUME_CHANGE, LARGEST_PATH_CHANGE, Finding
 
-_DIRECTIONS = 36
+# How finely the water-equivalent path length (WEPL) is sampled.
+_DIRECTIONS = 36  # gantry angles
 _POINTS_IN_A_TARGET = 24
-_STEP_MM = 1.5
+_STEP_MM = 1.5  # along a ray
+_MIDDLE_RADIUS_MM = 10  # of what stands in for a target where there is none
 
 
 def report_changes(scene: Scene, targets: Sequence[Structure], curve: DensityCurve) -> tuple[Finding, ...]:
@@ -44,7 +46,7 @@ def _middle(coarse: Coarse) -> NDArray[np.intp]:
     weight = (coarse.in_view * coarse.planned_body).numpy()
     seen = np.argwhere(weight >= weight.max() / 2)
     distances_mm = np.linalg.norm((seen - seen.mean(0)) * coarse.grid.spacing_mm, axis=1)
-    return seen[distances_mm < distances_mm.min() + 10]
+    return seen[distances_mm < distances_mm.min() + _MIDDLE_RADIUS_MM]
 
 
 def _path_changes(

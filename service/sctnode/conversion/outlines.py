@@ -12,9 +12,11 @@ from sctnode.imaging.contours import Structure
 from sctnode.imaging.resampling import coarsened
 from sctnode.imaging.volume import Mask, Volume
 
-_SKIN_HU = -500
-_SMALLEST_MM2 = 10
-_PLANNERS_MARGIN_MM = 3
+_SKIN_HU = -500  # halfway from air to water
+_SMALLEST_MM2 = 10  # a smaller island or hole gets no contour
+_PLANNERS_MARGIN_MM = 3  # by which today's body may pass the planned outline, where the planning CT is solid too
+# The coarse body is blurred by so much. Between these two shares of it, each voxel's own HU place the skin.
+_SKIN_BLUR_MM, _OUTSIDE_SHARE, _INSIDE_SHARE = 2, 0.2, 0.9
 
 
 def todays_outlines(scene: Scene, planned_body: Structure | None) -> tuple[Roi, ...]:
@@ -41,5 +43,5 @@ def _todays_body(scene: Scene, planned: Structure | None) -> Mask:
 def _body(volume: Volume) -> Mask:
     hu, coarse = torch.from_numpy(volume.hu), coarsened(volume.grid, COARSE_MM)
     rough = find_body(resize(hu, coarse.shape), coarse.spacing_mm).float()
-    nearby = resize(gaussian_mm(rough, 2, coarse.spacing_mm), hu.shape)
-    return filled((nearby > 0.9) | (nearby > 0.2) & (hu > _SKIN_HU)).numpy()
+    nearby = resize(gaussian_mm(rough, _SKIN_BLUR_MM, coarse.spacing_mm), hu.shape)
+    return filled((nearby > _INSIDE_SHARE) | (nearby > _OUTSIDE_SHARE) & (hu > _SKIN_HU)).numpy()

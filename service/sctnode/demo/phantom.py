@@ -46,6 +46,6 @@ def scanned(canvas: Canvas, planning: Tensor, today: Tensor) -> SimulatedFractio
 
 
 def phantom_fraction(seed: int = 0, spacing_mm: tuple[float, ...] = (3.0, 1.0, 1.0)) -> SimulatedFraction:
-    """Each seed is another person. Coarser spacing is quicker."""
+    """A generated patient on one day. Each seed is another person, and coarser spacing is quicker."""
     canvas = phantom_canvas(seed, spacing_mm)
     return scanned(canvas, *two_days(canvas, head_and_neck(canvas)))

@@ -24,7 +24,7 @@ class ShrinkingPhantom:
         self.cord: Mask = ((torch.hypot(y - 21, x) < 5) & (z < 5)).numpy()
 
     def fractions(self, losses_mm: Sequence[float]) -> Iterator[SimulatedFraction]:
-        """Each has lost that thickness of soft tissue below the eyes, and lies a little differently."""
+        """One fraction for each loss of soft tissue below the eyes, each with its own set-up error."""
         pixel_mm, z = self._canvas.spacing_mm[2], self._canvas.axes_mm()[0]
         # From the skin to each voxel's inner face.
         depth_mm = torch.from_numpy(distance_transform_edt(self.body, self._canvas.spacing_mm)).float()

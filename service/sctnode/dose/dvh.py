@@ -13,6 +13,7 @@ from sctnode.imaging.resampling import resized
 from sctnode.imaging.volume import Floats, Grid
 
 BINS = 10_000
+LEAST_VOXEL_SHARE = 1e-3  # a voxel that a structure covers less is not counted
 MOST_SAMPLES = 1_500_000
 SPLITS = (7, 5, 3)  # odd, so that the voxels' own centres, where the peaks are, stay among the samples
 
@@ -26,7 +27,7 @@ class Histogram:
 
 @dataclass(frozen=True, eq=False)
 class HistogramPair:
-    """Both are taken at the same points, in the part of the structure that both grids hold."""
+    """A structure's DVH in two doses, taken at the same points in the part of it that both grids hold."""
 
     structure: Structure
     volume_cc: float  # of that part
@@ -35,7 +36,7 @@ class HistogramPair:
 
 
 def histograms(structures: Iterable[Structure], reference: Dose, evaluated: Dose) -> list[HistogramPair]:
-    """Of the structures that have some volume where both doses are known."""
+    """The DVHs of the structures that have some volume where both doses are known."""
     return [pair for structure in structures if (pair := _pair(structure, reference, evaluated))]
 
 
@@ -44,7 +45,7 @@ def _pair(structure: Structure, reference: Dose, evaluated: Dose) -> HistogramPa
     if grid is None:
         return None
     shares, first, second = structure.coverage(grid), reference.on(grid), evaluated.on(grid)
-    counted = (shares > 1e-3) & np.isfinite(first + second)
+    counted = (shares > LEAST_VOXEL_SHARE) & np.isfinite(first + second)
     if not counted.any():
         return None
     shares = shares[counted]

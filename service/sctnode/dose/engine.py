@@ -28,9 +28,18 @@ from sctnode.imaging.contours import Points
 from sctnode.imaging.resampling import box_around, values_on
 from sctnode.imaging.volume import Floats, Grid, Mask, Volume
 
+# Generic values, not those of a particular machine. tests/unit/dose/test_engine.py bounds what they give in water.
 SCATTER_MARGIN_MM = 30  # around the field; further out, a beam gives no dose
-KERNEL_RADIUS_MM = 50, 125
-SOURCE_SIGMA_MM = 0.7
+KERNEL_RADIUS_MM = 50, 125  # the least and the most; between them, half of the field's width
+SOURCE_SIGMA_MM = 0.7  # the focal spot's blur at the isocentre
+FLUENCE_PADDING_MM = 8  # room for that blur
+LIT_SHARE = 1e-4  # of the largest fluence
+DENSITY_BLUR_STEPS = 0.4  # in steps along a ray
+SOLID_DENSITY = 0.03  # above air's, relative to water: foam and masks count
+OUTLINE_MARGIN_MM = 10  # for what the sparse outline of a couch or mask misses
+# As shares of the way from the isocentre to the source: how far the patient may reach, and how far rays are traced.
+NEAREST_PATIENT_SHARE, NEAREST_MATTER_SHARE = 0.8, 0.9
+REFERENCE_FIELD_MM, REFERENCE_HALF_WIDTH_MM, REFERENCE_DEPTH_MM = 100, 55.0, 45.0  # the water that holds its maximum
 # Where the kernel is tabulated. The engine's own list has twice as many, most of them a fraction of a voxel apart.
 DEPTH_NODES_MM = (0, 1, 2.5, 4.5, 7, 10, 14, 19, 25, 35, 50, 80, 115, 150, 190, 230, 280, 340, 400)
 GY_A_MONITOR_UNIT = 0.01  # at the depth of the maximum, in a 10 cm field whose isocentre is on the surface
@@ -88,8 +97,8 @@ class _Matter:
         curve = settings.density_curve
         air = curve[0][1]
         values = torch.from_numpy(np.stack([electron_density(image, curve) for image in scan.hu]))
-        self.density, self.grid = gaussian_mm(values, 0.4 * step_mm, scan.grid.spacing_mm), scan.grid
-        solid = (self.density[::2, ::4, ::4] > air + 0.03).numpy()
+        self.density, self.grid = gaussian_mm(values, DENSITY_BLUR_STEPS * step_mm, scan.grid.spacing_mm), scan.grid
+        solid = (self.density[::2, ::4, ::4] > air + SOLID_DENSITY).numpy()
         sparse = Grid(solid.shape, scan.grid.index_to_patient @ np.diag([4, 4, 2, 1]))
         self.outline = _points(solid & ~binary_erosion(solid), sparse)
 
@@ -109,7 +118,7 @@ class _Field:
         matrix[:3, 3] = self.corner_mm
         self.grid = Grid(tuple((last - first + 1).astype(int)[::-1].tolist()), direction.beam_to_patient @ matrix)
         # The blur is the source's, and a voxel's width.
-        fluence = gaussian_filter(np.pad(fluence, 8), np.hypot(SOURCE_SIGMA_MM, step_mm / np.sqrt(12)))
+        fluence = gaussian_filter(np.pad(fluence, FLUENCE_PADDING_MM), np.hypot(SOURCE_SIGMA_MM, step_mm / np.sqrt(12)))
         off_axis_mm = np.hypot(*(np.indices(fluence.shape) - (len(fluence) - 1) / 2))
         fluence *= np.interp(off_axis_mm, *np.transpose(quality.profile))
         self.fluence = torch.from_numpy(fluence)[None]
@@ -134,17 +143,17 @@ class _Field:
     def across(
         cls, outline: Points, direction: Direction, fluence: Floats, quality: BeamQuality, step_mm: float
     ) -> "_Field | None":
-        """Just large enough for the part of a region that the field reaches. None if that is nothing."""
+        """The field on a grid just large enough for the part of a region that it reaches. None if that is nothing."""
         if not fluence.any():
             return None
-        lit = np.argwhere(fluence > 1e-4 * fluence.max())[:, ::-1] - (len(fluence) - 1) / 2
+        lit = np.argwhere(fluence > LIT_SHARE * fluence.max())[:, ::-1] - (len(fluence) - 1) / 2
         points = _in_beam_frame(outline, direction)
         spread = 1 + points[:, 1:2] / direction.source_axis_mm
         low, high = lit.min(0) * spread - SCATTER_MARGIN_MM, lit.max(0) * spread + SCATTER_MARGIN_MM
         reached = points[((points[:, [0, 2]] >= low) & (points[:, [0, 2]] <= high)).all(1)]
         if not len(reached):
             return None
-        if reached[:, 1].min() < -0.8 * direction.source_axis_mm:
+        if reached[:, 1].min() < -NEAREST_PATIENT_SHARE * direction.source_axis_mm:
             raise Refused("The plan puts the source at or in the patient. Check that it belongs to this planning CT.")
         return cls(direction, fluence, quality, step_mm, reached.min(0) - step_mm, reached.max(0) + step_mm)
 
@@ -175,11 +184,13 @@ class _Field:
             return self.engine(None, None, None, density[None], fluence_maps=self.fluence)[0]
 
     def _planes_before(self, body: _Matter, x: Tensor, z: Tensor) -> int:
-        """How many more are needed towards the source, to take in a couch or a mask."""
-        points, margin_mm = _in_beam_frame(body.outline, self.direction), 10
+        """How many more planes are needed towards the source, to take in a couch or a mask."""
+        points, margin_mm = _in_beam_frame(body.outline, self.direction), OUTLINE_MARGIN_MM
         low, high = np.array([x[0], z[0]]) - margin_mm, np.array([x[-1], z[-1]]) + margin_mm
         in_way = points[((points[:, [0, 2]] >= low) & (points[:, [0, 2]] <= high)).all(1), 1]
-        nearest_mm = max(in_way.min(initial=self.corner_mm[1]) - margin_mm, -0.9 * self.direction.source_axis_mm)
+        nearest_mm = max(
+            in_way.min(initial=self.corner_mm[1]) - margin_mm, -NEAREST_MATTER_SHARE * self.direction.source_axis_mm
+        )
         return int((self.corner_mm[1] - nearest_mm) / self.step_mm)
 
 
@@ -196,7 +207,9 @@ def _machine(tpr_20_10: float) -> pydosert.MachineConfig:
 @cache
 def _reference_output(quality: BeamQuality, step_mm: float) -> float:
     """The engine's maximum for one monitor unit in water, so that beams of different energies add up rightly."""
-    low, high = np.array([-55.0, 0, -55]), np.array([55.0, 45, 55])
-    field = _Field(Direction((0, 0, 0), 0), np.ones((100, 100), np.float32), quality, step_mm, low, high)
+    half = REFERENCE_HALF_WIDTH_MM
+    low, high = np.array([-half, 0, -half]), np.array([half, REFERENCE_DEPTH_MM, half])
+    fluence = np.ones((REFERENCE_FIELD_MM, REFERENCE_FIELD_MM), np.float32)
+    field = _Field(Direction((0, 0, 0), 0), fluence, quality, step_mm, low, high)
     back_faces_mm = field.corner_mm[1] + step_mm * (positions(field.grid.shape, CPU)[1] + 0.5)
     return float(field.dose(back_faces_mm.clamp(min=0)).max())

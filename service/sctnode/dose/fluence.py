@@ -18,7 +18,7 @@ from sctnode.imaging.volume import Floats
 
 ARC_STEP_DEGREES = 4.0
 LEAF_STEP_MM, TURN_STEP_DEGREES, MOST_STEPS = 3.0, 1.0, 400
-LEAF_TRANSMISSION = 0.012
+LEAF_TRANSMISSION = 0.012  # a generic share of the open beam, not that of a particular machine
 HALF_FIELD_MM = 200  # no machine opens further
 
 
@@ -34,21 +34,21 @@ def fluences(beams: Iterable[Beam], arc_step_degrees: float = ARC_STEP_DEGREES) 
 
     Arcs are cut into sectors, and all that passes through one sector is taken to come from its middle.
     """
-    moments: defaultdict[BeamSource, list[_Moment]] = defaultdict(list)
+    segments: defaultdict[BeamSource, list[_Segment]] = defaultdict(list)
     for beam in beams:
-        for moment in _moments(beam):
-            gantry = moment.of(beam.gantry_degrees) % 360
+        for segment in _segments(beam):
+            gantry = segment.of(beam.gantry_degrees) % 360
             if np.ptp(beam.gantry_degrees) > 0:
                 gantry = (gantry // arc_step_degrees + 0.5) * arc_step_degrees
             setup = beam.couch_degrees, beam.patient_position, beam.source_axis_mm
             direction = Direction(beam.isocentre_mm, round(float(gantry), 2), *setup)
-            moments[BeamSource(direction, beam.energy_mv, beam.unflattened)].append(moment)
-    for source, passing in moments.items():
+            segments[BeamSource(direction, beam.energy_mv, beam.unflattened)].append(segment)
+    for source, passing in segments.items():
         yield source, _fluence(passing)
 
 
 @dataclass(frozen=True)
-class _Moment:
+class _Segment:
     """A step between two control points that is so short that nothing moves."""
 
     beam: Beam
@@ -60,24 +60,24 @@ class _Moment:
         return track[self.after] + self.share * (track[self.after + 1] - track[self.after])
 
 
-def _moments(beam: Beam) -> Iterator[_Moment]:
+def _segments(beam: Beam) -> Iterator[_Segment]:
     travels = [np.abs(np.diff(each.positions_mm, axis=0)).max((1, 2)) / LEAF_STEP_MM for each in beam.limiting_devices]
     turns = [np.abs(np.diff(track)) / TURN_STEP_DEGREES for track in (beam.gantry_degrees, beam.collimator_degrees)]
     counts = np.ceil(np.max(travels + turns, axis=0)).clip(1, MOST_STEPS).astype(int)
     for after, (count, given) in enumerate(zip(counts, np.diff(beam.monitor_units), strict=True)):
         if given > 0:
-            yield from (_Moment(beam, after, (step + 0.5) / count, given / count) for step in range(count))
+            yield from (_Segment(beam, after, (step + 0.5) / count, given / count) for step in range(count))
 
 
-def _fluence(moments: list[_Moment]) -> Floats:
-    half = max(map(_half_width_mm, {moment.beam for moment in moments}))
+def _fluence(segments: list[_Segment]) -> Floats:
+    half = max(map(_half_width_mm, {segment.beam for segment in segments}))
     edges = np.arange(-half, half + 1, dtype=np.float32)
     by_collimator: dict[float, Floats] = defaultdict(lambda: np.zeros((2 * half, 2 * half), np.float32))
-    for moment in moments:
-        passing: Floats = np.full((1, 1), moment.monitor_units, np.float32)
-        for device in moment.beam.limiting_devices:
-            passing = passing * _opening(device, moment.of(device.positions_mm), edges)
-        by_collimator[round(float(moment.of(moment.beam.collimator_degrees)), 1)] += passing
+    for segment in segments:
+        passing: Floats = np.full((1, 1), segment.monitor_units, np.float32)
+        for device in segment.beam.limiting_devices:
+            passing = passing * _opening(device, segment.of(device.positions_mm), edges)
+        by_collimator[round(float(segment.of(segment.beam.collimator_degrees)), 1)] += passing
     size = 2 * int(np.ceil(half * np.sqrt(2)))
     total = np.zeros((size, size), np.float32)
     for degrees, image in by_collimator.items():

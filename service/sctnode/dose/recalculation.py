@@ -29,6 +29,10 @@ from sctnode.imaging.volume import Grid, Mask, Volume
 
 VOXEL_MM = 2.5
 BEYOND_THE_SKIN_VOXELS = 4
+# An erosion by so many voxels removes a couch top of up to 15 mm, and the dilation brings ears and nose back.
+COUCH_EROSION_VOXELS, REGROWTH_VOXELS = 3, 8
+SMALLEST_PIECE_SHARE = 0.02  # of the largest piece that the erosion leaves
+SAME_GRID_MM = 0.05
 
 
 def recalculate(
@@ -63,13 +67,13 @@ def dose_grid(planning: Volume, voxel_mm: float = VOXEL_MM) -> tuple[Grid, Mask,
 
 
 def _without_couch(body: Mask) -> Mask:
-    """A solid couch top that touches the patient is thinner than any part of them that is worth keeping."""
-    pieces, count = label(binary_erosion(body, iterations=3, border_value=1))
+    """The body without a solid couch top that touches it, which is thinner than any part worth keeping."""
+    pieces, count = label(binary_erosion(body, iterations=COUCH_EROSION_VOXELS, border_value=1))
     if not count:
         raise Refused("No patient was found in the planning CT. Check that its values are HU.")
     sizes = np.bincount(pieces.ravel())
     sizes[0] = 0
-    return binary_dilation((sizes > sizes.max() / 50)[pieces], iterations=8, mask=body)
+    return binary_dilation((sizes > SMALLEST_PIECE_SHARE * sizes.max())[pieces], iterations=REGROWTH_VOXELS, mask=body)
 
 
 def change_between(planned: Dose, today: Dose, body: Mask, structures: Sequence[Structure]) -> DoseChange:
@@ -125,8 +129,8 @@ def _require_made_on(plan: Header, planning: Header, structures: Path | None) ->
 
 
 def _require_same_extent(planning: Grid, synthetic: Grid) -> None:
-    """What one scan holds and the other does not would look like a change in the patient."""
+    """Refuse different grids. What one scan holds and the other does not would look like a change in the patient."""
     if planning.shape != synthetic.shape or not np.allclose(
-        planning.index_to_patient, synthetic.index_to_patient, atol=0.05
+        planning.index_to_patient, synthetic.index_to_patient, atol=SAME_GRID_MM
     ):
         raise Refused("The synthetic CT is not on the planning CT's grid. Give the whole of both series.")

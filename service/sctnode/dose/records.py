@@ -54,7 +54,10 @@ class PassRate:
 
 @dataclass(frozen=True)
 class Agreement:
-    """Over the reference voxels at or above the threshold. Percentages of dose are of the reference's maximum."""
+    """How two doses agree, over the reference voxels at or above the threshold.
+
+    Percentages of dose are of the reference's maximum.
+    """
 
     pass_rates: tuple[PassRate, ...]
     threshold_percent: float
@@ -110,7 +113,7 @@ class Comparison:
         return fmean(sizes) if sizes else None
 
     def _usual_pass_rate(self, criterion: Criterion) -> float | None:
-        """None if it was taken locally or at another threshold, so that unlike figures are never averaged."""
+        """The global pass rate at the usual threshold, or None, so that unlike figures are never averaged."""
         rates = self.agreement.pass_rates if self.agreement.threshold_percent == THRESHOLD_PERCENT else ()
         return next((rate.percent for rate in rates if rate.criterion == criterion), None)
 
@@ -135,7 +138,7 @@ class DoseChange:
 
 
 def as_json(figures: Comparison | DoseChange) -> dict[str, Any]:
-    """With each pass rate at the top as well, as `gamma_1_1` and so on."""
+    """The figures as JSON, with each pass rate at the top as well, as `gamma_1_1` and so on."""
     return {rate.criterion.key: rate.percent for rate in figures.agreement.pass_rates} | asdict(figures)
 
 

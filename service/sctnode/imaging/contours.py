@@ -28,7 +28,10 @@ class Slab:
 
 @dataclass(frozen=True, eq=False)
 class Structure:
-    """A point is inside if an odd number of its plane's polygons surround it, which makes holes and islands."""
+    """An ROI as polygons on planes.
+
+    A point is inside if an odd number of its plane's polygons surround it, which makes holes and islands.
+    """
 
     number: int
     name: str
@@ -39,7 +42,10 @@ class Structure:
 
     @property
     def is_target(self) -> bool:
-        """Many systems leave the type out, or call everything an organ; then the name tells."""
+        """Whether it is a target volume.
+
+        Many systems leave the type out, or call everything an organ; then the name tells.
+        """
         named = re.match(r"(i?[gc]|[ip])tv", self.name, re.IGNORECASE) and self.kind not in ("AVOIDANCE", "CONTROL")
         return self.kind in ("PTV", "CTV", "GTV", "ITV") or bool(named)
 
@@ -49,7 +55,7 @@ class Structure:
 
     @property
     def volume_cc(self) -> float:
-        """Of the whole structure, whatever a grid may hold of it."""
+        """The volume of the whole structure, whatever a grid may hold of it."""
         if not self.slabs:
             return 0.0
         own = self._own_grid(1.0, 1.0)

@@ -34,5 +34,5 @@ class Finding:
 
 
 def at_most(check: str, value: float, limit: float, unit: str, problem: str) -> Finding:
-    """`problem` may hold a place for the value. One that is not a number fails."""
+    """A finding that fails if the value is over the limit, or is NaN. `problem` may hold a `{}` for the value."""
     return Finding(check, None if value <= limit else problem.format(value), value, limit, unit)

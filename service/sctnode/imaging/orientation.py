@@ -16,7 +16,7 @@ class Reorientation:
 
     @classmethod
     def upright(cls, grid: Grid) -> "Reorientation":
-        """The turn after which z, y and x point as nearly as they can to the head, the back and the left."""
+        """The reorientation after which z, y and x point as nearly as they can to the head, the back and the left."""
         directions = grid.index_to_patient[2::-1, 2::-1] / grid.spacing_mm
         order = linear_sum_assignment(np.abs(directions), maximize=True)[1].tolist()
         return cls(tuple(order), tuple(axis for axis in range(3) if directions[axis, order[axis]] < 0))

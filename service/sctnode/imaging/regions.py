@@ -13,9 +13,18 @@ from sctnode.imaging.volume import Floats, Mask, Volume
 
 HEAD, THORAX, ABDOMEN, PELVIS, LIMB, PHANTOM = "head and neck", "thorax", "abdomen", "pelvis", "limb", "phantom"
 
+# Empirical values for adults. tests/unit/imaging/test_regions.py has the anatomy that they must tell apart.
 _PIXEL_MM, _SLICE_MM = 2.5, 6
-_BONE_HU = 170
+_GAS_HU, _TISSUE_HU, _BONE_HU = -940, -400, 170  # lung lies between the first two
+_FAT_HU = (-150, -50)
 _SMALLEST_CM2 = 12
+_INNER_PIXELS, _DEEP_PIXELS = 5, 11  # the sides of the squares by which the body is eroded
+_TRUNK_CM2 = 380  # a smaller section is a trunk only if it is wide and flat:
+_TRUNK_WIDTH_MM, _TRUNK_WIDTH_TO_DEPTH = 190, 1.3
+_LUNG_SHARE, _BRAIN_SHARE = 0.1, 0.35  # of a section's area
+_AIRWAY_CM2, _SPINE_CM2, _HIP_CM2 = 0.5, 2, 3
+_PRISM_AREA_TOLERANCE, _PRISM_SHARE = 0.015, 0.6  # of the median area, which this share of a phantom's sections have
+_PHANTOM_FAT_SHARE = 0.08
 _MIDLINE_MM = 25  # to each side
 _HEAD_SECTIONS = 6  # an airway or a skull is longer than a pocket of gas
 _THIGHS_MM = 100  # so much of the legs under the pubic bone is still the pelvis
@@ -48,10 +57,10 @@ def region_shares(volume: Volume, slices: slice = slice(None)) -> dict[str, floa
 
 
 def _is_phantom(sections: list[_Section]) -> bool:
-    """A cylinder or block without fat."""
+    """Whether the sections are those of a cylinder or block without fat."""
     areas = np.array([section.area_cm2 for section in sections])
-    prism = (np.abs(areas / np.median(areas) - 1) < 0.015).mean() > 0.6
-    return bool(prism and np.median([section.fat_share for section in sections]) < 0.08)
+    prism = (np.abs(areas / np.median(areas) - 1) < _PRISM_AREA_TOLERANCE).mean() > _PRISM_SHARE
+    return bool(prism and np.median([section.fat_share for section in sections]) < _PHANTOM_FAT_SHARE)
 
 
 def _region(section: _Section, sections: list[_Section], step_mm: float) -> str:
@@ -80,30 +89,33 @@ def _section(volume: Volume, index: int) -> _Section | None:
     size = [max(round(n * mm / _PIXEL_MM), 1) for n, mm in zip(volume.grid.shape, volume.grid.spacing_mm, strict=True)]
     hu: Floats = np.asarray(cv2.resize(volume.hu[index], size[:0:-1], interpolation=cv2.INTER_AREA), np.float32)
     # The opening leaves neither couch nor mask.
-    body = _largest(cv2.morphologyEx((hu > -400).view(np.uint8), cv2.MORPH_OPEN, np.ones((3, 3), np.uint8)) > 0)
+    body = _largest(cv2.morphologyEx((hu > _TISSUE_HU).view(np.uint8), cv2.MORPH_OPEN, np.ones((3, 3), np.uint8)) > 0)
     if (area_cm2 := _cm2(body)) < _SMALLEST_CM2:
         return None
     rows, columns = (np.flatnonzero(body.any(axis)) for axis in (1, 0))
     width_mm, depth_mm = len(columns) * _PIXEL_MM, len(rows) * _PIXEL_MM
     aside_mm = (np.arange(hu.shape[1]) - np.argwhere(body)[:, 1].mean()) * _PIXEL_MM
     # No couch top is deep, not even one that touches the patient.
-    inner, deep = (cv2.erode(body.view(np.uint8), np.ones((side, side), np.uint8)) > 0 for side in (5, 11))
-    bone, hollow = body & (hu > _BONE_HU), inner & (hu < -400)
-    trunk = area_cm2 > 380 or width_mm > max(190, 1.3 * depth_mm)
+    inner, deep = (
+        cv2.erode(body.view(np.uint8), np.ones((side, side), np.uint8)) > 0 for side in (_INNER_PIXELS, _DEEP_PIXELS)
+    )
+    bone, hollow = body & (hu > _BONE_HU), inner & (hu < _TISSUE_HU)
+    trunk = area_cm2 > _TRUNK_CM2 or width_mm > max(_TRUNK_WIDTH_MM, _TRUNK_WIDTH_TO_DEPTH * depth_mm)
+    enclosed_cm2 = _cm2(_largest(hu > _BONE_HU) & (hu < _BONE_HU))
     return _Section(
         index=index,
         area_cm2=area_cm2,
         trunk=trunk,
-        lung=trunk and _cm2(hollow & (hu > -940)) > 0.1 * area_cm2,
-        skull_or_airway=_cm2(hollow) > 0.5 or _cm2(_largest(hu > _BONE_HU) & (hu < _BONE_HU)) > 0.35 * area_cm2,
-        spine=_cm2(bone & (np.abs(aside_mm) < _MIDLINE_MM)) > 2,
-        hips=all(_cm2(_largest(bone & deep & (side * aside_mm > 2 * _MIDLINE_MM))) > 3 for side in (-1, 1)),
-        fat_share=_cm2(inner & (hu > -150) & (hu < -50)) / area_cm2,
+        lung=trunk and _cm2(hollow & (hu > _GAS_HU)) > _LUNG_SHARE * area_cm2,
+        skull_or_airway=_cm2(hollow) > _AIRWAY_CM2 or enclosed_cm2 > _BRAIN_SHARE * area_cm2,
+        spine=_cm2(bone & (np.abs(aside_mm) < _MIDLINE_MM)) > _SPINE_CM2,
+        hips=all(_cm2(_largest(bone & deep & (side * aside_mm > 2 * _MIDLINE_MM))) > _HIP_CM2 for side in (-1, 1)),
+        fat_share=_cm2(inner & (hu > _FAT_HU[0]) & (hu < _FAT_HU[1])) / area_cm2,
     )
 
 
 def _largest(mask: Mask) -> Mask:
-    """With all that it encloses."""
+    """The mask's largest piece, with all that it encloses."""
     outlines, _ = cv2.findContours(mask.view(np.uint8), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
     piece = np.zeros(mask.shape, np.uint8)
     if outlines:

@@ -57,7 +57,7 @@ def box_around(part: Grid, grid: Grid) -> Box:
 
 
 def resized(grid: Grid, shape: tuple[int, ...]) -> Grid:
-    """Another number of voxels over the same extent."""
+    """A grid of another number of voxels over the same extent."""
     scale = np.divide(grid.shape, shape)[::-1]
     matrix = np.diag([*scale, 1.0])
     matrix[:3, 3] = (scale - 1) / 2
@@ -65,6 +65,6 @@ def resized(grid: Grid, shape: tuple[int, ...]) -> Grid:
 
 
 def coarsened(grid: Grid, spacing_mm: float) -> Grid:
-    """Whole voxels merged to about that size."""
+    """The grid with whole voxels merged to about that size."""
     sizes = zip(grid.shape, grid.spacing_mm, strict=True)
     return resized(grid, tuple(max(round(size / max(round(spacing_mm / step), 1)), 1) for size, step in sizes))

@@ -51,7 +51,7 @@ class Alerting:
                 session.execute(update(Notice).where(self._mine, sent).values(due_at=None))
 
     def _note(self, now: datetime) -> None:
-        """With nothing new, it keeps no writer waiting."""
+        """Record the alerts that are new, and forget those that have ended. It writes only if there is a change."""
         with self._database.reading() as session:
             current = {each.key: each for each in current_alerts(session, self._config, self._findings_since, now)}
             findings = [key for key, alert in current.items() if alert.kind in FINDINGS]
@@ -64,7 +64,7 @@ class Alerting:
         self._findings_since = now - OVERLAP
 
     def _add(self, session: Session, alerts: Sequence[Alert], now: datetime) -> None:
-        """Meanwhile, another scheduler may have noted one, and an erasure may have taken its job."""
+        """Add notices, except those that another scheduler has added meanwhile, or whose job an erasure has taken."""
         taken = set(session.scalars(select(Notice.key).where(self._mine, Notice.key.in_(each.key for each in alerts))))
         job_ids = {None, *session.scalars(select(Job.id).where(Job.id.in_(each.job_id or 0 for each in alerts)))}
         session.add_all(
@@ -93,7 +93,7 @@ class Alerting:
         return [Alert(AlertKind(each.kind), each.key.partition(":")[2], each.text, each.job_id) for each in notices]
 
     def _tell_of_the_outage(self, now: datetime) -> None:
-        """The one alert that the database cannot remember."""
+        """Send the alert that the database is away, which is the one that cannot be recorded there."""
         self._outage_due_at = self._outage_due_at or after(now, DATABASE_PATIENCE_S)
         if now >= self._outage_due_at and not self._outage_told:
             self._outage_due_at = after(now, RETRY_S)

@@ -66,12 +66,15 @@ def back_up(database: Database, config: Config, folder: Path, actor: str, now: d
 
 
 def backups_in(folder: Path) -> list[Path]:
-    """Oldest first."""
+    """The backups in a folder, oldest first."""
     return sorted(sums.parent for sums in folder.glob(f"{NAME_PATTERN}/{SUMS}"))
 
 
 def remove_old_backups(database: Database, folder: Path, keep: int) -> list[Path]:
-    """Only those that this database made, so that a node that starts anew does not remove the lost one's."""
+    """Remove all but the newest backups.
+
+    Only those that this database made count, so that a node that starts anew does not remove the lost one's.
+    """
     with database.reading() as session:
         made = sorted({_named(folder, at) for at in session.scalars(select(Backup.at))})
     kept = [backup for backup in made if (backup / SUMS).exists()][-keep:]
@@ -83,7 +86,7 @@ def remove_old_backups(database: Database, folder: Path, keep: int) -> list[Path
 
 
 def restore(database: Database, config: Config, folder: Path, actor: str, now: datetime) -> Copied:
-    """From one backup, or from the newest in a folder of them. It can be repeated if it is cut short."""
+    """Restore one backup, or the newest in a folder of them. It can be repeated if it is cut short."""
     backup = folder if (folder / SUMS).exists() else max(backups_in(folder), default=None)
     if backup is None:
         raise SctnodeError(f"{folder} holds no backup. Give the folder that `sctnode backup` wrote to.")
@@ -111,7 +114,7 @@ def _named(folder: Path, at: datetime) -> Path:
 def _fill(
     staging: Path, database: Database, data_dir: Path, previous: Path | None, now: datetime
 ) -> tuple[int, list[str]]:
-    """The database first: a file is on disk before any row names it."""
+    """Copy the database and then the files that it names, since a file is on disk before any row names it."""
     sums, earlier = {}, {}
     with suppress(SctnodeError):  # then nothing is shared with it
         earlier = _read_sums(previous) if previous else {}
@@ -145,7 +148,7 @@ def _faulty(snapshot: Session, sums: Mapping[str, str]) -> Iterator[str]:
 
 
 def _link(original: Path, earlier: Path, new: Path) -> bool:
-    """False also where the file system has no hard links."""
+    """Hard-link a file from an earlier backup, and return whether that worked. Not every file system can."""
     with suppress(OSError):
         if len({(each.st_size, int(each.st_mtime)) for each in (original.stat(), earlier.stat())}) == 1:
             new.parent.mkdir(parents=True, exist_ok=True)
@@ -170,7 +173,10 @@ def _copy(source: Path, target: Path) -> str:
 
 
 def _put_back(backup: Path, data_dir: Path, name: str, sha256: str) -> bool:
-    """A good file that data_dir still has is left alone, and a damaged one is never brought in."""
+    """Restore one file, and return whether it is whole.
+
+    A good one that data_dir still has is left alone, and a damaged one is never brought in.
+    """
     if is_intact(data_dir / name, sha256):
         return True
     return is_intact(backup / name, sha256) and _copy(backup / name, data_dir / name) == sha256

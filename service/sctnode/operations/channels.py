@@ -23,7 +23,10 @@ Send = Callable[[Sequence[Alert]], None]
 
 
 def channels(config: Config) -> dict[str, Send]:
-    """Those that are configured. Each returns once the other end has taken the alerts, or raises SctnodeError."""
+    """The configured channels, by name.
+
+    Each returns once the other end has taken the alerts, or raises SctnodeError.
+    """
     known = ("mail", config.alerts.mail, _mail), ("webhook", config.alerts.webhook_url, _post)
     return {name: partial(send, config) for name, configured, send in known if configured}
 

@@ -23,7 +23,7 @@ UNDER_WAY = (State.RECEIVING, State.WAITING, State.QUEUED, State.RUNNING, State.
 
 
 class AlertKind(StrEnum):
-    """Each has its entry in the runbook."""
+    """What an alert is about. Each kind has its entry in the runbook."""
 
     HELD = "held"
     FAILED = "failed"
@@ -41,6 +41,8 @@ class AlertKind(StrEnum):
 
 # These are told once for a job. Any other is forgotten when it ends, and told anew if it comes back.
 FINDINGS = (AlertKind.REPLANNING, AlertKind.DOSE)
+# How long a condition lasts before it is told. A restarted worker must load its model, and a peer may be rebooting.
+PATIENCE_S, NO_WORKER_PATIENCE_S, UNREACHABLE_PATIENCE_S = 60, 180, 900
 
 
 @dataclass(frozen=True)
@@ -83,13 +85,13 @@ def _of_jobs(session: Session, config: Config, now: datetime) -> Iterator[Alert]
 def _of_workers(session: Session, now: datetime) -> Iterator[Alert]:
     for worker in dead_workers(session, now):
         text = f"The worker {worker.name} has stopped reporting, and none has started in its place."
-        yield Alert(AlertKind.DEAD_WORKER, worker.name, text, patience_s=60)
+        yield Alert(AlertKind.DEAD_WORKER, worker.name, text, patience_s=PATIENCE_S)
     for queue in sorted(set(Queue) - {worker.queue for worker in live_workers(session, now)}):
-        yield Alert(AlertKind.NO_WORKER, queue, f"No worker is running to {queue}.", patience_s=180)
+        yield Alert(AlertKind.NO_WORKER, queue, f"No worker is running to {queue}.", patience_s=NO_WORKER_PATIENCE_S)
 
 
 def _of_peers(session: Session, config: Config) -> Iterator[Alert]:
-    """Only of those that are tried regularly: another's last failure may be long over."""
+    """Alerts for failing peers that are tried regularly. Another peer's last failure may be long over."""
     watched = {
         DESTINATION: [to.name for to in config.destinations if to.echo_s],
         ARCHIVE: [archive.name for archive in config.archives if archive.poll_s],
@@ -98,14 +100,17 @@ def _of_peers(session: Session, config: Config) -> Iterator[Alert]:
         for name, contact in contacts(session, role).items():
             if contact.problem and name in names:
                 yield Alert(
-                    AlertKind.UNREACHABLE, f"{role}:{name}", f"The {role} {name} keeps failing.", patience_s=900
+                    AlertKind.UNREACHABLE,
+                    f"{role}:{name}",
+                    f"The {role} {name} keeps failing.",
+                    patience_s=UNREACHABLE_PATIENCE_S,
                 )
 
 
 def _of_the_disk(config: Config) -> Iterator[Alert]:
     if (disk := disk_of(config)).low:
         text = f"The disk is nearly full, with {disk.free_bytes / 1e9:.1f} GB free. CBCTs will be refused."
-        yield Alert(AlertKind.LOW_DISK, "data_dir", text, patience_s=60)
+        yield Alert(AlertKind.LOW_DISK, "data_dir", text, patience_s=PATIENCE_S)
 
 
 def _of_replanning(session: Session, config: Config, since: datetime) -> Iterator[Alert]:

@@ -16,7 +16,10 @@ ALERTS_S, RETENTION_S = 5, 600
 
 @contextmanager
 def housekeeping(database: Database, config: Config) -> Iterator[None]:
-    """Each channel has its own thread, so that a mail server that hangs does not silence the web hook."""
+    """Run retention and alerting.
+
+    Each channel has its own thread, so that a mail server that hangs does not silence the web hook.
+    """
     with ExitStack() as stack:
         for name, send in channels(config).items():
             stack.enter_context(repeating(f"Alerting by {name}", ALERTS_S, Alerting(database, config, name, send).run))

@@ -39,7 +39,7 @@ WRITING_S = 3600  # a file that no row names may be in hand for this long
 
 
 def identities_under(session: Session, patient_id: str) -> set[Identity]:
-    """Two hospitals can give one ID to two people."""
+    """The identities that the node has under this PatientID. Two hospitals can give one ID to two people."""
     one_of_each_series = select(func.min(Instance.id)).filter_by(patient_id=patient_id).group_by(Instance.series_uid)
     return {
         each.identity for each in session.scalars(select(Instance.header).where(Instance.id.in_(one_of_each_series)))
@@ -51,7 +51,7 @@ def audit_entries_of(session: Session, patient_id: str) -> int:
 
 
 def erase(database: Database, config: Config, patient_id: str, actor: str, now: datetime) -> PatientData:
-    """It can be repeated, and then finishes an erasure that was cut short."""
+    """Erase a patient. It can be repeated, and then finishes an erasure that was cut short."""
     owner = Owner(patient_id)
     with keeping_files(config.data_dir):
         with database.writing() as session:
@@ -108,7 +108,7 @@ def _patient_id(file: Path) -> str | None:
 
 
 def _rewrite(database: Database) -> None:
-    """A deleted row's bytes stay in the database's files until those are written anew."""
+    """Vacuum the database, since a deleted row's bytes stay in its files until those are written anew."""
     try:
         with database.engine.connect().execution_options(isolation_level="AUTOCOMMIT") as connection:
             if connection.dialect.name == "postgresql":

@@ -40,7 +40,7 @@ class PeerView:
 
 @dataclass(frozen=True)
 class Turnaround:
-    """From a CBCT's last image to its first delivery, of the newest jobs that did not wait for an approval."""
+    """The time from a CBCT's last image to its first delivery, for the newest jobs that needed no approval."""
 
     seconds: list[float]  # oldest first
     median_s: float

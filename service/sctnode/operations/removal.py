@@ -23,7 +23,7 @@ DISCARDS_AT_ONCE = 5000
 
 @dataclass(frozen=True, repr=False)
 class Owner:
-    """A patient. An empty PatientID matches nothing, so then it is one series."""
+    """The patient whose data is removed. With an empty PatientID, which matches nothing, it is one series."""
 
     patient_id: str
     series_uid: str = ""
@@ -39,7 +39,7 @@ class Owner:
 
     @property
     def instances(self) -> ColumnElement[bool]:
-        """Also the slices of their series that carry another ID, and the REGs about them that carry none."""
+        """The owner's objects, with their series' slices that carry another ID, and the REGs that carry none."""
         same, ids = Instance.patient_id == self.patient_id, select(Instance.id)
         images = Instance.kind.in_((Kind.CT, Kind.LOCALIZER))
         slices = ids.where(Instance.series_uid.in_(self._their(Series.uid)), images)
@@ -64,7 +64,10 @@ class PatientData:
 
 @contextmanager
 def keeping_files(data_dir: Path) -> Iterator[None]:
-    """Backups and removals take turns, so that a backup finds each file that its copy of the database names."""
+    """Hold the lock by which backups and removals take turns.
+
+    So a backup finds each file that its copy of the database names.
+    """
     with (data_dir / "removal.lock").open("a") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         yield
@@ -76,7 +79,10 @@ def data_of(session: Session, owner: Owner) -> PatientData:
 
 
 def remove_rows(session: Session, owner: Owner) -> PatientData:
-    """`discard_files` then removes the files. The node goes on knowing its own output, and which CBCTs it has sent."""
+    """Delete the owner's rows, and leave tombstones of its CBCTs.
+
+    `discard_files` then removes the files. The node goes on knowing its own output.
+    """
     held = data_of(session, owner)
     if paths := {*held.paths, *(f"{RESULTS}/{job_id}" for job_id in held.job_ids)}:
         session.execute(insert(Discard), [{"path": path} for path in paths])
@@ -106,7 +112,10 @@ def discard_files(database: Database, data_dir: Path) -> None:
 
 
 def strays(session: Session, data_dir: Path, days: list[Path]) -> list[Path]:
-    """What a process left when it was killed: in these folders of `received`, and in `results`. Some may be in hand."""
+    """The files without rows, in these folders of `received` and in `results`.
+
+    A killed process leaves such files, but some may still be in use.
+    """
     files = {f"{RECEIVED}/{day.name}/{path.name}" for day in days for path in day.iterdir()}
     folders = list((data_dir / RESULTS).iterdir())
     files.difference_update(session.scalars(select(Instance.path).execution_options(yield_per=10_000)))

@@ -46,7 +46,7 @@ def apply_retention(database: Database, config: Config, now: datetime) -> None:
 
 
 def removable(session: Session, before: datetime) -> list[Owner]:
-    """Those for whom nothing has come or been done since then, and whom no open job needs. The longest idle first."""
+    """The patients who have been idle since then, and whom no open job needs. The longest idle comes first."""
     series_uid = case((Instance.patient_id == "", Instance.series_uid), else_="")
     objects = select(Instance.patient_id, series_uid.label("series_uid"), Instance.received_at).subquery()
     whose = objects.c.patient_id, objects.c.series_uid
@@ -57,7 +57,7 @@ def removable(session: Session, before: datetime) -> list[Owner]:
 
 
 def _idle_since(session: Session, owner: Owner, needed: set[str]) -> datetime | None:
-    """None while a job or a dose of the day is open."""
+    """When something last came or was done for the patient. None while a job or a dose of the day is open."""
     doses = select(DailyDose.job_id).where(DailyDose.state.in_((DoseState.QUEUED, DoseState.RUNNING)))
     if session.scalar(select(Job.id).where(owner.jobs, or_(Job.state.in_(OPEN_STATES), Job.id.in_(doses))).limit(1)):
         return None
@@ -69,7 +69,10 @@ def _idle_since(session: Session, owner: Owner, needed: set[str]) -> datetime | 
 
 
 def _needed_paths(session: Session, *only: ColumnElement[bool]) -> set[str]:
-    """A job can have an object under another PatientID among its inputs, and must go on being refused for it."""
+    """The inputs of open jobs.
+
+    A job can have an object under another PatientID among them, and must go on being refused for it.
+    """
     inputs = session.scalars(select(Job.inputs).where(Job.state.in_(OPEN_STATES), *only))
     return {path for each in inputs if each for path in (*each.cbct, *each.planning)}
 

@@ -34,7 +34,7 @@ def snapshot_of(database: Database, now: datetime) -> Iterator[Path]:
 
 @contextmanager
 def opened_copy(file: Path) -> Iterator[Database]:
-    """A copy, since opening migrates the snapshot of an earlier release."""
+    """Open a copy of a snapshot, since opening would migrate that of an earlier release."""
     with tempfile.TemporaryDirectory(prefix="sctnode-restore-") as scratch:
         shutil.copyfile(file, Path(scratch, DATABASE))
         with opened(Path(scratch)) as database:
@@ -48,7 +48,7 @@ def opened(folder: Path) -> Iterator[Database]:
 
 
 def load_snapshot(snapshot: Database, target: Session) -> None:
-    """In place of all that the target holds."""
+    """Replace all that the target holds with the snapshot's rows."""
     connection = target.connection()
     for table in reversed(_tables(connection)):
         connection.execute(table.delete())
@@ -57,7 +57,7 @@ def load_snapshot(snapshot: Database, target: Session) -> None:
 
 
 def _tables(connection: Connection) -> list[Table]:
-    """As the database has them, so that values pass through without being decoded. Parents come first."""
+    """The tables to copy, parents first. They are reflected, so that values pass through without being decoded."""
     metadata = MetaData()
     metadata.reflect(connection, only=lambda name, _: name in METADATA.tables and name not in NOT_COPIED)
     return metadata.sorted_tables
@@ -72,7 +72,7 @@ def _copy_rows(source: Connection, target: Connection) -> None:
 
 
 def _last_job_number(connection: Connection) -> int:
-    """Its job may have been removed, but the audit trail and people still quote it."""
+    """The last job number that was given out. Its job may be gone, but the audit trail and people still quote it."""
     if connection.dialect.name == "sqlite":
         return connection.scalar(text("SELECT seq FROM sqlite_sequence WHERE name = 'jobs'")) or 0
     return connection.scalar(text("SELECT last_value FROM jobs_id_seq WHERE is_called")) or 0

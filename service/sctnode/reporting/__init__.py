@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Table:
-    """Each row's first cell names it."""
+    """A titled table of text. Each row's first cell names it."""
 
     title: str
     headings: Sequence[str]

@@ -25,6 +25,9 @@ MOST_DICOM_CTS = 100  # every process holds them all
 _FINEST_MM = (2.5, 1.0, 1.0)
 _AROUND_THE_PATIENT_MM = 15
 _VALIDATE_EVERY = 6
+_FEWEST_VOXELS = 16  # along each axis
+_AIR_BELOW_HU = -800  # an image with nothing darker is not in HU
+_RANGE_HU = (-1000, 3071)  # of a 12-bit CT
 
 
 def image_name(path: str) -> str | None:
@@ -46,9 +49,9 @@ def read_image(path: Path, what: str) -> Volume:
 
 
 def _source(name: str, hu: Floats, spacing_mm: tuple[float, ...], what: str) -> SourceCt:
-    if min(hu.shape) < 16 or not hu.min() < -800 < 0 < hu.max():
+    if min(hu.shape) < _FEWEST_VOXELS or not hu.min() < _AIR_BELOW_HU < 0 < hu.max():
         raise Refused(f"{what} is not a CT in HU with air around the patient and at least 16 slices.")
-    return SourceCt(name, hu.clip(-1000, 3071).round().astype(np.int16), spacing_mm)
+    return SourceCt(name, hu.clip(*_RANGE_HU).round().astype(np.int16), spacing_mm)
 
 
 def read_cts(paths: Sequence[str]) -> list[SourceCt]:

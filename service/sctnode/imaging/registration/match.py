@@ -6,13 +6,18 @@ from sctnode.imaging.registration.pyramid import within_reach
 from sctnode.imaging.registration.scoring import AlignmentScorer
 from sctnode.imaging.volume import Matrix, Volume
 
-MATCH_LIMIT = 0.23
+# Set by tests/benchmarks/checks.py, between its good cases and its strangers or wrong REGs.
+MATCH_LIMIT = 0.23  # a similarity, from 0 to 1
 OFFSET_LIMIT_MM = 7.0
+FARTHER_FIT_ADVANTAGE = 1.02  # the ratio of similarities by which a farther fit must beat the nearest
 
 
 @dataclass(frozen=True)
 class Match:
-    """`similarity` is that of the best match on bone nearby, which lies `offset_mm` from the alignment in question."""
+    """How well a given alignment fits.
+
+    `similarity` is that of the best bony match nearby, and `offset_mm` the residual offset to it.
+    """
 
     similarity: float
     offset_mm: float
@@ -51,4 +56,4 @@ def judge_alignment(cbct: Volume, planning: Volume, cbct_to_planning: Matrix) ->
         return Match(0.0, 0.0)
     fits = [scorer.settled(start) for start in (cbct_to_planning, scorer.approached(cbct_to_planning))]
     near, far = (Match(scorer.similarity(fit), scorer.broad.apart_mm(fit, cbct_to_planning)) for fit in fits)
-    return far if far.similarity > 1.02 * near.similarity else near
+    return far if far.similarity > FARTHER_FIT_ADVANTAGE * near.similarity else near

@@ -9,8 +9,9 @@ from numpy.typing import NDArray
 from sctnode.imaging.registration.pyramid import Level, LevelPair, transformed, values_at
 from sctnode.imaging.volume import Floats, Matrix
 
-SIDE = 5
-CANDIDATES = 12_000
+# Empirical values. tests/benchmarks/registration.py measures the accuracy that they give.
+SIDE = 5  # Of a patch, in voxels.
+CANDIDATES = 12_000  # Patches that are considered.
 FAINTEST = 0.002  # Contrast, as a share of tissue's density, under which a patch is blank.
 AIRY = (0.3, 0.5)  # A patch touches air if its darkest voxel is under these, wholly or in part.
 
@@ -21,13 +22,13 @@ class Choice:
 
     count: int
     air_trust: float  # Skin, lung and gas move against the skeleton, so edges to air count for only this much.
-    least_seen: float
+    least_seen: float  # The share of each of its voxels that the scanner must have measured.
     least_depth: float  # In voxels, of a patch's centre within the planning CT.
 
 
 @dataclass(frozen=True, eq=False)
 class Patches:
-    """`pattern` has unit length in each patch, and `slope` is its change per mm along x, y and z."""
+    """Small cubes of the CBCT. `pattern` has unit length in each, and `slope` is its change per mm along x, y and z."""
 
     centres_mm: Matrix
     offsets_mm: Matrix

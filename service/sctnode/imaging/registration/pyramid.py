@@ -15,10 +15,19 @@ from sctnode.imaging.orientation import Reorientation
 from sctnode.imaging.resampling import box_around
 from sctnode.imaging.volume import AIR_HU, Box, Floats, Grid, Mask, Matrix, Volume
 
+# Empirical values. tests/benchmarks/registration.py measures the accuracy that they give.
+# Densities are relative to soft tissue.
 DENSEST = 3.0  # Dense bone. Metal is cut to this, or one filling would outweigh the skull.
 BLUR_VOXELS = 0.75  # The least Gaussian width at which sampling and interpolation do not shift an edge.
-MARGIN_MM = 16.0
-REACH_MM = 30.0
+MATTER_DENSITY, MARGIN_MM = 0.3, 16.0  # Each scan is cropped to what is denser, with this margin.
+REACH_MM = 30.0  # How far around the aligned CBCT the planning CT is kept.
+FINEST_VOXEL_SHARE, LEAST_BLUR_SHARE = 0.6, 0.65  # Of the coarser scan's spacing.
+LEAST_COARSENING = 1.5  # From one level's voxel to the next one's.
+LEAST_SEEN_SHARE = 0.05  # Of a blurred voxel. With less, its density fades to air.
+SAMPLES_ON_AN_AXIS = 40  # For the grey values of air and tissue.
+AIR_PERCENTILE, BONE_PERCENTILE = 5, 95
+TISSUE_FLOOR_SHARES = (0.3, 0.5)  # Of the way up from air, in successive estimates of tissue.
+KERNEL_SIGMAS = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,15 +53,15 @@ def level_pair(cbct: Volume, planning: Volume, voxel_mm: float) -> LevelPair:
     """Both scans with voxels of `voxel_mm`, or larger ones if the scans hold no such detail."""
     cbct, planning = (Reorientation.upright(scan.grid).of(scan) for scan in (cbct, planning))
     coarsest_mm = np.maximum(cbct.grid.spacing_mm, planning.grid.spacing_mm)
-    voxel_mm = max(voxel_mm, 0.6 * float(np.median(coarsest_mm)))
-    blur_mm = np.maximum(BLUR_VOXELS * voxel_mm, 0.65 * coarsest_mm)
+    voxel_mm = max(voxel_mm, FINEST_VOXEL_SHARE * float(np.median(coarsest_mm)))
+    blur_mm = np.maximum(BLUR_VOXELS * voxel_mm, LEAST_BLUR_SHARE * coarsest_mm)
     today = _binned_density(cbct, *_air_and_tissue(cbct.hu), voxel_mm, truncated=True)
     planned = _binned_density(planning, AIR_HU, _air_and_tissue(planning.hu, AIR_HU)[1], voxel_mm)
     return LevelPair(_smoothed(today, voxel_mm, blur_mm), _smoothed(planned, voxel_mm, blur_mm))
 
 
 def coarsened(pair: LevelPair, voxel_mm: float) -> LevelPair:
-    voxel_mm = max(voxel_mm, 1.5 * pair.cbct.voxel_mm)
+    voxel_mm = max(voxel_mm, LEAST_COARSENING * pair.cbct.voxel_mm)
     blur_mm = np.full(3, BLUR_VOXELS * np.sqrt(voxel_mm**2 - pair.cbct.voxel_mm**2))
     return LevelPair(_smoothed(pair.cbct, voxel_mm, blur_mm), _smoothed(pair.planning, voxel_mm, blur_mm))
 
@@ -78,11 +87,11 @@ def values_at(array: Floats, indices: NDArray[np.floating], outside: float | Non
 
 def _air_and_tissue(hu: Floats, floor: float = -np.inf) -> tuple[float, float]:
     """The values of air and of the commonest matter, on whatever scale the scanner uses."""
-    values = hu[tuple(slice(None, None, max(1, size // 40)) for size in hu.shape)].clip(floor)
-    air = float(np.percentile(values, 5))
+    values = hu[tuple(slice(None, None, max(1, size // SAMPLES_ON_AN_AXIS)) for size in hu.shape)].clip(floor)
+    air = float(np.percentile(values, AIR_PERCENTILE))
     # Coming down from bone passes over foam, and over scatter's haze, which can fill more voxels than the patient.
-    tissue = float(np.percentile(values[values >= min(values.mean(), values.max())], 95))
-    for share in (0.3, 0.5):
+    tissue = float(np.percentile(values[values >= min(values.mean(), values.max())], BONE_PERCENTILE))
+    for share in TISSUE_FLOOR_SHARES:
         tissue = float(np.median(values[values >= air + share * (tissue - air)]))
     return air, tissue
 
@@ -100,7 +109,7 @@ def _binned_density(volume: Volume, air: float, tissue: float, voxel_mm: float, 
     binned_to_index = np.diag([across, down, 1.0, 1.0])
     binned_to_index[:2, 3] = (across - 1) / 2, (down - 1) / 2
     grid = Grid(density.shape, volume.grid.index_to_patient @ binned_to_index)
-    box = _box_of_matter(density > 0.3, grid)
+    box = _box_of_matter(density > MATTER_DENSITY, grid)
     if not truncated:
         return Level(density[box], np.ones((1, 1, 1), np.float32), grid.cropped(box))
     # One pixel of each bin, since a mean would blur the padding's edge.
@@ -138,7 +147,9 @@ def _smoothed(level: Level, voxel_mm: float, blur_mm: Matrix) -> Level:
         kernel, first = _gaussian_rows(size, voxel_mm / step_mm, blur_mm[axis] / step_mm)
         weighted, seen = _along(axis, kernel, weighted), _along(axis, kernel, seen)
         new_to_old[2 - axis, [2 - axis, 3]] = voxel_mm / step_mm, first
-    return Level(weighted / np.maximum(seen, 0.05), seen, Grid(seen.shape, level.grid.index_to_patient @ new_to_old))
+    return Level(
+        weighted / np.maximum(seen, LEAST_SEEN_SHARE), seen, Grid(seen.shape, level.grid.index_to_patient @ new_to_old)
+    )
 
 
 def _gaussian_rows(size: int, stride: float, blur: float) -> tuple[Floats, float]:
@@ -146,9 +157,9 @@ def _gaussian_rows(size: int, stride: float, blur: float) -> tuple[Floats, float
     count = int((size - 1) / stride + 1e-3) + 1
     centres = (size - 1) / 2 + stride * (np.arange(count) - (count - 1) / 2)
     sigma = np.sqrt(blur**2 - 1 / 12)  # A voxel's own width already blurs.
-    reach = int(4 * sigma) + 1
+    reach = int(KERNEL_SIGMAS * sigma) + 1
     distance = (np.arange(-reach, size + reach) - centres[:, None]) / sigma
-    weights = np.exp(-(distance**2) / 2) * (np.abs(distance) < 4)
+    weights = np.exp(-(distance**2) / 2) * (np.abs(distance) < KERNEL_SIGMAS)
     weights /= weights.sum(1, keepdims=True)
     return weights[:, reach:-reach].astype(np.float32), float(centres[0])
 

@@ -8,6 +8,18 @@ from scipy.spatial.transform import Rotation
 from sctnode.imaging.registration.patches import Patches
 from sctnode.imaging.volume import Matrix
 
+# Empirical values. tests/benchmarks/registration.py measures the accuracy that they give.
+DAMPING = 1e-4  # As a share of the Hessian's trace.
+STEADY_COSINE = 0.7  # Between two steps that keep their direction.
+LARGEST_HASTE = 4.0  # The factor by which such steps are lengthened.
+
+
+@dataclass(frozen=True)
+class Schedule:
+    slack: float  # A patch loses half its weight when this share of its variance is unexplained.
+    steps: int
+    tolerance_mm: float  # A shorter step is the last.
+
 
 @dataclass(frozen=True, eq=False)
 class Motions:
@@ -35,25 +47,25 @@ class Motions:
         return matrix
 
 
-def refined(patches: Patches, cbct_to_planning: Matrix, slack: float, steps: int, tolerance_mm: float) -> Matrix:
-    """A patch loses half its weight when the share `slack` of its variance is unexplained."""
+def refined(patches: Patches, cbct_to_planning: Matrix, schedule: Schedule) -> Matrix:
+    """The nearest alignment at which the patches fit best."""
     if not len(patches):
         return cbct_to_planning
     motions = Motions.of(patches)
     previous, haste = np.zeros(6), 1.0
-    for _ in range(steps):
+    for _ in range(schedule.steps):
         planned, correlation, weight = patches.compared(cbct_to_planning)
-        weight = weight * correlation**2 / (1 - correlation**2 + slack)
+        weight = weight * correlation**2 / (1 - correlation**2 + schedule.slack)
         hessian = np.einsum("p,pij", weight * correlation, motions.stiffness)
         pull = np.einsum("p,pmx,px", weight, motions.travel_mm, (planned[:, None] @ patches.slope)[:, 0])
-        step = -np.linalg.solve(hessian + np.eye(6) * (1e-4 * np.trace(hessian) + 1e-12), pull)
+        step = -np.linalg.solve(hessian + np.eye(6) * (DAMPING * np.trace(hessian) + 1e-12), pull)
         # Reweighted steps fall short in a shallow valley, so lengthen them while they keep their direction.
-        steady = step @ previous > 0.7 * np.linalg.norm(step) * np.linalg.norm(previous)
-        previous, haste = step, min(2 * haste, 4.0) if steady else 1.0
+        steady = step @ previous > STEADY_COSINE * np.linalg.norm(step) * np.linalg.norm(previous)
+        previous, haste = step, min(2 * haste, LARGEST_HASTE) if steady else 1.0
         length_mm = float(np.linalg.norm(step))
         haste = min(haste, patches.planning.voxel_mm / (length_mm + 1e-9))
         cbct_to_planning = cbct_to_planning @ motions.matrix(haste * step)
-        if length_mm < tolerance_mm:
+        if length_mm < schedule.tolerance_mm:
             break
     return cbct_to_planning
 

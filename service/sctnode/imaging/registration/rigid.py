@@ -8,16 +8,21 @@ from scipy.spatial.transform import Rotation
 from sctnode.imaging.registration.match import MATCH_LIMIT
 from sctnode.imaging.registration.patches import Choice, pick_patches
 from sctnode.imaging.registration.pyramid import level_pair, within_reach
-from sctnode.imaging.registration.refinement import loosest_motion, refined
+from sctnode.imaging.registration.refinement import Schedule, loosest_motion, refined
 from sctnode.imaging.registration.scoring import AlignmentScorer
 from sctnode.imaging.registration.search import starting_points
 from sctnode.imaging.volume import Matrix, Volume
 
+# Empirical values. tests/benchmarks/registration.py measures the accuracy that they give.
 CONVINCING = 0.4  # A similarity that ends the search.
-TRIAL_TURN_DEG = 10
-LARGEST_TURN_DEG = 20
-DISTINCT_MM = 4.0
-RIVAL_SHARE = 0.9
+UNTURNED_STARTS = 3
+TRIAL_TURN_DEG = 10  # About each axis and either way, if no unturned start is convincing.
+LARGEST_TURN_DEG = 20  # A fit that needs more is held.
+DISTINCT_MM, RIVAL_SHARE = 4.0, 0.9  # So is one with a rival this far away that has this share of its similarity.
+FINE_MM = 2.0
+# No patch may be touched by the rim of either scan, since that would pull on the result.
+FINE_PATCHES = Choice(count=2000, air_trust=0.05, least_seen=0.98, least_depth=2.3)
+POLISH = Schedule(slack=0.02, steps=15, tolerance_mm=0.005)
 SEND_REG = "or send the registration (REG) made at the linac."
 
 
@@ -58,7 +63,7 @@ def register_rigid(cbct: Volume, planning: Volume) -> RigidFit:
 def _candidates(scorer: AlignmentScorer) -> list[_Candidate]:
     if not len(scorer.broad):
         return []
-    found = _searched(scorer, np.zeros(3), 3)
+    found = _searched(scorer, np.zeros(3), UNTURNED_STARTS)
     for turn_deg in TRIAL_TURN_DEG * np.vstack([np.eye(3), -np.eye(3)]):
         if not found or _best(found).similarity < CONVINCING:
             found += _searched(scorer, turn_deg, 1)
@@ -84,10 +89,8 @@ def _settled(scorer: AlignmentScorer, start: Matrix) -> _Candidate:
 
 
 def _polished(cbct: Volume, planning: Volume, cbct_to_planning: Matrix) -> Matrix:
-    fine = level_pair(cbct, within_reach(planning, cbct.grid, cbct_to_planning) or planning, 2.0)
-    # Here no patch may be touched by the rim of either scan, since that would pull on the result.
-    patches = pick_patches(fine, Choice(count=2000, air_trust=0.05, least_seen=0.98, least_depth=2.3))
-    return refined(patches, cbct_to_planning, slack=0.02, steps=15, tolerance_mm=0.005)
+    fine = level_pair(cbct, within_reach(planning, cbct.grid, cbct_to_planning) or planning, FINE_MM)
+    return refined(pick_patches(fine, FINE_PATCHES), cbct_to_planning, POLISH)
 
 
 def _best(candidates: list[_Candidate]) -> _Candidate:

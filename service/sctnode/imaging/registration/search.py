@@ -8,6 +8,8 @@ from scipy import fft, ndimage
 from sctnode.imaging.registration.pyramid import Level, LevelPair, transformed, values_at
 from sctnode.imaging.volume import Floats, Grid, Matrix
 
+# Empirical values. tests/benchmarks/registration.py measures the accuracy that they give.
+LEAST_SHARED_DETAIL = 0.1  # Of the smaller scan's. A shift at which they share less is discounted.
 FAINTEST = 0.02  # Contrast, as a share of tissue's density, below which detail is not amplified.
 
 
@@ -56,6 +58,6 @@ def _evidence(cbct: Level, planning: Level) -> Floats:
         return fft.irfftn(product, size)[: full[0], : full[1], : full[2]]
 
     today, planned = _detail(cbct) * cbct.seen, _detail(planning) * planning.seen
-    floor = 0.1 * min(float((today**2).sum()), float((planned**2).sum())) + 1e-3
+    floor = LEAST_SHARED_DETAIL * min(float((today**2).sum()), float((planned**2).sum())) + 1e-3
     power = np.maximum(correlate(cbct.seen, planned**2), floor)
     return np.asarray(correlate(today, planned) / np.sqrt(power), np.float32)
