@@ -41,6 +41,10 @@ class Postgres:
             admin.execute(f"CREATE DATABASE {name}")
         return f"postgresql+psycopg://test@{LOOPBACK}:{self._port}/{name}"
 
+    def client(self, program, url, *arguments):
+        """Run `psql` or `pg_dump` on the database that has this URL."""
+        subprocess.run([self._programs / program, "-d", url.replace("+psycopg", ""), *arguments], check=True)
+
     def start(self):
         wait_for(self._starts, "Postgres")
 

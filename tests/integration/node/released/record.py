@@ -1,0 +1,157 @@
+"""Has a release store one of everything, and packs that for test_upgrade.py.
+
+    python tests/integration/node/released/record.py PATH/TO/ITS/bin/sctnode NAME.tar.xz
+
+The release is used through its commands, its API and DICOM alone. The patients are a generated phantom.
+"""
+
+import hashlib
+import json
+import re
+import subprocess
+import sys
+import tarfile
+import tempfile
+from contextlib import closing
+from pathlib import Path
+
+from pydicom import dcmread
+
+sys.path.insert(0, str(Path(__file__).parents[3]))
+
+import clinic.site
+from clinic.fractions import Fractions
+from clinic.peers import wait_for
+from clinic.services import postgres_server
+from rt import squares
+from sctnode.demo.example_plans import beam, rtplan
+from sctnode.demo.examples import TINY_SPACING_MM, Patient, save, structure_set, write_example
+from sctnode.demo.phantom import phantom_fraction
+from sctnode.dicom.rois import Roi
+
+PASSWORD = "correct horse battery"
+RECIPE = 'extends = "starter"\n[design]\nwidths = [4, 4, 4, 4]\n'
+PACKED = (
+    *("bundle", "set", "report", "sqlite/backups", "postgres/database.sql"),
+    *(f"{kind}/{name}" for kind in ("sqlite", "postgres") for name in ("data", "answers.json")),
+)
+
+
+def run(site, *arguments, stdin=""):
+    done = site.run(*map(str, arguments), stdin=stdin)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def train(folder, fraction):
+    for number in range(3):
+        write_example(folder / f"export/{number}", fraction, patient=Patient(f"PAST-{number}"))
+    (folder / "tiny.toml").write_text(RECIPE)
+    for command in (
+        "prepare export --out set --split 1 1 1 --spacing-mm 6 4 4 --processes 1",
+        "train set --recipe tiny.toml --out bundle --max-steps 2",
+        "evaluate set --model bundle --out report",
+    ):
+        subprocess.run([clinic.site.SCTNODE, *command.split()], cwd=folder, check=True)
+
+
+def plan_for(planning_files, folder):
+    planning = list(map(dcmread, planning_files))
+    structures = structure_set(planning, [Roi("PTV", "PTV", squares(15, range(-9, 10, 6)))])
+    return save([structures, rtplan([beam(gantry=90)], planning[0], structures)], folder)
+
+
+def treat(site, linac):
+    """Leave a job in each state in which one can rest."""
+
+    def reaches(job, state):
+        wait_for(
+            lambda: site.get(f"/api/jobs/{job}").json().get("job", {}).get("state") == state, f"{job}: {state}", 120
+        )
+
+    site.start_tps()
+    site.start("node", "serve")
+    site.push(*(planning := linac.planning(0)), *plan_for(planning, site.folder / "plan"), *linac.cbct(0, 0))
+    reaches(1, "delivered")
+    wait_for(lambda: (site.get("/api/jobs/1").json()["dose"] or {}).get("state") == "done", "the dose of the day")
+    run(site, "jobs", "recompute", 1)
+    reaches(2, "held")
+    site.push(*linac.cbct(1, 0))
+    reaches(3, "waiting")
+    site.push(*linac.cbct(1, 1))
+    reaches(4, "waiting")
+    run(site, "jobs", "cancel", 4)
+    site.kill("tps")
+    site.push(*linac.planning(2), *linac.cbct(2, 0))
+    reaches(5, "sending")
+    for path in (damaged := linac.cbct(2, 1))[:-1]:
+        image = dcmread(path)
+        image.PixelData = bytes(len(image.PixelData))
+        image.save_as(path)
+    site.push(*damaged)
+    reaches(6, "failed")
+    stop(site)
+    site.start("node", "serve", "--role", "listener", "--role", "scheduler", "--role", "web")
+    site.push(*linac.cbct(2, 2))
+    reaches(7, "queued")
+
+
+def stop(site):
+    site.processes["node"].terminate()
+    site.processes["node"].wait()
+
+
+def answers_of(site):
+    paths = [
+        "/api/jobs",
+        *(f"/api/jobs/{job['id']}" for job in site.jobs()),
+        "/api/jobs/1/course",
+        "/api/jobs/2/images",
+    ]
+    picture = site.get("/api/jobs/2/images/axial/10").raise_for_status().content
+    return {
+        "api": {path: site.get(path).raise_for_status().json() for path in paths},
+        "slice": {"bytes": len(picture), "sha256": hashlib.sha256(picture).hexdigest()},
+        "audit": run(site, "audit", "--csv").splitlines(),
+        "models": json.loads(run(site, "model", "list", "--json")),
+        "password": PASSWORD,
+    }
+
+
+def use_node(folder, example, settings=""):
+    folder.mkdir()
+    with closing(clinic.site.Site(folder)) as site:
+        site.configure(top=f'model = "../bundle"\n{settings}', source="quiet_s = 0.5", accept=False)
+        bundle, report = folder.with_name("bundle"), folder.with_name("report")
+        run(site, "model", "commission", bundle, "--report", report, "--by", "A Physicist", "--activate")
+        for role in ("admin", "physicist"):
+            run(site, "user", "add", role, "--role", role, stdin=f"{PASSWORD}\n")
+        treat(site, Fractions(example, folder / "linac"))
+        (folder / "answers.json").write_text(json.dumps(answers_of(site), indent=1))
+        stop(site)
+        run(site, "backup", folder / "backups")
+
+
+def anonymous(member):
+    return member.replace(uid=0, gid=0, uname="", gname="", deep=False)
+
+
+def main(program, archive):
+    clinic.site.SCTNODE = program
+    fraction = phantom_fraction(seed=0, spacing_mm=TINY_SPACING_MM)
+    with tempfile.TemporaryDirectory() as scratch, postgres_server() as postgres:
+        folder, url = Path(scratch), postgres()
+        train(folder, fraction)
+        example = write_example(folder / "example", fraction)
+        use_node(folder / "sqlite", example)
+        use_node(folder / "postgres", example, f'database_url = "{url}"')
+        postgres.client("pg_dump", url, "--no-owner", "--file", dump := folder / "postgres/database.sql")
+        # Only the newest releases of psql know these two commands.
+        dump.write_text(re.sub(r"(?m)^\\(un)?restrict .*", "", dump.read_text()))
+        with tarfile.open(archive, "w:xz", preset=9) as tar:
+            for name in PACKED:
+                tar.add(folder / name, name, filter=anonymous)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
