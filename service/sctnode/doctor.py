@@ -17,13 +17,14 @@ from sctnode.errors import SctnodeError
 from sctnode.jobs.broker import celery_app, check_broker
 from sctnode.jobs.contacts import ECHO_TIMEOUT_S
 from sctnode.jobs.scanner_rules import ADD_A_RULE
+from sctnode.method import METHOD_VERSION
 from sctnode.network.archive import querying
 from sctnode.network.sender import echo, send_files
 from sctnode.network.tls import server_context
 from sctnode.operations.channels import channels
 from sctnode.operations.conditions import Alert, AlertKind
 from sctnode.operations.retention import removable
-from sctnode.registry.models import Scope, activations_in_force, label
+from sctnode.registry.models import Scope, activations_in_force, label, lapses_in_service
 from sctnode.store.disk import disk_of
 
 SERIES_LOOKED_AT = 1000
@@ -115,15 +116,19 @@ def _model(config: Config) -> str:
     from sctmodels.inference import load_model
 
     default = load_model(config.model, config.device)
-    return f"the default, {default.name} ({default.sha256[:12]}), runs on {default.device}"
+    return f"the default, {default.name} ({default.sha256[:12]}), runs on {default.device}, by method {METHOD_VERSION}"
 
 
 def _active_models(config: Config) -> str:
+    from sctmodels.inference import load_model
     from sctnode.registry.bundles import load_stored
 
     with open_database(config) as database, database.reading() as session:
-        found = []
-        for each in activations_in_force(session):
+        found, activations = [], activations_in_force(session)
+        default_serves = all(each.source or each.site for each in activations)
+        if lapses := lapses_in_service(session, [load_model(config.model, "cpu").sha256] if default_serves else []):
+            raise SctnodeError(" ".join(lapses.values()))
+        for each in activations:
             load_stored(config.data_dir, each.model, config.device)
             standing = "commissioned" if each.model.commissioning else "NONCLINICAL"
             found.append(f"{label(each.model)} for {Scope(each.source, each.site)}, {standing}")

@@ -22,6 +22,7 @@ class ReasonCode(StrEnum):
     REPLACES_SENT_VERSION = "replaces-sent-version"
     RESTORED_FROM_BACKUP = "restored-from-backup"
     NOT_COMMISSIONED = "not-commissioned"
+    METHOD_CHANGED = "method-changed"
     NO_DESTINATION = "no-destination"
 
     # Failed on its scans

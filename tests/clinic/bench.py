@@ -18,6 +18,7 @@ from sctnode.dicom.summarising import header_of
 from sctnode.jobs.deliveries import claim_delivery, record_failure, record_success
 from sctnode.jobs.reconciling import reconcile_if_needed
 from sctnode.jobs.scheduler import attend_due_jobs
+from sctnode.method import METHOD_VERSION
 from sctnode.store.filing import end_transfer, file_object
 from sctnode.workers.converting import claim_conversion, finish_conversion
 
@@ -32,7 +33,7 @@ def config_for(data_dir, **keys):
 
 def a_result(**fields):
     plain = Result(("results/a/1.dcm",), generate_uid(), "reg", (), (), "starter", "0" * 64, False, {"read": 1.5})
-    return replace(plain, **fields)
+    return replace(plain, **{"method": METHOD_VERSION} | fields)
 
 
 class Bench:

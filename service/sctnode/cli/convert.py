@@ -9,6 +9,7 @@ import typer
 from sctnode.cli.options import node_session
 from sctnode.dicom.profiles import Companion, Profile
 from sctnode.errors import SctnodeError
+from sctnode.method import METHOD_VERSION
 
 HELD = 3
 
@@ -40,20 +41,24 @@ def convert(
 
     profile, loaded = _profile(config, destination, companion or []), load_model(model, device)
     curve: DensityCurve = GENERIC_CURVE
+    lapse = None
     if config:
-        from sctnode.registry.models import is_commissioned
+        from sctnode.registry.models import is_commissioned, lapse_of, model_with_hash
 
         with node_session(config) as (session, settings):
             loaded = replace(loaded, commissioned=is_commissioned(session, loaded.sha256))
+            lapse = lapse_of(model_with_hash(session, loaded.sha256))
         curve = settings.dose.density_curve
     result = conversion.convert(cbct, planning, out, loaded, profiles={"out": profile}, density_curve=curve)
     typer.echo(f"Wrote {len(result.files)} slices to {out} in {sum(result.timings_s.values()):.1f} s.")
-    typer.echo(f"Alignment: {result.alignment}. Model: {loaded.name} ({result.model_hash[:12]}).")
+    typer.echo(
+        f"Alignment: {result.alignment}. Model: {loaded.name} ({result.model_hash[:12]}). Method: {METHOD_VERSION}."
+    )
     for finding in result.findings:
         if finding.is_reported:
             typer.echo(f"  {finding.check}: {finding.value:.1f} {finding.unit}")
     if not loaded.commissioned:
-        typer.echo("No physicist has commissioned this model, so the series is marked NONCLINICAL.")
+        typer.echo(lapse or "No physicist has commissioned this model, so the series is marked NONCLINICAL.")
     for reason in result.hold_reasons:
         typer.echo(f"Held: {reason}", err=True)
     if result.hold_reasons:

@@ -47,6 +47,8 @@ def print_job(detail: JobDetail, folder: Path | None) -> None:
         facts.append(("Planning CT", f"Differs in {' and '.join(ct.conflicts)}: {theirs}"))
     if job.alignment and detail.model_hash:
         facts += [("Alignment", job.alignment), ("Model", f"{job.model} ({detail.model_hash[:12]})")]
+        since = f", and the node now converts by {detail.node_method}" if detail.method != detail.node_method else ""
+        facts.append(("Method", f"{detail.method}{since}"))
     print_table((f"Job {job.id}", f"Version {job.version}"), facts)
     if folder:
         print(f"\nThe synthetic CT is in {folder}\n")

@@ -75,14 +75,14 @@ def commission(
     source: SourceName = None,
     site: SiteName = None,
     recompute_held: Annotated[
-        bool, typer.Option("--recompute-held", help="Convert this model's held NONCLINICAL jobs again, and send them.")
+        bool, typer.Option("--recompute-held", help="Convert the jobs that are held for this again, and send them.")
     ] = False,
     config: ConfigFile = DEFAULT_CONFIG,
 ) -> None:
     """Accept a model for clinical use: its new series are no longer marked NONCLINICAL, or held for that."""
     from sctnode.cli.model_printing import print_commissioned, print_service
     from sctnode.jobs.actions import recompute_nonclinical
-    from sctnode.registry.commissioning import held_as_nonclinical
+    from sctnode.registry.commissioning import held_for_commissioning
 
     if (source or site) and not also_activate:
         raise typer.BadParameter("--source and --site say what --activate is for. Add --activate.")
@@ -90,7 +90,7 @@ def commission(
         scope = registry.scope(source, site) if also_activate else None
         stored, accepted = registry.commission(model, report, by, scope)
         with registry.database.writing() as session:
-            held = held_as_nonclinical(session, stored)
+            held = held_for_commissioning(session, stored)
             if recompute_held:
                 recompute_nonclinical(session, held, stored, registry.config, utc_now(), registry.actor)
         print_commissioned(stored, accepted.warnings, len(held), recompute_held)

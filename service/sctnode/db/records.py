@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from sctnode.imaging.findings import Finding
+from sctnode.method import FIRST_METHOD_VERSION
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,7 @@ class Result:
     outputs: dict[str, StoredOutput] = field(default_factory=dict)  # by destination
     review: str | None = None  # the folder of the volumes that a reviewer sees
     sha256s: tuple[str, ...] = ()  # of `all_files`
+    method: int = FIRST_METHOD_VERSION
 
     @property
     def all_files(self) -> tuple[str, ...]:

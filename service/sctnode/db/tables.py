@@ -9,6 +9,7 @@ from sctnode.db.columns import JsonRecord, UtcDateTime, enum_as_text
 from sctnode.db.records import Inputs, Result
 from sctnode.db.states import DeliveryState, State
 from sctnode.dicom.headers import Header, Kind
+from sctnode.method import FIRST_METHOD_VERSION, METHOD_VERSION
 
 
 class Base(DeclarativeBase):
@@ -105,8 +106,17 @@ class StoredModel(Base):
 
     @property
     def commissioning(self) -> "Commissioning | None":
-        """The commissioning that is in force, if any."""
-        return next((each for each in reversed(self.commissionings) if each.withdrawn_at is None), None)
+        """The commissioning that is in force, if any: one that was made under this release's method."""
+        return next((each for each in self._not_withdrawn if each.method == METHOD_VERSION), None)
+
+    @property
+    def lapsed_commissioning(self) -> "Commissioning | None":
+        """The commissioning that would be in force if the method had not changed."""
+        return None if self.commissioning else next(iter(self._not_withdrawn), None)
+
+    @property
+    def _not_withdrawn(self) -> list["Commissioning"]:
+        return [each for each in reversed(self.commissionings) if each.withdrawn_at is None]
 
 
 class Commissioning(Base):
@@ -122,6 +132,7 @@ class Commissioning(Base):
     report: Mapped[str]  # the path of the node's copy
     report_sha256: Mapped[str]
     simulated: Mapped[bool]  # the report's data
+    method: Mapped[int] = mapped_column(server_default=str(FIRST_METHOD_VERSION))  # of that report
     withdrawn_at: Mapped[datetime | None]
     withdrawn_by: Mapped[str | None]
 

@@ -12,6 +12,7 @@ from pydicom.datadict import dictionary_VR
 from sctnode.dicom.attributes import item, numbers, per_frame, texts
 from sctnode.dicom.headers import SOFTWARE_NAME
 from sctnode.dicom.slices import decimal_strings, new_uid
+from sctnode.method import METHOD_VERSION
 
 # Nothing else is taken from the planning CT. The first of each pair are written even when it leaves them out (Type 2).
 _PATIENT_AND_STUDY = (
@@ -44,7 +45,8 @@ def new_series(planning: Dataset, number: int, description: str, model_hash: str
     series.SeriesDate = series.InstanceCreationDate = f"{now:%Y%m%d}"
     series.SeriesTime = series.InstanceCreationTime = f"{now:%H%M%S}"
     purpose = item(CodeValue="109102", CodingSchemeDesignator="DCM", CodeMeaning="Processing Equipment")
-    software = item(PurposeOfReferenceCodeSequence=[purpose], SoftwareVersions=[software_version(), model_hash])
+    versions = [software_version(), model_hash, f"method {METHOD_VERSION}"]
+    software = item(PurposeOfReferenceCodeSequence=[purpose], SoftwareVersions=versions)
     software.Manufacturer = software.ManufacturerModelName = SOFTWARE_NAME
     series.ContributingEquipmentSequence = [software]
     return series

@@ -29,6 +29,7 @@ from sctnode.dicom.references import Referenced
 from sctnode.dicom.slices import MAX_STORED, encode, encode_slices, new_uid
 from sctnode.errors import Refused
 from sctnode.imaging.volume import Grid, Volume
+from sctnode.method import METHOD_VERSION
 from sctnode.reasons import ReasonCode
 
 FIRST_SERIES_NUMBER = 9000  # clear of the numbers that scanners use
@@ -158,7 +159,7 @@ def _series(planning: CtSeries, provenance: Provenance, profile: Profile) -> Dat
     series.SyntheticData = "YES"
     series.DerivationDescription = (
         f"Synthetic CT from CBCT series {cbct.series_uid.encode('ascii', 'replace').decode()[:64]}; "
-        f"alignment: {provenance.alignment}; model SHA-256: {provenance.model_hash}"
+        f"alignment: {provenance.alignment}; method: {METHOD_VERSION}; model SHA-256: {provenance.model_hash}"
     )
     return series
 

@@ -7,10 +7,11 @@ from sqlalchemy import Select, select
 from sqlalchemy.orm import Session
 
 from sctnode.clock import after, in_words
-from sctnode.config import Limits
+from sctnode.config import Config, Limits
 from sctnode.db.states import DeliveryState, State
 from sctnode.db.tables import Delivery, Job
 from sctnode.jobs.lifecycle import move
+from sctnode.method import METHOD_VERSION
 from sctnode.reasons import ReasonCode
 
 MAX_BACKOFF_S = 60
@@ -19,6 +20,23 @@ AT_ONCE = 4  # attempts at one destination, so that one that hangs cannot take a
 
 def pending(job: Job) -> list[Delivery]:
     return [delivery for delivery in job.deliveries if delivery.state is DeliveryState.PENDING]
+
+
+def hold_if_method_changed(job: Job, config: Config, now: datetime) -> None:
+    """Hold a series that an upgrade has overtaken on its way out.
+
+    One that a planning system may hold in part is finished, and so is one that a person has approved.
+    """
+    if job.state is not State.SENDING or job.sent_at or job.approved_by or job.result is None:
+        return
+    strict = any(not to.accept_uncommissioned for to in config.destinations_for(job.cbct.source))
+    if strict and job.result.method != METHOD_VERSION:
+        reason = (
+            f"Its series was made by method {job.result.method}, and had not been sent when the node changed to method "
+            f"{METHOD_VERSION}. Recompute it once the model is commissioned again, or approve it as it is."
+        )
+        job.deliveries = []
+        move(job, State.HELD, ReasonCode.METHOD_CHANGED.tag(reason), now)
 
 
 def claim_delivery(session: Session, job: Job, limits: Limits, now: datetime) -> Delivery | None:

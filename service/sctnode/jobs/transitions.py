@@ -16,7 +16,7 @@ TRANSITIONS: Mapping[State, frozenset[State]] = MappingProxyType(
         State.QUEUED: _ENDS | {State.RUNNING, State.WAITING},
         State.RUNNING: _ENDS | {State.SENDING, State.HELD, State.QUEUED, State.WAITING},
         State.HELD: _ENDS | {State.SENDING, State.QUEUED, State.WAITING},
-        State.SENDING: _ENDS | {State.DELIVERED},
+        State.SENDING: _ENDS | {State.DELIVERED, State.HELD},
         State.DELIVERED: frozenset({State.SENDING}),
         State.FAILED: frozenset({State.QUEUED, State.SENDING, State.WAITING, State.CANCELLED}),
         State.CANCELLED: frozenset(),

@@ -16,6 +16,8 @@ from sctnode.db.states import NEEDS_A_PERSON, State
 from sctnode.db.tables import Job, Series
 from sctnode.jobs.broker import Queue
 from sctnode.jobs.contacts import ARCHIVE, DESTINATION, contacts
+from sctnode.method import METHOD_VERSION
+from sctnode.registry.models import lapses_in_service
 from sctnode.store.disk import disk_of
 from sctnode.workers.presence import dead_workers, live_workers
 
@@ -33,6 +35,7 @@ class AlertKind(StrEnum):
     UNREACHABLE = "unreachable"
     LOW_DISK = "low_disk"
     NO_DATABASE = "no_database"
+    METHOD_CHANGED = "method_changed"
     REPLANNING = "replanning"
     DOSE = "dose"
     DOSE_FAILED = "dose_failed"
@@ -64,6 +67,7 @@ def current_alerts(session: Session, config: Config, findings_since: datetime, n
         *_of_workers(session, now),
         *_of_peers(session, config),
         *_of_the_disk(config),
+        *_of_models(session, now),
         *_of_replanning(session, config, findings_since),
         *_of_doses(session, findings_since),
     ]
@@ -111,6 +115,11 @@ def _of_the_disk(config: Config) -> Iterator[Alert]:
     if (disk := disk_of(config)).low:
         text = f"The disk is nearly full, with {disk.free_bytes / 1e9:.1f} GB free. CBCTs will be refused."
         yield Alert(AlertKind.LOW_DISK, "data_dir", text, patience_s=PATIENCE_S)
+
+
+def _of_models(session: Session, now: datetime) -> Iterator[Alert]:
+    for sha256, text in lapses_in_service(session, (each.model_hash for each in live_workers(session, now))).items():
+        yield Alert(AlertKind.METHOD_CHANGED, f"{sha256}:{METHOD_VERSION}", text)
 
 
 def _of_replanning(session: Session, config: Config, since: datetime) -> Iterator[Alert]:

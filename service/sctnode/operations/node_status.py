@@ -15,6 +15,7 @@ from sctnode.db.tables import Event, Job, Series
 from sctnode.jobs.broker import Queue
 from sctnode.jobs.contacts import ARCHIVE, DESTINATION, contacts
 from sctnode.operations.scan_view import ScanView, scan_view
+from sctnode.registry.models import lapses_in_service
 from sctnode.store.disk import Disk, disk_of
 from sctnode.workers.presence import live_workers
 
@@ -61,14 +62,13 @@ class NodeStatus:
 
 
 def node_status(session: Session, config: Config, not_ready: Sequence[str], now: datetime) -> NodeStatus:
-    workers = [
-        WorkerView(each.name, each.queue, each.device, each.model_name, each.started_at)
-        for each in live_workers(session, now)
-    ]
+    live = live_workers(session, now)
+    workers = [WorkerView(each.name, each.queue, each.device, each.model_name, each.started_at) for each in live]
+    lapses = lapses_in_service(session, (each.model_hash for each in live))
     destinations, disk = list(_peers(session, DESTINATION, config.destinations)), disk_of(config)
     archives = list(_peers(session, ARCHIVE, config.archives))
     return NodeStatus(
-        problems=list(_problems(workers, destinations, archives, disk, not_ready)),
+        problems=[*_problems(workers, destinations, archives, disk, not_ready), *lapses.values()],
         counts=count_jobs(session),
         workers=workers,
         destinations=destinations,

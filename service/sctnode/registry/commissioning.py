@@ -16,6 +16,7 @@ from sctnode.db.states import State
 from sctnode.db.tables import Commissioning, Job, StoredModel
 from sctnode.dicom.folders import publish
 from sctnode.errors import SctnodeError
+from sctnode.method import FIRST_METHOD_VERSION, METHOD_VERSION
 from sctnode.registry.models import label
 
 REPORT = "report.json"
@@ -33,6 +34,7 @@ class _Data(BaseModel):
 
 class _Contents(BaseModel):
     models: list[_Evaluated]
+    method: int = FIRST_METHOD_VERSION
     data: _Data = _Data()
     warnings: list[str] = []
 
@@ -59,6 +61,11 @@ def read_report(path: Path, model_name: str, model_hash: str) -> Report:
             f"The report is of {evaluated}, not of {model_name!r} ({model_hash[:12]}). "
             "Run `sctnode evaluate` on this model."
         )
+    if contents.method != METHOD_VERSION:
+        raise SctnodeError(
+            f"The report was made under method {contents.method}, and this release converts by method "
+            f"{METHOD_VERSION}, which gives other values. Run `sctnode evaluate` again with this release."
+        )
     return Report(files, contents.data.simulated, tuple(contents.warnings))
 
 
@@ -75,15 +82,17 @@ def commission(
             report=f"{folder}/{REPORT}",
             report_sha256=hashlib.sha256(report.files[REPORT]).hexdigest(),
             simulated=report.simulated,
+            method=METHOD_VERSION,
         )
     )
-    record(session, actor, "commissioned a model", now, detail=f"{label(model)}, by {physicist}, on {folder}")
+    detail = f"{label(model)}, under method {METHOD_VERSION}, by {physicist}, on {folder}"
+    record(session, actor, "commissioned a model", now, detail=detail)
 
 
-def held_as_nonclinical(session: Session, model: StoredModel) -> list[Job]:
-    """The held jobs that this model converted before it was commissioned."""
+def held_for_commissioning(session: Session, model: StoredModel) -> list[Job]:
+    """The held jobs that this model converted before it was commissioned, or by another method."""
     held = session.scalars(select(Job).where(Job.state == State.HELD, Job.model_hash == model.sha256).order_by(Job.id))
-    return [job for job in held if job.result and not job.result.commissioned]
+    return [job for job in held if job.result and (not job.result.commissioned or job.result.method != METHOD_VERSION)]
 
 
 def _read(path: Path) -> bytes:

@@ -113,7 +113,8 @@ class ModelRegistry:
         events = [(model.added_at, f"added by {model.added_by}")]
         for each in model.commissionings:
             report = self.config.data_dir / each.report
-            events.append((each.at, f"commissioned by {each.physicist} (entered by {each.actor}) on {report}"))
+            who = f"{each.physicist} (entered by {each.actor})"
+            events.append((each.at, f"commissioned under method {each.method} by {who} on {report}"))
             if each.withdrawn_at:
                 events.append((each.withdrawn_at, f"commissioning withdrawn by {each.withdrawn_by}"))
         with self.database.reading() as session:

@@ -1,6 +1,7 @@
 """The node's models: which it has, which are commissioned, and which one converts a job."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
@@ -12,6 +13,7 @@ from sctnode.accounts.audit import record
 from sctnode.data_dir import MODELS
 from sctnode.db.tables import Activation, Job, Series, StoredModel
 from sctnode.errors import SctnodeError
+from sctnode.method import METHOD_VERSION
 
 SHORTEST_HASH = 8
 
@@ -75,10 +77,28 @@ def register(session: Session, name: str, sha256: str, now: datetime, actor: str
     return model
 
 
+def lapse_of(model: StoredModel | None) -> str | None:
+    """Say what has happened and what to do, if a change of the method has ended the model's commissioning."""
+    if not (model and (lapsed := model.lapsed_commissioning)):
+        return None
+    return (
+        f"The model {label(model)} was commissioned under method {lapsed.method}, and this release converts by method "
+        f"{METHOD_VERSION}, which gives other values. Its series are marked NONCLINICAL until it is commissioned "
+        "again: run `sctnode evaluate`, and then `sctnode model commission` with `--recompute-held`."
+    )
+
+
+def lapses_in_service(session: Session, other_hashes: Iterable[str | None]) -> dict[str, str]:
+    """`lapse_of` each model that is activated or has one of these hashes, by its hash."""
+    serving = {*other_hashes, *(each.model.sha256 for each in activations_in_force(session))}
+    return {each.sha256: text for each in list_models(session) if each.sha256 in serving and (text := lapse_of(each))}
+
+
 def withdraw_commissioning(session: Session, model: StoredModel, now: datetime, actor: str) -> None:
-    if not model.commissioning:
+    """Lapsed ones too, so that going back to an earlier method does not bring one into force again."""
+    if not (model.commissioning or model.lapsed_commissioning):
         raise SctnodeError(f"{label(model)} is not commissioned.")
-    while commissioning := model.commissioning:
+    while commissioning := model.commissioning or model.lapsed_commissioning:
         commissioning.withdrawn_at, commissioning.withdrawn_by = now, actor
     record(session, actor, "withdrew a commissioning", now, detail=label(model))
 

@@ -22,6 +22,7 @@ from sctnode.db.records import Companion, Result, StoredOutput
 from sctnode.db.tables import Job, StoredModel
 from sctnode.dicom.profiles import Output
 from sctnode.errors import SctnodeError
+from sctnode.method import METHOD_VERSION
 from sctnode.registry.bundles import keep_copy, load_stored, tried_bundle
 from sctnode.registry.models import Scope, active_model, model_for, model_with_hash, register
 from sctnode.store.damage import require_intact_inputs
@@ -123,6 +124,7 @@ def result_of(conversion: Conversion, model: Model, data_dir: Path) -> Result:
         model_name=model.name,
         model_hash=conversion.model_hash,
         commissioned=model.commissioned,
+        method=METHOD_VERSION,
         timings_s=dict(conversion.timings_s),
     )
 

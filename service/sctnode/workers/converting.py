@@ -29,6 +29,7 @@ from sctnode.jobs.scheduler import Wake, attend
 from sctnode.jobs.tombstones import restore_doubt
 from sctnode.logs import internal_error
 from sctnode.reasons import ReasonCode, untagged
+from sctnode.registry.models import lapse_of, model_with_hash
 from sctnode.store.damage import sha256s_of
 from sctnode.store.disk import disk_of
 from sctnode.workers.leases import renewing
@@ -188,11 +189,14 @@ def _reasons_to_hold(session: Session, job: Job, result: Result, config: Config)
     destinations = config.destinations_for(job.cbct.source)
     strict = [to.name for to in destinations if not to.accept_uncommissioned]
     if strict and not result.commissioned:
-        reasons.append(
-            ReasonCode.NOT_COMMISSIONED.tag(
-                f"The model is not commissioned, and {', '.join(strict)} takes its series only once approved."
+        if lapse := lapse_of(model_with_hash(session, result.model_hash)):
+            reasons.append(ReasonCode.METHOD_CHANGED.tag(lapse))
+        else:
+            reasons.append(
+                ReasonCode.NOT_COMMISSIONED.tag(
+                    f"The model is not commissioned, and {', '.join(strict)} takes its series only once approved."
+                )
             )
-        )
     if not destinations:
         reasons.append(
             ReasonCode.NO_DESTINATION.tag(

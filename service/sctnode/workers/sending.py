@@ -15,7 +15,13 @@ from sctnode.db.records import Result, StoredOutput
 from sctnode.db.states import State
 from sctnode.db.tables import Delivery, Job
 from sctnode.jobs.contacts import DESTINATION, record_contact
-from sctnode.jobs.deliveries import claim_delivery, record_failure, record_success, wake_next_delivery
+from sctnode.jobs.deliveries import (
+    claim_delivery,
+    hold_if_method_changed,
+    record_failure,
+    record_success,
+    wake_next_delivery,
+)
 from sctnode.jobs.reconciling import reconcile_if_needed
 from sctnode.network.association import PeerError
 from sctnode.network.sender import send_files
@@ -71,6 +77,7 @@ def _claim(database: Database, config: Config, job_id: int) -> _Claim | None:
         if job is None or job.result is None:
             return None
         reconcile_if_needed(session, job, config, utc_now())
+        hold_if_method_changed(job, config, utc_now())
         delivery = claim_delivery(session, job, config.limits, utc_now())
         if delivery is None:
             return None

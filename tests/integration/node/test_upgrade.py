@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 from fastapi.testclient import TestClient
+from pydicom import dcmread
 from sqlalchemy import MetaData, NullPool, create_engine, select
 from sqlalchemy.orm import undefer
 from typer.testing import CliRunner
@@ -16,13 +17,18 @@ from typer.testing import CliRunner
 from clinic import inline
 from clinic.bench import TPS, Bench, config_for
 from clinic.peers import scripted_peer
+from sctmodels.inference import load_model
 from sctnode.accounts.logins import log_in
 from sctnode.cli import build_app
 from sctnode.clock import utc_now
 from sctnode.db.database import open_database
 from sctnode.db.tables import Base
+from sctnode.errors import SctnodeError
 from sctnode.jobs import actions
+from sctnode.method import METHOD_VERSION
 from sctnode.operations.backups import restore
+from sctnode.operations.conditions import current_alerts
+from sctnode.operations.node_status import node_status
 from sctnode.registry.bundles import load_stored
 from sctnode.registry.models import Scope, active_model
 from sctnode.web.app import create_app
@@ -105,6 +111,7 @@ def assert_answers_as_the_release_did(bench, answers, ignored=NOT_STORED):
         }
         pages = "/", *(f"/jobs/{job.id}{tab}" for job in bench.jobs for tab in ("", "/review", "/report", "/course"))
         assert {client.get(page).status_code for page in pages} == {200}
+        assert "Made by method 1" in client.get(f"/jobs/{HELD}/review").text
 
     (model,) = answers["models"]
     with bench.database.reading() as session:
@@ -154,14 +161,50 @@ def test_the_releases_jobs_go_on_and_new_ones_follow(stored, upgraded):
     assert (bench.job.id, bench.job.state) == (len(STATES) + 1, "queued")
 
 
-def test_the_releases_set_and_bundle_serve_to_train_and_to_evaluate(released, tmp_path):
-    (tmp_path / "recipe.toml").write_text('extends = "starter"\n[design]\nwidths = [4, 4, 4, 4]\n')
-    for command in (
-        ["train", released / "set", "--recipe", tmp_path / "recipe.toml", "--max-steps", 1, "--out", tmp_path / "new"],
-        ["evaluate", released / "set", "--model", released / "bundle", "--out", tmp_path / "report"],
-    ):
-        done = CliRunner().invoke(build_app(), list(map(str, command)), catch_exceptions=False)
-        assert done.exit_code == 0, done.output
+def sctnode(*arguments):
+    return CliRunner().invoke(build_app(), list(map(str, arguments)), catch_exceptions=False).output
+
+
+def test_the_releases_set_serves_to_train(released, tmp_path):
+    (recipe := tmp_path / "recipe.toml").write_text('extends = "starter"\n[design]\nwidths = [4, 4, 4, 4]\n')
+    sctnode("train", released / "set", "--recipe", recipe, "--max-steps", 1, "--out", tmp_path / "new")
+    assert load_model(tmp_path / "new", "cpu").name == "recipe"
+
+
+@pytest.mark.parametrize("kind", ["sqlite"])
+def test_jobs_are_held_until_the_releases_model_is_commissioned_under_todays_method(
+    released, stored, upgraded, tmp_path
+):
+    bench = upgraded(**stored, destinations=[TPS | {"accept_uncommissioned": False}])
+    (config := tmp_path / "sctnode.toml").write_text(f'data_dir = "data"\nmodel = "{released / "bundle"}"\n')
+    commission = "model", "commission", "tiny", "--by", "M. Curie", "--recompute-held", "--config", config, "--report"
+    worker = inline.converter(bench)
+
+    def lapses():
+        with bench.database.reading() as session:
+            alerts = current_alerts(session, bench.config, utc_now(), utc_now())
+            problems = node_status(session, bench.config, [], utc_now()).problems
+        said = *(each.text for each in alerts), *problems, sctnode("model", "list", "--config", config)
+        return sum("was commissioned under method 1" in each for each in said)
+
+    def description(job):
+        return dcmread(bench.config.data_dir / job.result.files[0]).SeriesDescription
+
+    assert lapses() == 3
+    assert not send_job(bench.database, bench.config, SENDING)
+    inline.convert(bench, worker, QUEUED)
+    unsent, new = bench.jobs[SENDING - 1], bench.jobs[QUEUED - 1]
+    assert all(job.state == "held" and "[method-changed]" in job.reason for job in (unsent, new))
+    assert description(new).startswith("NONCLINICAL")
+    with pytest.raises(SctnodeError, match="made under method 1"):
+        sctnode(*commission, released / "report")
+
+    sctnode("evaluate", released / "set", "--model", released / "bundle", "--out", tmp_path / "report")
     earlier, today = (json.loads((each / "report/report.json").read_text()) for each in (released, tmp_path))
-    assert today["models"][0]["sha256"] == earlier["models"][0]["sha256"]
     assert today["cbct"]["summary"]["mae_hu"] == pytest.approx(earlier["cbct"]["summary"]["mae_hu"])
+    assert "of another method: 3" in sctnode(*commission, tmp_path / "report")
+    assert lapses() == 0
+    inline.convert(bench, worker)
+    assert (bench.job.cbct_id, bench.job.version, bench.job.result.method) == (new.cbct_id, 2, METHOD_VERSION)
+    assert "[method-changed]" not in bench.job.reason
+    assert description(bench.job).startswith("sCT")

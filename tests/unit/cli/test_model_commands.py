@@ -3,23 +3,31 @@
 import json
 import shutil
 from dataclasses import replace
+from pathlib import Path
 
 import pydicom
 import pytest
 import torch
+from sqlalchemy import update
 
+from clinic.bench import TPS
 from clinic.inline import catch_up, convert, converter, listener
 from clinic.peers import broken_connections, scripted_peer
 from sctmodels.bundle import STARTER, read_bundle, write_bundle
 from sctnode.accounts.audit import AuditFilter, read_trail
 from sctnode.cli.options import node_session
-from sctnode.db.tables import Job
+from sctnode.clock import utc_now
+from sctnode.db.tables import Commissioning, Job
+from sctnode.jobs import actions
 from sctnode.jobs.reconciling import recompute
+from sctnode.method import METHOD_VERSION
 from sctnode.network.sender import send_files
 from sctnode.registry.models import find_model, is_commissioned, model_for
 from sctnode.workers.sending import send_job
 
 pytestmark = broken_connections
+
+LAPSED = f"was commissioned under method {METHOD_VERSION - 1}"
 
 
 def commissioned_at(config, sha256):
@@ -37,7 +45,8 @@ def bundle(tmp_path):
             next(networks.parameters()).view(-1)[0] += change or sum(name.encode()) / 10_000
         sha256 = write_bundle(tmp_path / name, replace(card, name=name), networks).sha256
         (report := tmp_path / f"{name}-report").mkdir()
-        (report / "report.json").write_text(json.dumps({"models": [{"name": name, "sha256": sha256}]}))
+        contents = {"method": METHOD_VERSION, "models": [{"name": name, "sha256": sha256}]}
+        (report / "report.json").write_text(json.dumps(contents))
         (report / "report.html").write_text("<p>Fine.")
         return sha256
 
@@ -149,7 +158,7 @@ def test_a_running_worker_follows_the_commands_and_commissioning_lifts_mark_and_
         assert (bench.states, bench.job.model_hash) == (["held"], sha256)
         assert first_slice().SeriesDescription.startswith("NONCLINICAL Ours")
 
-        assert "NONCLINICAL series of this model: 1" in commission(sctnode, "ours", "--recompute-held")[1]
+        assert "NONCLINICAL or of another method: 1" in commission(sctnode, "ours", "--recompute-held")[1]
         convert(bench, worker)
         send_job(bench.database, bench.config, bench.job.id)
     assert (bench.states, len(received)) == (["cancelled", "delivered"], len(varian_example.planning))
@@ -161,3 +170,63 @@ def test_a_running_worker_follows_the_commands_and_commissioning_lifts_mark_and_
             session, session.get_one(Job, 2), find_model(session, "starter").id, bench.config, bench.now, ""
         )
         assert (job.version, job.state, model_for(session, job).name) == (3, "queued", "starter")
+
+
+def lapse(bench):
+    """Make every commissioning one of the method before this."""
+    with bench.database.writing() as session:
+        session.execute(update(Commissioning).values(method=METHOD_VERSION - 1))
+
+
+def test_each_command_tells_of_a_commissioning_under_another_method(sctnode, bundle, bench, varian_example):
+    bundle("ours"), bundle("other")
+    commission(sctnode, "ours", "--activate")
+    lapse(bench)
+    ours = listing(sctnode)["ours"]
+    assert (ours["commissioned"], ours["commissioned_by"], ours["lapsed_method"]) == (False, None, METHOD_VERSION - 1)
+    sctnode("model", "activate", "other")
+    assert LAPSED not in sctnode("doctor")[1], "it converts nothing now"
+    scans = str(varian_example.cbct_dir), "--planning", str(varian_example.planning_dir), "--out", "out"
+    for command in (
+        ["model", "rollback"],
+        ["model", "show", "ours"],
+        ["doctor"],
+        ["convert", *scans, "--model", "ours", "--config", "sctnode.toml"],
+    ):
+        assert LAPSED in sctnode(*command)[1], command
+    assert pydicom.dcmread(next(Path("out").glob("CT*"))).SeriesDescription.startswith("NONCLINICAL")
+    assert sctnode("model", "withdraw", "ours")[0] == 0
+    assert listing(sctnode)["ours"]["lapsed_method"] is None
+
+
+def test_a_default_model_that_was_never_activated_lapses_too(sctnode, bundle, bench, tmp_path):
+    bundle("ours")
+    config = tmp_path / "sctnode.toml"
+    config.write_text('model = "ours"\n' + config.read_text())
+    commission(sctnode, "ours")
+    lapse(bench)
+    assert LAPSED in sctnode("doctor")[1]
+
+
+@pytest.mark.parametrize(
+    ("accept", "fields", "state"),
+    [
+        (False, {}, "held"),
+        (True, {}, "delivered"),
+        (False, {"approved_by": "maria"}, "delivered"),
+        (False, {"sent_at": utc_now()}, "delivered"),
+    ],
+)
+def test_a_series_of_another_method_is_held_unless_its_sending_was_decided(bench, monkeypatch, accept, fields, state):
+    monkeypatch.setattr("sctnode.workers.sending.send_files", lambda *_, **__: [])
+    bench.configure(destinations=[TPS | {"accept_uncommissioned": accept}])
+    bench.push_fraction()
+    bench.convert(commissioned=True, method=METHOD_VERSION - 1)
+    with bench.database.writing() as session:
+        session.execute(update(Job).values(due_at=None, **fields))
+    send_job(bench.database, bench.config, 1)
+    assert bench.states == [state]
+    if state == "held":
+        bench.act(actions.approve)
+        send_job(bench.database, bench.config, 1)
+        assert bench.states == ["delivered"]

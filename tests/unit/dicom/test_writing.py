@@ -20,6 +20,7 @@ from sctnode.dicom.summarising import header_of
 from sctnode.dicom.writing import Provenance, series_description, write_outputs, write_series
 from sctnode.errors import Refused
 from sctnode.imaging.volume import Grid, Volume
+from sctnode.method import METHOD_VERSION
 
 MODEL_HASH = "0123456789abcdef" * 4
 
@@ -79,7 +80,8 @@ def test_the_series_says_what_it_is(rewrite, provenance):
     assert output.file_meta.MediaStorageSOPInstanceUID == output.SOPInstanceUID
     assert (output.ImageType[0], output.SyntheticData) == ("DERIVED", "YES")
     assert output.SeriesDescription == "NONCLINICAL sCT 2026-02-02 10:05 v1 treatment REG"
-    assert MODEL_HASH in output.ContributingEquipmentSequence[0].SoftwareVersions
+    assert output.ContributingEquipmentSequence[0].SoftwareVersions[1:] == [MODEL_HASH, f"method {METHOD_VERSION}"]
+    assert f"method: {METHOD_VERSION};" in output.DerivationDescription
     assert provenance.cbct.series_uid in output.DerivationDescription
     assert scans.read_header(path).own_output
     with pytest.raises(Refused, match="itself a synthetic CT"):

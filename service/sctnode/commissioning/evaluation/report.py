@@ -11,6 +11,7 @@ from sctnode.commissioning.evaluation.running import Outcome, is_simulated
 from sctnode.commissioning.evaluation.scores import BY_TISSUE, OVERALL
 from sctnode.dicom.folders import publish
 from sctnode.dose.tables import structure_table
+from sctnode.method import METHOD_VERSION
 from sctnode.reporting import render
 
 _PLOTTED = ("mae_hu", "me_hu", "path_error_mm")
@@ -52,6 +53,7 @@ def _page(results: Results) -> str:
         "sctnode.commissioning",
         "report.html",
         results=results,
+        method=METHOD_VERSION,
         simulated=is_simulated(results.pairs),
         uses=results.uses(),
         models=tables.models_table(results),

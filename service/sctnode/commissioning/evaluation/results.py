@@ -16,6 +16,7 @@ from sctnode.commissioning.evaluation.statistics import Difference, Summary, dif
 from sctnode.commissioning.records import read_records
 from sctnode.dose.records import Comparison, as_json
 from sctnode.errors import Refused
+from sctnode.method import METHOD_VERSION
 from sctnode.spreadsheets import to_csv
 
 FORMAT = 1
@@ -114,6 +115,7 @@ class Results:
         )
         contents = {
             "format": FORMAT,
+            "method": METHOD_VERSION,
             "created": datetime.now().astimezone().isoformat(timespec="seconds"),
             "data": {**self.pairs.origin, "simulated": is_simulated(self.pairs), "patients": len(self.outcomes)},
             "warnings": self.warnings(),

@@ -12,6 +12,7 @@ from sctnode.dicom.attributes import item
 from sctnode.dicom.inherited import writable
 from sctnode.dicom.writing import Images
 from sctnode.imaging.findings import Finding
+from sctnode.method import METHOD_VERSION
 
 SCHEME = "99SCTNODE"  # the standard has no codes for these checks
 _UCUM = {"%": "%", "HU": "[hnsf'U]", "cc": "cm3", "mm": "mm", "slices": "{slices}", "": "1"}
@@ -34,6 +35,7 @@ def report_on(results: Sequence[Finding], images: Images) -> Dataset:
             _text("Summary", f"{failed} of the checks failed" if failed else "Every check passed", ours),
             _text("Alignment", provenance.alignment, ours),
             _text("Model SHA-256", provenance.model_hash, ours),
+            _text("Method version", str(METHOD_VERSION), ours),
             _text("Commissioned", "yes" if provenance.commissioned else "no", ours),
             *(_group(result, ours) for result in results),
         ]

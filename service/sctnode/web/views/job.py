@@ -16,6 +16,7 @@ from sctnode.db.states import State
 from sctnode.db.tables import Job, Series
 from sctnode.imaging.findings import Finding
 from sctnode.jobs.actions import Action, find_job, possible_actions
+from sctnode.method import METHOD_VERSION
 from sctnode.operations.scan_view import ScanView, scan_view
 from sctnode.registry.models import label, list_models
 from sctnode.web.views.queue import JobView, view_of
@@ -53,6 +54,8 @@ class JobDetail:
     planning_ct: ScanView | None
     planning_cts: tuple[ScanView, ...]  # all of the patient's
     model_hash: str | None
+    method: int | None  # that made its series
+    node_method: int  # that a conversion uses now
     checks: tuple[Finding, ...]
     dose: DoseView | None  # of the day; None until the job is delivered
     has_images: bool  # for the review
@@ -74,6 +77,8 @@ def detail_of(session: Session, job_id: int, config: Config) -> JobDetail:
         planning_ct=scan_view(planning, job.cbct) if planning else None,
         planning_cts=tuple(scan_view(each, job.cbct) for each in planning_cts_of(session, job.cbct)),
         model_hash=result.model_hash if result else None,
+        method=result.method if result else None,
+        node_method=METHOD_VERSION,
         checks=result.checks if result else (),
         dose=dose_views(session, [job.id]).get(job.id),
         has_images=review_folder(result, config) is not None,
