@@ -1,9 +1,11 @@
 """Review images that need no conversion."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from sctnode.imaging.contours import Slab, Structure
-from sctnode.imaging.review import Review
+from sctnode.imaging.review import CalibrationMaps, Review
 from sctnode.imaging.volume import Grid
 
 SHAPE, SPACING_MM = (20, 40, 60), (3.0, 2.0, 1.0)
@@ -24,3 +26,15 @@ def numbered_review(structure_name="PTV"):
     target = box_structure(structure_name, (0, -20, -6), (10, 0, 9))
     layers = synthetic + 1, synthetic, synthetic - 50, np.full(SHAPE, 7, np.int16), x >= 5
     return Review(Grid.axial(SHAPE, SPACING_MM), *layers, -1000.0, 0.0, (target,))
+
+
+def with_maps(review):
+    """In voxels of 2 x 2 x 4. The change is +200 HU on the patient's right and -100 on the left.
+
+    The correction tells the voxel, less the outermost: 2 z + 4 y - 8 x.
+    """
+    z, y, x = np.indices((8, 18, 14))
+    correction = 2 * (2 * z + 2.5) + 4 * (2 * y + 2.5) - 8 * (4 * x + 1.5)
+    change = np.where(x < 7, 200, -100)
+    maps = CalibrationMaps(np.s_[2:18, 2:38, 0:56], change.astype(np.int16), correction.astype(np.int16))
+    return replace(review, maps=maps)

@@ -12,12 +12,36 @@ from numpy.typing import NDArray
 
 from sctnode.errors import SctnodeError
 from sctnode.imaging.contours import Slab, Structure
-from sctnode.imaging.volume import Grid
+from sctnode.imaging.volume import Box, Grid
 
 LAYERS = "cbct", "synthetic", "planning", "disagreement", "field_of_view"
+MAPS = "change", "correction"
 _INDEX, _POINTS = "review.json", "points.npy"
 
 Layer = TypeVar("Layer", bound=Iterable[NDArray])  # a volume, or its slices one by one
+
+
+@dataclass(frozen=True, eq=False)
+class CalibrationMaps:
+    """What the calibration found and did, in HU, on coarse voxels that together fill `box` of the review's grid."""
+
+    box: Box
+    change: NDArray  # today less the deformed planning CT where a change was found, and zero elsewhere
+    correction: NDArray  # added to the CBCT, beyond one scale and offset for the whole scan
+
+    def slice_of(self, name: str, shape: tuple[int, ...], axis: int, index: int) -> NDArray[np.int16]:
+        """Interpolate one of the MAPS on a slice of the review's grid, which has that shape. It is zero off the box."""
+        coarse = getattr(self, name)
+        weights = list(map(_interpolation, shape, self.box, coarse.shape))
+        plane = np.tensordot(weights.pop(axis)[index], coarse, (0, axis))
+        return np.rint(weights[0] @ plane @ weights[1].T).astype(np.int16)
+
+
+def _interpolation(size: int, side: slice, coarse_size: int) -> NDArray[np.float32]:
+    """The weight of each coarse voxel, for each of the `size` fine ones along an axis."""
+    at = ((np.arange(size) - side.start + 0.5) * coarse_size / (side.stop - side.start) - 0.5)[:, None]
+    weights = (1 - np.abs(at.clip(0, coarse_size - 1) - np.arange(coarse_size))).clip(0)
+    return (weights * (at > -0.5) * (at < coarse_size - 0.5)).astype(np.float32)
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,11 +60,12 @@ class Review(Generic[Layer]):
     cbct_air: float
     cbct_water: float
     structures: tuple[Structure, ...]
+    maps: CalibrationMaps | None = None  # a review of method 1 has none
 
     def save(self, folder: Path) -> None:
         """The index comes last, so a folder that has one is whole, unless the power has failed."""
         polygons = [polygon for each in self.structures for slab in each.slabs for polygon in slab.polygons]
-        index = {
+        index: dict[str, object] = {
             "index_to_patient": self.grid.index_to_patient.tolist(),
             "cbct_levels": [self.cbct_air, self.cbct_water],
             "structures": list(map(_entry, self.structures)),
@@ -50,6 +75,10 @@ class Review(Generic[Layer]):
             with ThreadPoolExecutor() as writers:
                 list(writers.map(lambda layer: self._save_layer(layer, folder), LAYERS))
             np.save(folder / _POINTS, np.concatenate([np.empty((0, 3)), *polygons]))
+            if self.maps:
+                index["maps_box"] = [[int(side.start), int(side.stop)] for side in self.maps.box]
+                for name in MAPS:
+                    np.save(folder / f"{name}.npy", getattr(self.maps, name))
             (folder / _INDEX).write_text(json.dumps(index))
         except OSError as error:
             raise SctnodeError(f"The review images cannot be written: {error.strerror}. Free some space.") from None
@@ -68,7 +97,10 @@ def open_review(folder: Path) -> Review[NDArray]:
     try:
         index = json.loads((folder / _INDEX).read_bytes())
         layers = {layer: np.load(folder / f"{layer}.npy", mmap_mode="r") for layer in LAYERS}
-        points = np.load(folder / _POINTS)
+        points, maps = np.load(folder / _POINTS), None
+        if "maps_box" in index:
+            box = tuple(slice(*ends) for ends in index["maps_box"])
+            maps = CalibrationMaps(box, *(np.load(folder / f"{name}.npy") for name in MAPS))
     except (OSError, ValueError, EOFError):
         raise SctnodeError("The review images of this job are missing or damaged. Compute it again.") from None
     sizes = [size for entry in index["structures"] for slab in entry["slabs"] for size in slab["sizes"]]
@@ -81,7 +113,8 @@ def open_review(folder: Path) -> Review[NDArray]:
 
     air, water = index["cbct_levels"]
     grid = Grid(layers["planning"].shape, np.array(index["index_to_patient"]))
-    return Review(grid, **layers, cbct_air=air, cbct_water=water, structures=tuple(map(structure, index["structures"])))
+    structures = tuple(map(structure, index["structures"]))
+    return Review(grid, **layers, cbct_air=air, cbct_water=water, structures=structures, maps=maps)
 
 
 def _entry(structure: Structure) -> dict[str, object]:

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from sctnode.imaging.contours import Structure, borders
-from sctnode.imaging.review import LAYERS, Review, open_review
+from sctnode.imaging.review import LAYERS, MAPS, Review, open_review
 from sctnode.imaging.volume import Grid
 
 REVIEWS_KEPT_OPEN = 4
@@ -56,9 +56,13 @@ class OpenReview:
         self.layout = _layout(self._review, self._structures)
 
     def pixels(self, plane: int, index: int) -> bytes:
-        """The LAYERS one after another, as little-endian int16."""
-        at = (slice(None),) * plane + (index,)
-        return np.stack([getattr(self._review, layer)[at] for layer in LAYERS], dtype="<i2").tobytes()
+        """The layout's layers one after another, as little-endian int16."""
+        review, at = self._review, (slice(None),) * plane + (index,)
+        images = [getattr(review, layer)[at] for layer in LAYERS]
+        if review.maps:  # outside the field of view, the synthetic CT has nothing of the calibration
+            seen = review.field_of_view[at]
+            images += [review.maps.slice_of(name, review.grid.shape, plane, index) * seen for name in MAPS]
+        return np.stack(images, dtype="<i2").tobytes()
 
     def outlines(self, plane: int, index: int) -> list[Outline]:
         with self._drawing:
@@ -111,7 +115,7 @@ def _layout(review: Review, structures: list[Structure]) -> Layout:
         start=tuple(start.clip(0, shape - 1).astype(int).tolist()),
         low=tuple((low - margin).clip(0).astype(int).tolist()),
         high=tuple((high + 1 + margin).clip(0, shape).astype(int).tolist()),
-        layers=LAYERS,
+        layers=LAYERS + MAPS if review.maps else LAYERS,
         cbct_air=review.cbct_air,
         cbct_water=review.cbct_water,
         structures=tuple(StructureView(each.name, each.colour, each.is_target) for each in structures),

@@ -15,7 +15,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from clinic.bench import Bench, config_for
 from clinic.peers import free_port
-from clinic.reviews import SHAPE, numbered_review
+from clinic.reviews import SHAPE, numbered_review, with_maps
 from sctnode.accounts.users import Person, add_account, hashed
 from sctnode.clock import utc_now
 from sctnode.db.account_roles import AccountRole
@@ -128,11 +128,34 @@ def pixels_of(page, plane, column):
     return np.asarray(image.convert("RGB"))
 
 
+def test_the_review_washes_what_the_calibration_found_and_did_and_reads_it_out(bench, page):
+    flat = np.full(SHAPE, 40, np.int16)
+    open_review(bench, page, with_maps(replace(numbered_review(), synthetic=flat, cbct=flat)))
+    z, y = (int(plane.get_attribute("data-index")) for plane in page.locator("[data-plane]").all()[:2])
+    expect(page.locator("[data-value=change]")).to_have_text("-100")
+    expect(page.locator("[data-value=correction]")).to_have_text(str(2 * z + 4 * y - 8 * 35))
+
+    def warmth(view):
+        """Red less blue, on the patient's right and left, near the back."""
+        page.get_by_label("Comparison").select_option(label=view)
+        image = pixels_of(page, "axial", 2).astype(int)
+        rows, columns, _ = image.shape
+        red, _, blue = image[rows * 7 // 8, [columns // 2 + rows * mm // 80 for mm in (-20, 15)]].T
+        return (red - blue).tolist()
+
+    assert warmth("Changes found") == pytest.approx([204, -102], abs=2)
+    expect(page.locator(".scale")).to_have_text("-200+200 HU")
+    right, left = warmth("Correction applied")
+    assert right > 0 > left
+
+
 def test_the_review_scrolls_in_step_and_reads_out_the_voxel_under_the_pointer(bench, page):
     open_review(bench, page, numbered_review("<u>PTV"))
     axial, coronal, _ = page.locator("[data-plane]").all()
     synthetic = page.locator("[data-value=synthetic]")
     expect(page.get_by_label("<u>PTV")).to_be_checked()
+    expect(page.get_by_role("option", name="Changes found")).to_have_count(0)  # this review has no maps
+    expect(page.locator("#readout")).not_to_contain_text("Correction")
     z, y = (int(plane.get_attribute("data-index")) for plane in (axial, coronal))
     page.keyboard.press("ArrowUp")
     page.keyboard.press("2")

@@ -3,7 +3,7 @@ import shutil
 import numpy as np
 import pytest
 
-from clinic.reviews import numbered_review
+from clinic.reviews import SHAPE, numbered_review, with_maps
 
 
 @pytest.fixture
@@ -21,6 +21,20 @@ def test_a_slice_holds_every_layer_unchanged(client, plane, at):
     assert (
         np.frombuffer(client.get(f"/api/jobs/1/images/{plane}/3").content, "<i2").tolist() == expected.ravel().tolist()
     )
+
+
+@pytest.mark.parametrize(("plane", "at"), [("axial", np.s_[9]), ("coronal", np.s_[:, 9]), ("sagittal", np.s_[..., 9])])
+def test_the_coarse_maps_lie_on_their_voxels_and_only_in_the_field_of_view(bench, client, plane, at):
+    with_maps(numbered_review()).save(bench.config.data_dir / "review")
+    layers = client.get("/api/jobs/1/images").json()["layers"]
+    z, y, x = np.indices(SHAPE)
+    pixels = np.frombuffer(client.get(f"/api/jobs/1/images/{plane}/9").content, "<i2").reshape(-1, *z[at].shape)
+    images = dict(zip(layers, pixels, strict=True))
+    mapped = ((z >= 2) & (z < 18) & (y >= 2) & (y < 38) & (x >= 5) & (x < 56))[at]
+    inner = ((z >= 3) & (z < 17) & (y >= 3) & (y < 37) & (x >= 5) & (x < 54))[at]
+    assert np.array_equal(images["correction"][inner], (2 * z + 4 * y - 8 * x)[at][inner])
+    assert set(images["change"][mapped & (x[at] < 26)]) == {200}
+    assert not images["correction"][~mapped].any() and not images["change"][~mapped].any()
 
 
 def test_it_opens_on_the_target_whose_contour_lies_where_it_was_drawn(client):

@@ -2,6 +2,8 @@
 
 export const DIFFERENCE_HU = 300;
 export const DISAGREEMENT_HU = 200;
+export const WASH_HU = 200;
+const WASH_OPACITY = 0.8; // at WASH_HU, so that the anatomy still shows through
 const SQUARE_MM = 25;
 
 /** One layer in the window, from 0 to 255. The CBCT is windowed by its own air and water. */
@@ -40,14 +42,22 @@ function disagreement(hu, grey) {
   return pixel(under + 255 * share, under + 220 * share, under);
 }
 
-/** `picture` is {layer, effect}; `stepsMm` is a pixel's height and width. */
-export function paint(slice, { layer, effect }, window, layout, stepsMm) {
+/** Orange where it is positive and blue where it is negative, more opaque the larger it is. */
+function wash(hu, grey) {
+  const share = WASH_OPACITY * Math.min(1, Math.abs(hu) / WASH_HU);
+  const under = grey * (1 - share);
+  return hu > 0 ? pixel(under + 255 * share, under + 130 * share, under) : pixel(under, under + 90 * share, under + 255 * share);
+}
+
+/** `picture` is {layer, effect, map}, where `map` names the layer of a wash; `stepsMm` is a pixel's height and width. */
+export function paint(slice, { layer, effect, map }, window, layout, stepsMm) {
   const image = new ImageData(slice.columns, slice.rows);
   const out = new Int32Array(image.data.buffer);
   const grey = greys(slice, layer, window, layout);
   if (effect === "checkerboard") chequer(grey, greys(slice, "planning", window, layout), slice, stepsMm);
   if (effect === "difference") for (let at = 0; at < out.length; at++) out[at] = difference(slice.synthetic[at] - slice.planning[at]);
   else if (effect === "disagreement") for (let at = 0; at < out.length; at++) out[at] = disagreement(slice.disagreement[at], grey[at]);
+  else if (effect === "wash") for (let at = 0; at < out.length; at++) out[at] = wash(slice[map][at], grey[at]);
   else for (let at = 0; at < out.length; at++) out[at] = pixel(grey[at], grey[at], grey[at]);
   return image;
 }

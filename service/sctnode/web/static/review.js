@@ -1,17 +1,20 @@
 // The review screen: its controls, the keys and the pointer. The report uses it without controls.
 
-import { DIFFERENCE_HU, DISAGREEMENT_HU } from "./painting.js";
+import { DIFFERENCE_HU, DISAGREEMENT_HU, WASH_HU } from "./painting.js";
 import { Plane, getJson } from "./plane.js";
 
 const WHEEL_STEP = 40; // of a touchpad's pixels, for one slice
 const CBCT = { layer: "cbct", caption: "CBCT" };
 const SYNTHETIC = { layer: "synthetic", caption: "Synthetic CT" };
 const PLANNING = { layer: "planning", caption: "Planning CT" };
+const WASH = { effect: "wash", scale: [-WASH_HU, `+${WASH_HU} HU`] };
 const PICTURES = {
   plain: [CBCT, SYNTHETIC, PLANNING],
   difference: [CBCT, SYNTHETIC, { ...SYNTHETIC, effect: "difference", caption: "Synthetic − planning", scale: [-DIFFERENCE_HU, `+${DIFFERENCE_HU} HU`] }],
   checkerboard: [{ ...CBCT, effect: "checkerboard", caption: "CBCT and planning" }, SYNTHETIC, { ...SYNTHETIC, effect: "checkerboard", caption: "Synthetic and planning" }],
   disagreement: [CBCT, SYNTHETIC, { ...SYNTHETIC, effect: "disagreement", caption: "Planes' spread", scale: [0, `${DISAGREEMENT_HU} HU`] }],
+  change: [PLANNING, SYNTHETIC, { ...SYNTHETIC, ...WASH, map: "change", caption: "Changes found" }],
+  correction: [CBCT, SYNTHETIC, { ...CBCT, ...WASH, map: "correction", caption: "Added to the CBCT" }],
 };
 
 const stage = document.querySelector("[data-images]");
@@ -27,6 +30,9 @@ const layout = await getJson(stage.dataset.images).catch((error) => {
   report(error);
   throw error;
 });
+for (const element of document.querySelectorAll("[data-layer]")) {
+  if (!layout.layers.includes(element.dataset.layer)) element.remove();
+}
 const middle = layout.low.map((low, axis) => (low + layout.high[axis]) / 2);
 const view = {
   address: stage.dataset.images,
@@ -52,11 +58,14 @@ function readOut() {
   const voxel = pointer?.plane.voxelAt(pointer.event) ?? view.cursor;
   const values = planes.map((plane) => plane.valuesAt(voxel)).find(Boolean);
   if (!line || !values) return;
-  const change = values.synthetic - values.planning;
+  const signed = (hu) => (hu > 0 ? `+${hu}` : hu);
+  const inView = (text) => (values.field_of_view ? text : "outside");
   const texts = {
     ...values,
-    cbct: values.field_of_view ? values.cbct : "outside",
-    difference: change > 0 ? `+${change}` : change,
+    cbct: inView(values.cbct),
+    difference: signed(values.synthetic - values.planning),
+    change: inView(signed(values.change)),
+    correction: inView(signed(values.correction)),
     position: view.millimetres(voxel).join(", "),
   };
   for (const field of line.querySelectorAll("[data-value]")) field.textContent = texts[field.dataset.value];
