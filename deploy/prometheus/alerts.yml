@@ -37,6 +37,12 @@ groups:
         labels: { severity: warning }
         annotations: { summary: "Jobs that have failed: {{ $value }}." }
 
+      - alert: SctnodeJobsFlagged
+        expr: sctnode_flagged_jobs > 0
+        for: 5m
+        labels: { severity: warning }
+        annotations: { summary: "Delivered jobs that later objects have put in doubt: {{ $value }}." }
+
       - alert: SctnodeJobStuck
         expr: sctnode_oldest_job_seconds{state!~"held|failed"} > 1800
         labels: { severity: warning }

@@ -1,4 +1,4 @@
-"""Stable codes for why a job is held or has failed. The wording of a reason may change; its code does not."""
+"""Stable codes for why a job is held, flagged or has failed. The wording of a reason may change; its code does not."""
 
 import re
 from enum import StrEnum
@@ -13,7 +13,7 @@ class ReasonCode(StrEnum):
     OTHER_PATIENT = "other-patient"
     AMBIGUOUS_PLANNING_CT = "ambiguous-planning-ct"
     NO_RECENT_PLANNING_CT = "no-recent-planning-ct"
-    PLANNED_ON_SYNTHETIC_CT = "planned-on-synthetic-ct"
+    ARCHIVE_SILENT = "archive-silent"
     PLANNING_CT_INCOMPLETE = "planning-ct-incomplete"
 
     # Held for review, beside the checks
@@ -24,6 +24,9 @@ class ReasonCode(StrEnum):
     NOT_COMMISSIONED = "not-commissioned"
     METHOD_CHANGED = "method-changed"
     NO_DESTINATION = "no-destination"
+
+    # Flagged after it was sent
+    INPUTS_IN_DOUBT = "inputs-in-doubt"
 
     # Failed on its scans
     SERIES_INCOMPLETE = "series-incomplete"

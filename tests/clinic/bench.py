@@ -84,17 +84,17 @@ class Bench:
         assert self.finish(self.claim(), a_result(**fields))
         self.wait(0)
 
-    def send(self, problem=None, *, retry=True):
-        """One attempt at the newest job's next delivery. Return its destination, or None if none was due."""
+    def send(self, problem=None, *, retry=True, job_id=None):
+        """One attempt at the newest or that job's next delivery. Return its destination, or None if none was due."""
         with self.database.writing() as session:
-            job = session.get_one(Job, self.job.id)
+            job = session.get_one(Job, job_id or self.job.id)
             reconcile_if_needed(session, job, self.config, self.now)
             delivery = claim_delivery(session, job, self.config.limits, self.now)
             if delivery and problem:
                 record_failure(delivery, problem, self.now, retry=retry)
             elif delivery:
                 job.sent_at = self.now
-                record_success(delivery, "", self.now)
+                record_success(session, delivery, "", self.now)
         self.wait(0)
         return delivery and delivery.destination
 

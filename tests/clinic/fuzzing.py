@@ -109,9 +109,9 @@ class DicomTrials:
                 assert np.isfinite(volume.hu).all()
                 assert np.abs(volume.grid.index_to_patient).max() < 1e6
             for each in found.companions:
-                if match := read_transform(each.dataset, found.cbct.headers, found.planning.headers):
-                    assert np.abs(match.cbct_to_planning).max() < 1e6
-                    assert abs(np.linalg.det(match.cbct_to_planning) - 1) < 1e-6
+                if (match := read_transform(each.header, found.cbct.scan, found.planning.scan)) is not None:
+                    assert np.abs(match).max() < 1e6
+                    assert abs(np.linalg.det(match) - 1) < 1e-6
 
 
 def _changed(original, rng):

@@ -169,7 +169,7 @@ def test_a_reg_for_other_images_in_the_same_frame_holds_the_job(study):
 def test_a_conflict_under_one_id_is_converted_and_held(attributes, field, study):
     scans.set_all(study.cbct, **attributes)
     result = study.convert()
-    assert field in problem(result, "identity")
+    assert f"{field} (CBCT against planning CT" in problem(result, "identity")
     assert "Other" not in problem(result, "identity")
     assert dcmread(result.files[0]).PatientName == study.planning[0].PatientName
 

@@ -16,6 +16,7 @@ from sctnode.demo.examples import Patient, cbct_slices, planning_ct_slices, stru
 from sctnode.demo.trial import RODS_HU, write_trial
 from sctnode.dicom.attributes import item
 from sctnode.dicom.exports import CtSeries, open_instances
+from sctnode.dicom.headers import Scan
 from sctnode.dicom.profiles import Equipment, Profile
 from sctnode.dicom.reading import read_planning_ct
 from sctnode.dicom.reg import read_transform
@@ -174,8 +175,8 @@ def test_plastimatch_draws_the_structures_where_we_do(case, tmp_path):
 
 def test_our_reg_links_the_cbct_to_the_new_series(case, tiny_fraction):
     ct = [scans.read_header(path) for path in case.result.files]
-    match = read_transform(dcmread(case.companion("REG")), scans.headers_of(case.cbct), ct)
-    np.testing.assert_allclose(match.cbct_to_planning[:3, 3], tiny_fraction.cbct_to_planning[:3, 3], atol=1.5)
+    match = read_transform(scans.read_header(case.companion("REG")), Scan.of(scans.headers_of(case.cbct)), Scan.of(ct))
+    np.testing.assert_allclose(match[:3, 3], tiny_fraction.cbct_to_planning[:3, 3], atol=1.5)
     assert sorted(len(each.instance_uids) for each in scans.read_header(case.companion("REG")).listings) == sorted(
         [len(ct), len(case.cbct)]
     )

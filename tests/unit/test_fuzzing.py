@@ -7,6 +7,7 @@ from clinic.bench import config_for
 from clinic.fuzzing import DicomTrials, configurations, try_configuration
 from clinic.scans import planning_ct, reg, varian_cbct
 from sctnode.db.database import open_database
+from sctnode.dicom.headers import Scan
 from sctnode.dicom.reg import read_transform
 from sctnode.dicom.summarising import header_of
 from sctnode.errors import Refused
@@ -56,7 +57,7 @@ def test_a_reg_whose_numbers_would_overflow_is_refused(matrix):
     step = match.RegistrationSequence[1].MatrixRegistrationSequence[0].MatrixSequence[0]
     step.FrameOfReferenceTransformationMatrix = [f"{value:g}" for value in matrix.flat]
     with pytest.raises(Refused, match="malformed matrix"):
-        read_transform(match, *([header_of(each) for each in series] for series in (cbct, planning)))
+        read_transform(header_of(match), Scan(header_of(cbct[0])), Scan(header_of(planning[0])))
 
 
 def test_a_position_that_would_overflow_counts_as_none():

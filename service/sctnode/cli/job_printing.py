@@ -42,11 +42,16 @@ def print_job(detail: JobDetail, folder: Path | None) -> None:
         *((f"To {each.destination}", f"{each.state}, attempts: {each.attempts}") for each in job.deliveries),
         *(("Replanning", reason) for reason in job.replanning),
     ]
-    if (ct := detail.planning_ct) and ct.conflicts:
-        theirs = f"{ct.patient_name}, born {ct.birth_date}, {ct.patient_position}"
-        facts.append(("Planning CT", f"Differs in {' and '.join(ct.conflicts)}: {theirs}"))
+    facts += [
+        (each.what, " ".join(filter(None, [each.title and f"{each.title}.", each.evidence or each.doubt])))
+        for each in detail.inputs
+    ]
+    for conflict in detail.identity_conflicts:
+        sides = (f"{each.text} in the {' and the '.join(each.objects)}" for each in conflict.spellings)
+        facts.append((f"Differs in {conflict.field}", ", but ".join(sides)))
     if job.alignment and detail.model_hash:
-        facts += [("Alignment", job.alignment), ("Model", f"{job.model} ({detail.model_hash[:12]})")]
+        facts.append(("Alignment", f"{job.alignment}. {job.position_note}" if job.position_note else job.alignment))
+        facts.append(("Model", f"{job.model} ({detail.model_hash[:12]})"))
         since = f", and the node now converts by {detail.node_method}" if detail.method != detail.node_method else ""
         facts.append(("Method", f"{detail.method}{since}"))
     print_table((f"Job {job.id}", f"Version {job.version}"), facts)
@@ -55,17 +60,30 @@ def print_job(detail: JobDetail, folder: Path | None) -> None:
         print_table(("Check", "Value", "Limit", "Outcome"), map(_check_row, detail.checks))
     if detail.dose:
         _print_dose(detail.dose)
-    print()
-    scans = [
-        (each.id, _scanned(each), each.images, "yes" if each == ct else "", each.series_uid)
-        for each in detail.planning_cts
-    ]
-    print_table(("Planning CT", "Scanned", "Images", "Used", "Series UID"), scans)
+    _print_choices(detail)
     print()
     history = [
         (local_time(each.at, seconds=True), each.what, each.actor or "", each.detail) for each in detail.timeline
     ]
     print_table(("Time", "What", "By", "Detail"), history)
+
+
+def _print_choices(detail: JobDetail) -> None:
+    used_id = detail.planning_ct.id if detail.planning_ct else None
+    cts = [
+        (
+            *(ct.id, ct.title, ct.images, "yes" if ct.id == used_id else ""),
+            *("; ".join(ct.plans), "; ".join(ct.structure_sets), ct.series_uid),
+        )
+        for ct in detail.planning_cts
+    ]
+    print("\nFor `sctnode jobs choose`, the likeliest first:")
+    print_table(("Choice", "Planning CT", "Images", "Used", "Plans", "Structure sets", "Series UID"), cts)
+    if alignments := detail.alignments:
+        rows = [("In use", alignments.used, "")] if alignments.used else []
+        print(f"\nFor `sctnode jobs align`, with shifts {alignments.shifts_are}:")
+        options = [(each.title, each.shifts or "found when it is chosen", each.key) for each in alignments.options]
+        print_table(("Alignment", "Shifts", "Choice"), [*rows, *options])
 
 
 def print_course(course: Course) -> None:
@@ -86,6 +104,8 @@ def print_course(course: Course) -> None:
 
 
 def _advice(fraction: Fraction) -> str:
+    if fraction.flagged and not fraction.replanning:
+        return "Flagged"
     if fraction.replanning:
         return "Consider replanning"
     return "Check the dose" if fraction.dose and fraction.dose.alerts else "In doubt" if fraction.in_doubt else ""
@@ -101,7 +121,7 @@ def _print_dose(dose: DoseView) -> None:
         table = change_table(dose.figures)
         print(table.title)
         print_table(table.headings, table.rows)
-        for line in (*dose.alerts, *dose.figures.notes):
+        for line in filter(None, (*dose.alerts, dose.position_note, *dose.figures.notes)):
             print(plain(line))
 
 

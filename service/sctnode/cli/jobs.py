@@ -25,9 +25,9 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print what the API would a
 
 
 def jobs_commands() -> typer.Typer:
-    app = typer.Typer(help="See the queue, and act on held and failed jobs.", no_args_is_help=True)
+    app = typer.Typer(help="See the queue, and act on jobs.", no_args_is_help=True)
     app.command("list")(list_jobs)
-    for command in (show, course, approve, reject, cancel, retry, resend, choose, recompute):
+    for command in (show, course, approve, reject, cancel, retry, resend, choose, align, proceed, recompute):
         app.command()(command)
     return app
 
@@ -59,7 +59,7 @@ def list_jobs(
 
 
 def show(job: JobNumber, config: ConfigFile = DEFAULT_CONFIG, as_json: AsJson = False) -> None:
-    """Show a job's checks, dose of the day, files and history, and the patient's planning CTs."""
+    """Show a job's checks, dose of the day, files and history, and the planning CTs and alignments to choose from."""
     from sctnode.cli.job_printing import print_job, print_json
     from sctnode.jobs.actions import find_job
     from sctnode.web.views.job import detail_of
@@ -127,13 +127,37 @@ def resend(job: JobNumber, config: ConfigFile = DEFAULT_CONFIG) -> None:
 
 def choose(
     job: JobNumber,
-    planning_ct: Annotated[int, typer.Argument(help="The planning CT's number, from `sctnode jobs show`.")],
+    planning_ct: Annotated[
+        int, typer.Argument(metavar="CHOICE", help="From the planning CTs that `sctnode jobs show` lists.")
+    ],
     config: ConfigFile = DEFAULT_CONFIG,
 ) -> None:
-    """Choose the planning CT for a held job."""
-    from sctnode.jobs import actions
+    """Choose a job's planning CT, or confirm that of a flagged job."""
+    from sctnode.jobs import steering
 
-    _act(config, partial(actions.choose_planning_ct, series_id=planning_ct), job)
+    _act(config, partial(steering.choose_planning_ct, series_id=planning_ct), job)
+
+
+def align(
+    job: JobNumber,
+    alignment: Annotated[str, typer.Argument(help="`bone`, or a REG's UID from `sctnode jobs show`.")] = "",
+    shifts: Annotated[
+        tuple[float, float, float, float, float, float] | None,
+        typer.Option(metavar="LEFT POSTERIOR SUPERIOR PITCH YAW ROLL", help="In its place, in mm and degrees."),
+    ] = None,
+    config: ConfigFile = DEFAULT_CONFIG,
+) -> None:
+    """Choose a job's alignment: a REG, our match on bone, or six shifts."""
+    from sctnode.jobs import steering
+
+    _act(config, partial(steering.choose_alignment, alignment=alignment, shifts=shifts or ()), job)
+
+
+def proceed(job: JobNumber, config: ConfigFile = DEFAULT_CONFIG) -> None:
+    """End a job's wait, and convert with what has come."""
+    from sctnode.jobs import steering
+
+    _act(config, steering.end_waits, job)
 
 
 def recompute(

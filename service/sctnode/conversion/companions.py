@@ -28,7 +28,7 @@ def companion_makers(
         return report_on(findings, images)
 
     makers: Makers = {"rtstruct": lambda images: structure_set_on(planned, outlines(), images), "sr": report}
-    if alignment.source != "own registration":
+    if alignment.source not in ("own registration", "typed shifts"):
         return makers
     scan = Referenced.of([instance.header for instance in cbct.slices])
     return {**makers, "reg": partial(own_registration, scan, alignment.cbct_to_planning)}

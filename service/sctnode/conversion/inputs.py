@@ -1,8 +1,9 @@
 """Checks on the files themselves: whose they are, whether they are whole, and whether they belong together."""
 
-from sctnode.dicom.completeness import completeness, is_about, listed_uids
-from sctnode.dicom.exports import Export, structure_sets_of_the_plan
-from sctnode.dicom.identity import conflicts, require_one_patient
+from sctnode.dicom.completeness import completeness, listed_uids
+from sctnode.dicom.exports import Export
+from sctnode.dicom.headers import COMPANION_NAMES
+from sctnode.dicom.identity import conflicts_among, require_one_patient
 from sctnode.dicom.structures import StructureSet, read_structures
 from sctnode.errors import IncompleteSeries, Refused
 from sctnode.imaging.findings import Finding
@@ -11,35 +12,32 @@ from sctnode.reasons import ReasonCode
 
 def check_identity(export: Export) -> Finding:
     """Refuse differing PatientIDs, and hold a conflict under one."""
-    cbct, planning = export.cbct.headers, export.planning.headers
-    used = export.structure_set
+    scans = [series for series in (export.cbct, export.planning, export.grey_scale) if series]
+    images = [(series.what, header.identity) for series in scans for header in series.headers]
     companions = [
-        each.header
+        (COMPANION_NAMES[each.header.kind], each.header.identity)
         for each in export.companions
-        if each is used or is_about(each.header, cbct, planning) or listed_uids(cbct + planning, [each.header])
+        if each.header.sop_instance_uid in export.pairing.companion_uids
+        or any(listed_uids(series.headers, [each.header]) for series in scans)
     ]
-    identities = [header.identity for header in cbct + planning + companions]
-    require_one_patient(identities[: len(cbct + planning)], "the CBCT and the planning CT")
-    require_one_patient(identities, "the images and the REG or structure set that refers to them")
+    require_one_patient((identity for _, identity in images), "the CBCT and the planning CT")
+    for companion in companions:
+        require_one_patient((images[0][1], companion[1]), f"the images and the {companion[0]} that refers to them")
     if not (export.planning.first.study_uid and export.planning.first.frame_uid):
         raise Refused(
             "The planning CT names no study or no frame of reference to write into. Export it again.",
             ReasonCode.ATTRIBUTES_MISSING,
         )
-    fields = " and ".join(conflicts(identities))
+    differing = " and the ".join(map(str, conflicts_among(images + companions)))
     problem = (
-        f"The CBCT and the planning CT have one PatientID, but their files disagree on the {fields}. "
+        f"The files have one PatientID, but disagree on the {differing}. "
         "Confirm that this is the right patient and planning CT."
     )
-    return Finding("identity", problem if fields else None)
+    return Finding("identity", problem if differing else None)
 
 
 def check_plan(export: Export) -> Finding:
-    """After a replan, the old planning CT is the same person's and passes every check on the images."""
-    planned = structure_sets_of_the_plan(export.cbct.first, [companion.header for companion in export.companions])
-    elsewhere = any(header.listings for header in planned) and not listed_uids(export.planning.headers, planned)
-    problem = "The plan that the CBCT names was made on another planning CT. Convert with that one, or confirm this."
-    return Finding("plan", problem if elsewhere else None)
+    return Finding("plan", export.pairing.planning_ct.doubt or None)
 
 
 def check_completeness(export: Export) -> Finding:

@@ -21,17 +21,20 @@ from sctnode.dicom.files import Paths
 from sctnode.dicom.folders import require_vacant
 from sctnode.dicom.profiles import Output, Profile
 from sctnode.dicom.reading import read_cbct, read_planning_ct
+from sctnode.dicom.resolver import Pairing
 from sctnode.dicom.writing import Provenance, write_outputs
 from sctnode.imaging.findings import Finding
+from sctnode.imaging.volume import Matrix
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Conversion:
     outputs: Mapping[str, Output]  # for each profile, by its name
     alignment: AlignmentSource
     findings: tuple[Finding, ...]
     model_hash: str
     timings_s: Mapping[str, float]
+    cbct_to_planning: Matrix
 
     @property
     def files(self) -> tuple[Path, ...]:
@@ -59,6 +62,7 @@ def convert(
     review: Path | None = None,
     on_step: Callable[[str], None] | None = None,
     density_curve: DensityCurve = GENERIC_CURVE,
+    pairing: Pairing | None = None,
 ) -> Conversion:
     """Write the synthetic CT of a CBCT into `out`, a new or empty folder.
 
@@ -66,6 +70,7 @@ def convert(
     either. `model` is the starter model unless given, and `version` appears in the series description.
     `profiles` say what each destination gets, `review` is a folder for `open_review`, and `on_step` hears the name of
     each step as it starts. `density_curve` is the planning scanner's, for the changes in water-equivalent path length.
+    `pairing` is the resolver's answer for these files, from a caller that knows more of the patient than they show.
     Raises Refused, with nothing written, for input that cannot be converted, and its subclass IncompleteSeries
     where slices are missing. A doubtful result is written, and has `hold_reasons`.
     """
@@ -82,7 +87,7 @@ def convert(
 
     require_vacant(Path(out))
     with step("read"):
-        export = open_export(cbct, planning)
+        export = open_export(cbct, planning, pairing)
         findings = [check_identity(export), check_completeness(export), check_plan(export)]
         cbct_volume, planning_volume = read_cbct(export.cbct), read_planning_ct(export.planning)
         planned, readable = planned_structures(export)
@@ -96,10 +101,12 @@ def convert(
         changes = report_changes(synthesis.scene, planned.targets if planned else (), density_curve)
         findings += [readable, *alignment.findings, *synthesis.findings, *changes]
     with step("write"):
-        provenance = Provenance(export.cbct.first, alignment.source, version, model.sha256, model.commissioned)
+        provenance = Provenance(
+            export.cbct.first, alignment.source, version, model.sha256, model.commissioned, export.grey_scale
+        )
         makers = companion_makers(export.cbct, alignment, synthesis.scene, planned, findings)
         wanted = profiles or {"default": Profile()}
         outputs = write_outputs(synthesis.volume, export.planning, provenance, Path(out), wanted, makers)
         if review:
             review_of(synthesis.scene, planned.structures if planned else ()).save(review)
-    return Conversion(outputs, alignment.source, tuple(findings), model.sha256, timings_s)
+    return Conversion(outputs, alignment.source, tuple(findings), model.sha256, timings_s, alignment.cbct_to_planning)

@@ -8,6 +8,7 @@ from sqlalchemy.orm import Session
 
 from sctnode.course.daily_doses import doses_of
 from sctnode.db.dose_tables import DailyDose, DoseState
+from sctnode.db.tables import Job
 from sctnode.dose.records import DoseChange, StructureChange
 
 
@@ -25,10 +26,11 @@ class DoseView:
     organ: Worst | None  # the highest change in an organ's mean or maximum
     alerts: tuple[str, ...]
     figures: DoseChange | None
+    position_note: str  # unless it is the dose in the position of the online match
 
 
 def dose_views(session: Session, job_ids: Iterable[int]) -> dict[int, DoseView]:
-    return {job_id: _view(dose) for job_id, dose in doses_of(session, job_ids).items()}
+    return {job_id: _view(dose, session.get_one(Job, job_id)) for job_id, dose in doses_of(session, job_ids).items()}
 
 
 def dose_alerts(session: Session, job_ids: Iterable[int]) -> dict[int, tuple[str, ...]]:
@@ -36,11 +38,13 @@ def dose_alerts(session: Session, job_ids: Iterable[int]) -> dict[int, tuple[str
     return dict(session.execute(select(DailyDose.job_id, DailyDose.alerts).where(DailyDose.job_id.in_(job_ids))).all())
 
 
-def _view(dose: DailyDose) -> DoseView:
+def _view(dose: DailyDose, job: Job) -> DoseView:
     rows = dose.figures.structures if dose.figures else ()
     target = min((Worst(row.name, row.d95_change) for row in rows if row.role == "target"), key=_size, default=None)
     organ = max((_rise(row) for row in rows if row.role == "organ"), key=_size, default=None)
-    return DoseView(dose.state, dose.reason, target, organ, dose.alerts, dose.figures)
+    position = job.result.position_note if job.result else ""
+    note = position and f"{position} The dose is for the alignment that was used."
+    return DoseView(dose.state, dose.reason, target, organ, dose.alerts, dose.figures, note)
 
 
 def _rise(organ: StructureChange) -> Worst:

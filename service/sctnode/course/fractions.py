@@ -1,17 +1,18 @@
 """A patient's fractions side by side, and whether their changes suggest a new plan."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
 from sqlalchemy import select
-from sqlalchemy.orm import Session, contains_eager
+from sqlalchemy.orm import Session, contains_eager, undefer
 
 from sctnode.config import Config
 from sctnode.config.web import Replanning
 from sctnode.course.dose_views import DoseView, dose_views
 from sctnode.db.states import State
-from sctnode.db.tables import Job, Series
+from sctnode.db.tables import Instance, Job, Series
+from sctnode.dicom.headers import Kind
 from sctnode.imaging.findings import BODY_VOLUME, BODY_VOLUME_CHANGE, LARGEST_PATH_CHANGE, Finding
 
 
@@ -26,6 +27,9 @@ class Fraction:
     source: str
     patient_name: str
     planning_ct: int | None
+    plan: str | None  # its label
+    in_planning_system: bool
+    flagged: bool
     body_volume_cc: float | None  # inside the field of view
     body_volume_change_percent: float | None
     path_change_mm: float | None  # water-equivalent; the largest of any target and gantry angle
@@ -54,15 +58,23 @@ def course_of(session: Session, job: Job, config: Config) -> Course:
     """The course of the job's patient. An empty PatientID matches no other CBCT, and nor does one of another issuer."""
     patient_id, issuer = job.cbct.patient_id, job.cbct.header.identity.issuer
     same = Series.patient_id == patient_id if patient_id else Series.id == job.cbct_id
-    current = select(Job).join(Job.cbct).options(contains_eager(Job.cbct)).where(same, ~Job.superseded)
-    jobs = [each for each in session.scalars(current) if not issuer or each.cbct.header.identity.issuer in ("", issuer)]
+    versions = select(Job).join(Job.cbct).options(contains_eager(Job.cbct), undefer(Job.inputs))
+    versions = versions.where(same, Job.in_planning_system | ~Job.superseded).order_by(Job.in_planning_system)
+    # A CBCT is shown by the version that the planning system holds, or else by its newest.
+    shown = {each.cbct_id: each for each in session.scalars(versions)}
+    jobs = [each for each in shown.values() if not issuer or each.cbct.header.identity.issuer in ("", issuer)]
     jobs.sort(key=lambda each: (_scanned(each.cbct), each.id))
-    doses, dose = dose_views(session, [each.id for each in jobs if each.state is not State.CANCELLED]), config.dose
+    doses, dose = dose_views(session, [each.id for each in jobs if each.counts]), config.dose
+    plans = select(Instance.uid, Instance.header).where(Instance.patient_id == patient_id, Instance.kind == Kind.RTPLAN)
+    labels = {uid: header.label for uid, header in session.execute(plans)}
     return Course(
         patient_id,
         config.replanning,
         DoseThresholds(dose.target_d95_drop_percent, dose.organ_mean_rise_percent, dose.organ_max_rise_percent),
-        tuple(_fraction(number, each, doses.get(each.id), config.replanning) for number, each in enumerate(jobs, 1)),
+        tuple(
+            _fraction(number, each, doses.get(each.id), labels, config.replanning)
+            for number, each in enumerate(jobs, 1)
+        ),
     )
 
 
@@ -86,7 +98,9 @@ def replanning_reasons(job: Job, thresholds: Replanning) -> tuple[str, ...]:
     )
 
 
-def _fraction(number: int, job: Job, dose: DoseView | None, thresholds: Replanning) -> Fraction:
+def _fraction(
+    number: int, job: Job, dose: DoseView | None, plan_labels: Mapping[str, str], thresholds: Replanning
+) -> Fraction:
     checks = _trusted_checks(job)
     path = _largest_path_change(checks)
     return Fraction(
@@ -97,6 +111,9 @@ def _fraction(number: int, job: Job, dose: DoseView | None, thresholds: Replanni
         source=job.cbct.source,
         patient_name=job.cbct.header.identity.name,
         planning_ct=job.planning_id,
+        plan=plan_labels.get(job.inputs.pairing.plan.uid) if job.inputs and job.inputs.pairing else None,
+        in_planning_system=job.in_planning_system,
+        flagged=job.flag is not None,
         body_volume_cc=_value(checks, BODY_VOLUME),
         body_volume_change_percent=_value(checks, BODY_VOLUME_CHANGE),
         path_change_mm=path.value if path else None,
@@ -112,8 +129,7 @@ def _is_in_doubt(job: Job) -> bool:
 
 
 def _trusted_checks(job: Job) -> Sequence[Finding]:
-    """The job's findings, or none if it was rejected or superseded: those say nothing of the patient."""
-    return job.result.checks if job.result and job.state is not State.CANCELLED and not job.superseded else ()
+    return job.result.checks if job.result and job.counts else ()
 
 
 def _value(checks: Sequence[Finding], name: str) -> float | None:

@@ -90,14 +90,14 @@ def orm_on(connection: Connection) -> Iterator[Session]:
 
 
 @contextmanager
-def open_database(config: Config) -> Iterator[Database]:
-    """Connect, and create the tables or bring them up to date."""
+def open_database(config: Config, files: Path | None = None) -> Iterator[Database]:
+    """Connect, and create the tables or bring them up to date. `files` has the objects, if `data_dir` has not."""
     make_data_dir(config.data_dir)
     url = config.database_url
     database = Database(_postgres(url.get_secret_value()) if url else _sqlite(config.data_dir / DATABASE))
     try:
         with database.transaction() as connection:
-            migrate(connection)
+            migrate(connection, files or config.data_dir)
         yield database
     finally:
         database.engine.dispose()

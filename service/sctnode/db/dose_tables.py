@@ -28,6 +28,7 @@ class DailyDose(Base):
     reason: Mapped[str]
     state_since: Mapped[datetime]
     seen_instance_id: Mapped[int] = mapped_column(default=0)  # the patient's last plan or structure set, when claimed
+    plan_uid: Mapped[str | None]  # of the plan that it is computed with
     attempts: Mapped[int] = mapped_column(default=0)
     lease: Mapped[str | None]
     lease_until: Mapped[datetime | None]

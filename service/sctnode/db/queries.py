@@ -1,13 +1,16 @@
 """Queries of what the node has received, which several packages share."""
 
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
 
 from sqlalchemy import func, or_, select
 from sqlalchemy.orm import Session
 
 from sctnode.db.states import State
-from sctnode.db.tables import Instance, Job, Link, Series, WrittenSeries
+from sctnode.db.tables import FLAGGED, Instance, Job, Link, Series, WrittenSeries
 from sctnode.dicom.headers import COMPANION_KINDS, Header, Kind
+
+UIDS_PER_QUERY = 10_000  # a statement takes no more than 32,766 values
 
 
 def instance_with_uid(session: Session, uid: str) -> Instance | None:
@@ -21,7 +24,7 @@ def images_of(session: Session, series: Series) -> list[Instance]:
 
 
 def companions_of(session: Session, cbct: Series) -> list[Instance]:
-    """The patient's REGs, structure sets and plans, and any other REG that refers to this CBCT."""
+    """The patient's REGs, structure sets, plans and doses, and any other REG that refers to this CBCT."""
     # As a subquery, this would have Postgres read every instance.
     linking = session.scalars(select(Link.instance_id).where(Link.uid.in_((cbct.uid, cbct.frame_uid)))).all()
     ours = or_(Instance.patient_id.in_({cbct.patient_id} - {""}), Instance.id.in_(linking))
@@ -48,22 +51,32 @@ def own_series(session: Session, series_uids: Iterable[str]) -> set[str]:
     return set(session.scalars(select(WrittenSeries.uid).where(WrittenSeries.uid.in_(series_uids))))
 
 
-def planned_structure_sets(companions: Sequence[Header]) -> list[Header]:
-    """The structure sets that a plan was made on. A linac's own, of isocentres only, is not among them."""
-    planned = {uid for plan in companions if plan.kind is Kind.RTPLAN for uid in plan.structure_set_uids}
-    return [each for each in companions if each.kind is Kind.RTSTRUCT and each.sop_instance_uid in planned]
+def series_with_uid(session: Session, uid: str) -> Series:
+    return session.scalars(select(Series).where(Series.uid == uid)).one()
 
 
-def series_in_frames(session: Session, frame_uids: Iterable[str]) -> list[Series]:
-    return list(session.scalars(select(Series).where(Series.frame_uid.in_(set(frame_uids) - {""}))))
+def series_around(session: Session, cbct: Series, frame_uids: Iterable[str]) -> list[Series]:
+    """The patient's series, and anyone's in those frames of reference."""
+    same_patient = Series.patient_id.in_({cbct.patient_id} - {""})
+    return list(session.scalars(select(Series).where(same_patient | Series.frame_uid.in_(set(frame_uids) - {""}))))
 
 
-def series_holding(session: Session, instance_uids: Iterable[str]) -> set[str]:
-    return set(session.scalars(select(Instance.series_uid).where(Instance.uid.in_(instance_uids)).distinct()))
+def images_by_series(session: Session, instance_uids: Collection[str]) -> dict[str, set[str]]:
+    """Those of the images that are stored, by the UID of their series."""
+    found, uids = defaultdict(set), list(instance_uids)
+    for start in range(0, len(uids), UIDS_PER_QUERY):
+        some = Instance.uid.in_(uids[start : start + UIDS_PER_QUERY])
+        for series_uid, uid in session.execute(select(Instance.series_uid, Instance.uid).where(some)):
+            found[series_uid].add(uid)
+    return found
 
 
 def headers(instances: Sequence[Instance]) -> list[Header]:
     return [instance.header for instance in instances]
+
+
+def count_flagged(session: Session) -> int:
+    return session.execute(select(func.count()).select_from(Job).where(FLAGGED)).scalar_one()
 
 
 def count_jobs(session: Session) -> dict[State, int]:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from datetime import datetime
 
+from sctnode.dicom.resolver.pairing import Pairing
 from sctnode.imaging.findings import Finding
 from sctnode.method import FIRST_METHOD_VERSION
 
@@ -14,6 +15,12 @@ class Inputs:
     doubts: tuple[str, ...] = ()  # the node's own reasons to hold the result, such as a transfer that broke off
     plan: tuple[str, ...] = ()  # those of `planning` that give the companions and the checks their structures
     settles_at: datetime | None = None  # more slices may come until then, so no result counts earlier
+    grey_scale: tuple[str, ...] = ()  # the real planning CT, where `planning` is a synthetic CT
+    pairing: Pairing | None = None  # None in a job that release 0.1.0 queued
+
+    @property
+    def files(self) -> tuple[str, ...]:
+        return (*self.cbct, *self.planning, *self.grey_scale)
 
 
 @dataclass(frozen=True)
@@ -48,6 +55,14 @@ class Result:
     review: str | None = None  # the folder of the volumes that a reviewer sees
     sha256s: tuple[str, ...] = ()  # of `all_files`
     method: int = FIRST_METHOD_VERSION
+    cbct_to_planning: tuple[float, ...] = ()  # the alignment's matrix, row by row
+
+    @property
+    def position_note(self) -> str:
+        """What a reader must know of the position that the series shows. Nothing, after the online match."""
+        if self.alignment == "typed shifts":
+            return "The treated position is as a physicist typed it in."
+        return "" if self.alignment == "reg" else "The treated position is not known, since no online match gave it."
 
     @property
     def all_files(self) -> tuple[str, ...]:

@@ -1,6 +1,7 @@
 """The tables. A change here needs a migration."""
 
 from datetime import datetime
+from typing import Self
 
 from sqlalchemy import Double, ForeignKey, Index, MetaData, Text, UniqueConstraint, false, true
 from sqlalchemy.orm import DeclarativeBase, Mapped, WriteOnlyMapped, mapped_column, registry, relationship
@@ -9,6 +10,7 @@ from sctnode.db.columns import JsonRecord, UtcDateTime, enum_as_text
 from sctnode.db.records import Inputs, Result
 from sctnode.db.states import DeliveryState, State
 from sctnode.dicom.headers import Header, Kind
+from sctnode.dicom.resolver.pairing import AlignmentChoice
 from sctnode.method import FIRST_METHOD_VERSION, METHOD_VERSION
 
 
@@ -41,6 +43,12 @@ class Instance(Base):
     received_at: Mapped[datetime]  # the last time, if it was sent again
     links: Mapped[list["Link"]] = relationship(cascade="all, delete-orphan")
 
+    @staticmethod
+    def columns_of(header: Header) -> dict[str, object]:
+        """The values that come from the object itself."""
+        uids = {"uid": header.sop_instance_uid, "series_uid": header.series_uid}
+        return {**uids, "kind": header.kind, "patient_id": header.identity.patient_id, "header": header}
+
 
 class Link(Base):
     """A frame or series that a REG refers to, so that a REG under another PatientID is noticed."""
@@ -54,7 +62,7 @@ class Link(Base):
 
 
 class Series(Base):
-    """A CBCT or a planning CT."""
+    """A CBCT or a planning CT, which may be a synthetic CT of ours."""
 
     __tablename__ = "series"
     __table_args__ = (Index("ix_series_patient_name_and_id", "patient_name", "patient_id"),)
@@ -71,6 +79,29 @@ class Series(Base):
     images: Mapped[int]
     last_image_at: Mapped[datetime]
     released_at: Mapped[datetime | None]  # when a sender last ended a transfer of it in good order
+
+    @property
+    def title(self) -> str:
+        """As a planning system's browser lists it. The description is free text, so this is not for logs."""
+        header = self.header
+        number = f"Series {header.series_number}" if header.series_number else "Unnumbered series"
+        scanned = f"{header.acquired:%Y-%m-%d %H:%M}" if header.acquired else "undated"
+        return ", ".join(filter(None, [number, header.description, scanned]))
+
+    @classmethod
+    def of(cls, image: Header, source: str, now: datetime) -> Self:
+        """A new one, with no images yet. It is a planning CT until it is classified."""
+        return cls(
+            uid=image.series_uid,
+            is_cbct=False,
+            patient_id=image.identity.patient_id,
+            patient_name=image.identity.name.casefold().replace("\0", ""),
+            frame_uid=image.frame_uid,
+            header=image,
+            source=source,
+            images=0,
+            last_image_at=now,
+        )
 
 
 class Transfer(Base):
@@ -181,6 +212,8 @@ class Job(Base):
     planning_id: Mapped[int | None] = mapped_column(ForeignKey("series.id"), index=True)
     chosen_planning_id: Mapped[int | None] = mapped_column(ForeignKey("series.id"), index=True)  # by a person
     chosen_model_id: Mapped[int | None]  # by a person; a StoredModel, which is never deleted
+    chosen_alignment: Mapped[AlignmentChoice | None] = mapped_column(JsonRecord(AlignmentChoice))  # by a person
+    waits_ended: Mapped[bool] = mapped_column(server_default=false())  # by a person: convert with what has come
     inputs: Mapped[Inputs | None] = mapped_column(JsonRecord(Inputs), deferred=True)
     fingerprint: Mapped[str | None]  # of all that decides the pixels, as of when it was queued
 
@@ -198,12 +231,23 @@ class Job(Base):
     result: Mapped[Result | None] = mapped_column(JsonRecord(Result))
     approved_by: Mapped[str | None]
     sent_at: Mapped[datetime | None]  # from then on, a planning system may hold slices of it
+    # It is the last version of its CBCT that a destination stored, whatever has become of the job since.
+    in_planning_system: Mapped[bool] = mapped_column(server_default=false())
+    flag: Mapped[str | None] = mapped_column(index=True)  # why objects that came after it was sent put it in doubt
 
     cbct: Mapped[Series] = relationship(foreign_keys=cbct_id)
     deliveries: Mapped[list["Delivery"]] = relationship(
         back_populates="job", cascade="all, delete-orphan", order_by="Delivery.id"
     )
     events: WriteOnlyMapped["Event"] = relationship(order_by="Event.id", passive_deletes=True)
+
+    @property
+    def counts(self) -> bool:
+        """Whether its figures say something of the patient. Those of a rejected or replaced version do not."""
+        return self.in_planning_system or not (self.superseded or self.state is State.CANCELLED)
+
+
+FLAGGED = Job.flag.is_not(None) & (Job.state == State.DELIVERED) & ~Job.superseded  # and so waits for a person
 
 
 class WrittenSeries(Base):
@@ -212,6 +256,8 @@ class WrittenSeries(Base):
     __tablename__ = "written_series"
 
     uid: Mapped[str] = mapped_column(primary_key=True)
+    # The job that has its files. None once they are removed, or are filed as instances because it was planned on.
+    job_id: Mapped[int | None] = mapped_column(ForeignKey("jobs.id", ondelete="SET NULL"), index=True)
 
 
 class Delivery(Base):

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from sctnode.dicom.headers import REG_KINDS, Header, Plane
+from sctnode.dicom.headers import Header, Plane
 
 SAME_STEP_MM = 0.15  # positions may be rounded to 0.1 mm
 SAME_PLACE_MM = 0.05
@@ -66,19 +66,6 @@ def listed_uids(series: Sequence[Header], companions: Iterable[Header]) -> froze
     listings = [listing for companion in companions for listing in companion.listings]
     ours = [each for each in listings if each.series_uid in series_uids or each.instance_uids & present]
     return frozenset[str]().union(*(listing.instance_uids for listing in ours))
-
-
-def is_about(reg: Header, cbct: Sequence[Header], planning: Sequence[Header]) -> bool:
-    """Whether a REG claims to place this CBCT, on whichever planning CT."""
-    if reg.kind not in REG_KINDS:
-        return False
-    if listed_uids(cbct, [reg]):
-        return True
-    frame_uid = cbct[0].frame_uid
-    if frame_uid != planning[0].frame_uid:
-        return frame_uid in reg.referenced_frame_uids
-    # A shared frame is also named by the planning CT's fusions and by the matches of other days.
-    return reg.referenced_frame_uids <= {frame_uid} and not reg.listings
 
 
 def find_gaps(planes: Sequence[Plane]) -> tuple[Gap, ...]:

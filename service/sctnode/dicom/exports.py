@@ -1,17 +1,16 @@
 """Sorting the files of an export into the CT series and the objects that come with it."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from datetime import datetime
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from pydicom import Dataset
 from pydicom.uid import MediaStorageDirectoryStorage
 
-from sctnode.dicom.completeness import listed_uids
 from sctnode.dicom.copies import same_content
 from sctnode.dicom.files import Paths, list_files, open_dataset
-from sctnode.dicom.headers import COMPANION_KINDS, Header, Kind, has_cbct_model_name
+from sctnode.dicom.headers import COMPANION_KINDS, Header, Kind, Scan, has_cbct_model_name
+from sctnode.dicom.resolver import Pairing, PatientObjects, resolve
 from sctnode.dicom.summarising import header_of
 from sctnode.errors import Refused
 from sctnode.reasons import ReasonCode
@@ -40,64 +39,46 @@ class CtSeries:
     def headers(self) -> list[Header]:
         return [instance.header for instance in self.slices + self.localizers]
 
+    @property
+    def scan(self) -> Scan:
+        return Scan.of(self.headers)
+
 
 @dataclass(frozen=True, eq=False)
 class Export:
     cbct: CtSeries
     planning: CtSeries
-    companions: tuple[DicomFile, ...]  # every REG, RTSTRUCT and RTPLAN but our own, whatever it refers to
+    grey_scale: CtSeries | None  # the real planning CT, where `planning` is a synthetic CT
+    companions: tuple[DicomFile, ...]  # every REG, structure set, plan and dose, whatever it refers to
+    pairing: Pairing
+
+    def companion(self, uid: str) -> DicomFile | None:
+        return next((each for each in self.companions if each.header.sop_instance_uid == uid), None)
 
     @property
     def structure_set(self) -> DicomFile | None:
-        """The planning CT's structure set: that of the CBCT's plan, else one that any plan names, else the newest."""
-        headers = [each.header for each in self.companions]
-        todays = structure_sets_of_the_plan(self.cbct.first, headers)
-        planned = frozenset[str]().union(*(header.structure_set_uids for header in headers))
-
-        def rank(each: DicomFile) -> tuple[object, ...]:
-            uid = each.header.sop_instance_uid
-            return each.header in todays, uid in planned, each.header.acquired or datetime.min, uid
-
-        return max(
-            (each for each in self.companions if self._is_drawn_on_planning(each.header)), key=rank, default=None
-        )
-
-    def _is_drawn_on_planning(self, header: Header) -> bool:
-        in_frame = not header.listings and self.planning.first.frame_uid in header.referenced_frame_uids
-        return header.kind is Kind.RTSTRUCT and (in_frame or bool(listed_uids(self.planning.headers, [header])))
+        return self.companion(self.pairing.structure_set.uid)
 
 
-def structure_sets_of_the_plan(cbct: Header, companions: Sequence[Header]) -> list[Header]:
-    """The structure sets among the companions that belong to the plan that the CBCT names."""
-    named = {uid for plan in companions if plan.sop_instance_uid in cbct.plan_uids for uid in plan.structure_set_uids}
-    return [header for header in companions if header.sop_instance_uid in named]
-
-
-def open_export(cbct_paths: Paths, planning_paths: Paths) -> Export:
-    """Find the two series. Where a folder holds several, one must stand out by what the files themselves say."""
+def open_export(cbct_paths: Paths, planning_paths: Paths, pairing: Pairing | None = None) -> Export:
+    """Find the CBCT and what belongs to it. `pairing` is the resolver's answer, where the caller has it already."""
     with_cbct, with_planning = open_instances(cbct_paths, "CBCT"), open_instances(planning_paths, "planning CT")
-    found = with_cbct + with_planning
-    companions = tuple(each for each in found if each.header.kind in COMPANION_KINDS and not each.header.own_output)
-    cbct = _only(ct_series(with_cbct, "CBCT"), [lambda series: has_cbct_model_name(series.first)])
-    linking = [each.header for each in companions if listed_uids(cbct.headers, [each.header])]
-    linked_frames = {cbct.first.frame_uid}.union(*(header.referenced_frame_uids for header in linking))
-    planned = structure_sets_of_the_plan(cbct.first, [each.header for each in companions])
-    preferences: list[Callable[[CtSeries], bool]] = [
-        lambda series: not has_cbct_model_name(series.first),
-        lambda series: bool(listed_uids(series.headers, linking)),
-        lambda series: bool(listed_uids(series.headers, planned)),
-        lambda series: series.first.frame_uid in linked_frames,
-    ]
-    others = [s for s in ct_series(with_planning, "planning CT") if s.first.series_uid != cbct.first.series_uid]
+    found = {each.header: each for each in with_cbct + with_planning if each.header.kind in COMPANION_KINDS}
+    cbct = _only_cbct(ct_series(with_cbct, "CBCT"))
+    others = {series.first.series_uid: series for series in ct_series(with_planning, "planning CT", synthetic=True)}
+    others.pop(cbct.first.series_uid, None)
     if not others:
         raise Refused(
             "The CBCT and the planning CT are the same series. Check the two folders.", ReasonCode.WRONG_SERIES
         )
-    return Export(cbct, _only(others, preferences), companions)
+    pairing = pairing or _resolved(cbct, list(others.values()), list(found))
+    planning, real = others[pairing.planning_ct.uid], others[pairing.grey_scale_ct.uid]
+    grey_scale = None if real is planning else replace(real, what=pairing.ct_names[real.first.series_uid])
+    return Export(cbct, planning, grey_scale, tuple(found.values()), pairing)
 
 
 def open_instances(paths: Paths, what: str) -> list[DicomFile]:
-    """Every CT image, REG, RTSTRUCT and RTPLAN among the files. Copies of a file count once."""
+    """Every CT image, REG, structure set, plan and dose among the files. Copies of a file count once."""
     found: dict[Header, DicomFile] = {}
     for path in list_files(paths, what):
         if (dataset := open_dataset(path)) is None:
@@ -119,8 +100,8 @@ def open_instances(paths: Paths, what: str) -> list[DicomFile]:
     return list(found.values())
 
 
-def ct_series(instances: Sequence[DicomFile], what: str) -> list[CtSeries]:
-    """The scanned CT series among the objects, of which there must be at least one."""
+def ct_series(instances: Sequence[DicomFile], what: str, *, synthetic: bool = False) -> list[CtSeries]:
+    """The scanned CT series among the objects, of which there must be at least one, and if asked for, ours."""
     images = [each for each in instances if each.header.kind is Kind.CT]
     if not images:
         raise Refused(
@@ -132,12 +113,12 @@ def ct_series(instances: Sequence[DicomFile], what: str) -> list[CtSeries]:
             f"An image of the {what} lacks its position, orientation or series UID. Export it again.",
             ReasonCode.ATTRIBUTES_MISSING,
         )
-    series_uids = sorted({each.header.series_uid for each in images if not each.header.own_output})
-    if not series_uids:
+    if all(image.header.own_output for image in images):
         raise Refused(
             f"The series given as the {what} is itself a synthetic CT. Give the scanner's own series.",
             ReasonCode.WRONG_SERIES,
         )
+    series_uids = sorted({each.header.series_uid for each in images if synthetic or not each.header.own_output})
     localizers = [each for each in instances if each.header.kind is Kind.LOCALIZER]
     return [CtSeries(what, _members(images, uid), _members(localizers, uid)) for uid in series_uids]
 
@@ -156,15 +137,34 @@ def _is_cut_short(instance: DicomFile) -> bool:
     return not instance.header.sop_instance_uid and instance.header.sop_class_uid != MediaStorageDirectoryStorage
 
 
-def _only(candidates: list[CtSeries], preferences: Sequence[Callable[[CtSeries], bool]]) -> CtSeries:
-    for preferred in preferences:
-        if len(candidates) > 1:
-            candidates = list(filter(preferred, candidates)) or candidates
+def _only_cbct(found: Sequence[CtSeries]) -> CtSeries:
+    candidates = [series for series in found if has_cbct_model_name(series.first)] or found
     if len(candidates) > 1:
-        sizes = ", ".join(str(len(series.slices)) for series in candidates[:8])
-        raise Refused(
-            f"There are {len(candidates)} series that could be the {candidates[0].what} (of {sizes} images), "
-            "such as several scans or the phases of a 4D scan. Give a folder with just one.",
-            ReasonCode.GEOMETRY_UNUSABLE,
-        )
+        raise _several(candidates)
     return candidates[0]
+
+
+def _resolved(cbct: CtSeries, others: Sequence[CtSeries], companions: Sequence[Header]) -> Pairing:
+    """A lone real CT is the user's choice, unless the plan is on a synthetic CT beside it."""
+    cts = [series for series in others if not has_cbct_model_name(series.first)] or others
+    cbcts = [series.scan for series in others if series not in cts]
+    objects = PatientObjects(cbct.scan, cbcts, [series.scan for series in cts], companions)
+    real, pairing = [series for series in cts if not series.first.own_output], resolve(objects)
+    if len(real) == 1 and pairing.planning_ct.uid in ("", real[0].first.series_uid):
+        return resolve(objects, real[0].first.series_uid)
+    if pairing.obstacle is None:
+        return pairing
+    if len(real) < 2:
+        raise Refused(f"{pairing.obstacle.doubt} Put it into the planning CT's folder.", ReasonCode.WRONG_SERIES)
+    raise _several(real, pairing.obstacle.doubt)
+
+
+def _several(candidates: Sequence[CtSeries], doubt: str = "") -> Refused:
+    sizes = ", ".join(str(len(series.slices)) for series in candidates[:8])
+    several = (
+        f"There are {len(candidates)} series that could be the {candidates[0].what} (of {sizes} images), "
+        "such as several scans or the phases of a 4D scan."
+    )
+    return Refused(
+        " ".join(filter(None, [several, doubt, "Give a folder with just one."])), ReasonCode.GEOMETRY_UNUSABLE
+    )

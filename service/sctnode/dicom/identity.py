@@ -3,10 +3,17 @@
 import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass
-from itertools import combinations
 
 from sctnode.errors import Refused
 from sctnode.reasons import ReasonCode
+
+FIELDS = {
+    "PatientID": "patient_id",
+    "name": "name",
+    "birth date": "birth_date",
+    "issuer of the ID": "issuer",
+    "patient position": "patient_position",
+}
 
 
 @dataclass(frozen=True, repr=False)  # no repr, so that a logged header shows no patient
@@ -16,6 +23,22 @@ class Identity:
     birth_date: str = ""
     issuer: str = ""
     patient_position: str = ""
+
+
+@dataclass(frozen=True, repr=False)
+class Spelling:
+    text: str
+    objects: tuple[str, ...]  # that have it
+
+
+@dataclass(frozen=True, repr=False)
+class IdentityConflict:
+    field: str
+    spellings: tuple[Spelling, ...]
+
+    def __str__(self) -> str:
+        """Names the objects, and leaves the spellings out."""
+        return f"{self.field} ({' against '.join(', '.join(each.objects) for each in self.spellings)})"
 
 
 def require_one_patient(identities: Iterable[Identity], what: str) -> None:
@@ -35,14 +58,20 @@ def require_one_patient(identities: Iterable[Identity], what: str) -> None:
 
 def conflicts(identities: Iterable[Identity]) -> tuple[str, ...]:
     """The fields that contradict each other. A field that one side leaves empty contradicts nothing."""
-    pairs = list(combinations(set(identities), 2))
-    found = {
-        "name": any(_names_differ(a.name, b.name) for a, b in pairs),
-        "birth date": any(_differ(a.birth_date, b.birth_date) for a, b in pairs),
-        "issuer of the ID": any(_differ(a.issuer, b.issuer) for a, b in pairs),
-        "patient position": any(_differ(a.patient_position, b.patient_position) for a, b in pairs),
-    }
-    return tuple(field for field, differs in found.items() if differs)
+    return tuple(conflict.field for conflict in conflicts_among(("", identity) for identity in identities))
+
+
+def conflicts_among(objects: Iterable[tuple[str, Identity]]) -> tuple[IdentityConflict, ...]:
+    """The same, with who says what. Each identity comes with the name of its object, such as "planning CT"."""
+    distinct, found = list(dict.fromkeys(objects)), []
+    for field, attribute in FIELDS.items():
+        differ = _names_differ if attribute == "name" else _differ
+        texts = [(what, text) for what, identity in distinct if (text := getattr(identity, attribute))]
+        contested = [(what, text) for what, text in texts if any(differ(text, other) for _, other in texts)]
+        sides = {text: tuple(dict.fromkeys(what for what, its in contested if its == text)) for _, text in contested}
+        if sides:
+            found.append(IdentityConflict(field, tuple(Spelling(*side) for side in sides.items())))
+    return tuple(found)
 
 
 def _differ(a: str, b: str) -> bool:

@@ -45,7 +45,9 @@ class Rule:
 
 
 def scan_kind_of(header: Header, rules: Sequence[Rule] = ()) -> ScanKind:
-    """What a CT image is. The first of the site's rules that fits decides, and then the built-in ones."""
+    """What a CT image is. Our own is never a CBCT. Of any other, the site's rules decide before the built-in ones."""
+    if header.own_output:
+        return ScanKind.PLANNING_CT
     if rule := next((rule for rule in rules if rule.fits(header)), None):
         return ScanKind.CBCT if rule.cbct else ScanKind.PLANNING_CT
     if header.model_name.startswith(PLANNING_CT_MODEL_NAMES):

@@ -1,6 +1,8 @@
 """From a dataset to its `Header`."""
 
+import re
 from contextlib import suppress
+from dataclasses import replace
 from datetime import datetime, time
 
 from pydicom import Dataset, uid
@@ -8,12 +10,27 @@ from pydicom.valuerep import DA, TM
 
 from sctnode.dicom.attributes import items, numbers, per_frame, text, texts
 from sctnode.dicom.files import reading
-from sctnode.dicom.headers import REG_KINDS, SOFTWARE_NAME, Header, Kind, Plane, ReferencedSeries
+from sctnode.dicom.headers import (
+    CALIBRATED_AGAINST,
+    DERIVED_FROM,
+    FARTHEST_MM,
+    REG_KINDS,
+    SOFTWARE_NAME,
+    Header,
+    Kind,
+    Plane,
+    ReferencedSeries,
+    RegItem,
+)
 from sctnode.dicom.identity import Identity
+from sctnode.errors import Refused
 
-FARTHEST_MM = 100_000  # a coordinate beyond this is damage, and arithmetic on it can overflow
 CT_CLASSES = (uid.CTImageStorage, uid.EnhancedCTImageStorage, uid.LegacyConvertedEnhancedCTImageStorage)
 UNKNOWN_BIRTH_DATE = "00010101"  # what Varian writes when none was entered
+SCAN_EVENTS = ("Acquisition", "Content", "Series", "InstanceCreation", "Study")
+# A plan's other dates can be those of its export, which may come after the fractions that it was treated in.
+DATED_BY = {Kind.RTPLAN: ("RTPlan",), Kind.RTSTRUCT: ("StructureSet", *SCAN_EVENTS)}
+POINT_TYPES = re.compile("ISO|MARKER")  # as in ACQ_ISOCENTER and INITLASERISO
 
 
 def header_of(dataset: Dataset, what: str = "A DICOM header") -> Header:
@@ -23,7 +40,7 @@ def header_of(dataset: Dataset, what: str = "A DICOM header") -> Header:
         sop_class_uid = text(dataset, "SOPClassUID") or text(meta, "MediaStorageSOPClassUID")
         kind = _kind(sop_class_uid, dataset)
         contributors = items(dataset, "ContributingEquipmentSequence")
-        return Header(
+        header = Header(
             kind=kind,
             sop_class_uid=sop_class_uid,
             sop_instance_uid=text(dataset, "SOPInstanceUID"),
@@ -33,7 +50,7 @@ def header_of(dataset: Dataset, what: str = "A DICOM header") -> Header:
             identity=identity_of(dataset),
             manufacturer=text(dataset, "Manufacturer"),
             model_name=text(dataset, "ManufacturerModelName"),
-            acquired=_acquired(dataset),
+            acquired=next(filter(None, (_time_of(dataset, each) for each in DATED_BY.get(kind, SCAN_EVENTS))), None),
             own_output=any(text(item, "ManufacturerModelName") == SOFTWARE_NAME for item in contributors),
             planes=_planes(dataset) if kind is Kind.CT else (),
             listings=_listings(kind, dataset),
@@ -43,7 +60,9 @@ def header_of(dataset: Dataset, what: str = "A DICOM header") -> Header:
             station_name=text(dataset, "StationName"),
             body_part=text(dataset, "BodyPartExamined"),
             description=text(dataset, "SeriesDescription"),
+            series_number=text(dataset, "SeriesNumber"),
         )
+        return _with_details(header, dataset)
 
 
 def identity_of(dataset: Dataset) -> Identity:
@@ -75,16 +94,100 @@ def _kind(sop_class_uid: str, dataset: Dataset) -> Kind:
     return kinds.get(sop_class_uid, Kind.OTHER)
 
 
-def _acquired(dataset: Dataset) -> datetime | None:
-    stamp = text(dataset, "AcquisitionDateTime")  # an enhanced image has this in place of the pair
-    for event in ("Acquisition", "Content", "Series", "StructureSet", "InstanceCreation", "Study"):
-        day, clock = text(dataset, f"{event}Date"), text(dataset, f"{event}Time")
-        if event == "Acquisition" and not day:
-            day, clock = stamp[:8], stamp[8:14]
-        with suppress(ValueError):  # a malformed date is no reason to turn a scan away
-            if date := DA(day):
-                return datetime.combine(date, TM(clock) or time())
+def _with_details(header: Header, dataset: Dataset) -> Header:
+    """What only one kind of object says."""
+    match header.kind:
+        case Kind.CT:
+            return _of_image(header, dataset)
+        case Kind.REG | Kind.DEFORMABLE_REG:
+            reg_items = tuple(_reg_item(item, header.listings) for item in items(dataset, "RegistrationSequence"))
+            times = tuple(_time_of(dataset, event) for event in ("Content", "InstanceCreation", "Series"))
+            return replace(header, label=text(dataset, "ContentLabel"), reg_items=reg_items, times=times)
+        case Kind.RTSTRUCT:
+            return replace(header, label=text(dataset, "StructureSetLabel"), has_volumes=_has_volumes(dataset))
+        case Kind.RTPLAN:
+            return replace(
+                header,
+                label=text(dataset, "RTPlanLabel"),
+                approval=text(dataset, "ApprovalStatus"),
+                plan_intent=text(dataset, "PlanIntent"),
+                isocentre_mm=_isocentre(dataset),
+            )
+        case Kind.RTDOSE:
+            return replace(header, dose_summation=text(dataset, "DoseSummationType"))
+    return header
+
+
+def _of_image(header: Header, dataset: Dataset) -> Header:
+    derivation = text(dataset, "DerivationDescription")
+    source_cbct_uid = _uid_after(DERIVED_FROM, derivation)
+    agent = text(dataset, "ContrastBolusAgent").upper()
+    return replace(
+        header,
+        # A planning system may give our series new UIDs, and drop the sequence that names this software.
+        own_output=header.own_output or bool(source_cbct_uid),
+        extent_mm=_extent(dataset),
+        contrast=agent not in ("", "NO", "NONE"),
+        breathing_phase="NominalPercentageOfRespiratoryPhase" in dataset,
+        synthetic_data=text(dataset, "SyntheticData") == "YES",
+        source_cbct_uid=source_cbct_uid,
+        grey_scale_ct_uid=_uid_after(CALIBRATED_AGAINST, derivation),
+    )
+
+
+def _uid_after(words: str, derivation: str) -> str:
+    return derivation.partition(f"{words} ")[2].partition(";")[0][:64]
+
+
+def _time_of(dataset: Dataset, event: str) -> datetime | None:
+    day, clock = text(dataset, f"{event}Date"), text(dataset, f"{event}Time")
+    if event == "Acquisition" and not day:
+        stamp = text(dataset, "AcquisitionDateTime")  # an enhanced image has this in place of the pair
+        day, clock = stamp[:8], stamp[8:14]
+    with suppress(ValueError):  # a malformed date is no reason to turn a scan away
+        if date := DA(day):
+            return datetime.combine(date, TM(clock) or time())
     return None
+
+
+def _finite(dataset: Dataset, keyword: str, count: int) -> tuple[float, ...]:
+    """That many numbers, or none. Whatever needs them later says that they are malformed."""
+    with suppress(ValueError):
+        values = numbers(dataset, keyword)
+        if len(values) == count and all(abs(value) < FARTHEST_MM for value in values):
+            return values
+    return ()
+
+
+def _extent(dataset: Dataset) -> tuple[float, ...]:
+    spacing = _finite(per_frame(dataset, "PixelMeasuresSequence")[0], "PixelSpacing", 2)
+    sizes = dataset.get("Columns"), dataset.get("Rows")
+    if not spacing or not all(isinstance(size, int) for size in sizes):
+        return ()
+    return tuple((size - 1) * mm for size, mm in zip(sizes, spacing[::-1], strict=True))
+
+
+def _reg_item(item: Dataset, listings: tuple[ReferencedSeries, ...]) -> RegItem:
+    uids = referenced_uids(item, "ReferencedImageSequence")
+    named = next((each.series_uid for each in listings if each.series_uid and each.instance_uids & uids), "")
+    steps = items(item, "MatrixRegistrationSequence", "MatrixSequence")
+    matrices = tuple(_finite(step, "FrameOfReferenceTransformationMatrix", 16) for step in steps)
+    return RegItem(text(item, "FrameOfReferenceUID"), ReferencedSeries(named, frozenset() if named else uids), matrices)
+
+
+def _has_volumes(dataset: Dataset) -> bool:
+    with suppress(Refused), reading("The structure set"):  # the conversion reports damage to the structures
+        kinds = [text(each, "RTROIInterpretedType") for each in items(dataset, "RTROIObservationsSequence")]
+        return not all(map(POINT_TYPES.search, kinds))
+    return False
+
+
+def _isocentre(dataset: Dataset) -> tuple[float, ...]:
+    with suppress(Refused), reading("The plan"):  # the dose calculation reports damage to the beams
+        firsts = [next(items(beam, "ControlPointSequence"), Dataset()) for beam in items(dataset, "BeamSequence")]
+        points = {_finite(first, "IsocenterPosition", 3) for first in firsts} - {()}
+        return points.pop() if len(points) == 1 else ()
+    return ()
 
 
 def _planes(dataset: Dataset) -> tuple[Plane, ...]:

@@ -12,7 +12,7 @@ from pydicom.uid import CTImageStorage
 from sctnode.dicom.exports import CtSeries
 from sctnode.dicom.files import open_dataset, reading
 from sctnode.dicom.folders import publish
-from sctnode.dicom.headers import SOFTWARE_NAME, Header
+from sctnode.dicom.headers import CALIBRATED_AGAINST, DERIVED_FROM, SOFTWARE_NAME, Header
 from sctnode.dicom.inherited import copy_scanner, new_series, software_version
 from sctnode.dicom.pixels import Rescale, rescales
 from sctnode.dicom.profiles import (
@@ -44,6 +44,7 @@ class Provenance:
     version: int
     model_hash: str
     commissioned: bool
+    grey_scale: CtSeries | None = None  # the real planning CT, where the series lies on a synthetic one
 
 
 @dataclass(frozen=True, eq=False)
@@ -144,7 +145,8 @@ def _first_slice(planning: CtSeries) -> Dataset:
 def _series(planning: CtSeries, provenance: Provenance, profile: Profile) -> Dataset:
     first, cbct, description = _first_slice(planning), provenance.cbct, series_description(provenance, profile)
     series = new_series(first, FIRST_SERIES_NUMBER + provenance.version, description, provenance.model_hash)
-    copy_scanner(first, series)
+    real = provenance.grey_scale or planning
+    copy_scanner(_first_slice(real), series)
     for name, (keyword, _) in EQUIPMENT_TEXTS.items():
         if (value := getattr(profile.equipment, name)) is not None:
             setattr(series, keyword, value)
@@ -158,10 +160,14 @@ def _series(planning: CtSeries, provenance: Provenance, profile: Profile) -> Dat
     series.ImageType = ["DERIVED", "SECONDARY", "AXIAL"]
     series.SyntheticData = "YES"
     series.DerivationDescription = (
-        f"Synthetic CT from CBCT series {cbct.series_uid.encode('ascii', 'replace').decode()[:64]}; "
+        f"{DERIVED_FROM} {_ascii(cbct.series_uid)}; {CALIBRATED_AGAINST} {_ascii(real.first.series_uid)}; "
         f"alignment: {provenance.alignment}; method: {METHOD_VERSION}; model SHA-256: {provenance.model_hash}"
     )
     return series
+
+
+def _ascii(uid: str) -> str:
+    return uid.encode("ascii", "replace").decode()[:64]
 
 
 def _rescale(volume: Volume, planning: CtSeries, profile: Profile) -> Rescale:

@@ -12,7 +12,7 @@ from scipy.ndimage import binary_dilation, binary_erosion, find_objects, label
 from sctnode.config.dose import DoseSettings
 from sctnode.dicom.exports import CtSeries, open_instances
 from sctnode.dicom.files import Paths, open_dataset
-from sctnode.dicom.headers import Header, Kind
+from sctnode.dicom.headers import Header, Kind, Scan
 from sctnode.dicom.identity import conflicts, require_one_patient
 from sctnode.dicom.reading import read_planning_ct
 from sctnode.dicom.summarising import header_of
@@ -109,8 +109,6 @@ def _require_one_setup(plan: Plan, planning: Header, synthetic: Header) -> None:
     require_one_patient(identities, "the plan and the two scans")
     if differing := conflicts(identities):
         raise Refused(f"The plan and the two scans differ in {' and '.join(differing)}. Check whose they are.")
-    if planning.own_output:
-        raise Refused("The series given as the planning CT is a synthetic CT. Check the two folders.")
     if synthetic.frame_uid != planning.frame_uid:
         raise Refused("The synthetic CT is not in the planning CT's frame of reference. Give the CT it was made on.")
 
@@ -119,13 +117,19 @@ def _require_made_on(plan: Header, planning: Header, structures: Path | None) ->
     """A plan may leave its frame out, as Monaco's do. Then its structure set, which has one, ties it to the CT."""
     if plan.frame_uid not in ("", planning.frame_uid):
         raise Refused("The plan is not in the planning CT's frame of reference. Give the CT that it was made on.")
-    if not plan.frame_uid:
-        given = open_dataset(structures, "The structure set") if structures else None
-        if given is None or header_of(given).sop_instance_uid not in plan.structure_set_uids:
-            raise Refused(
-                "The plan names no frame of reference, so only its own structure set can tie it to this CT. "
-                "Give that one as --structures."
-            )
+    dataset = open_dataset(structures, "The structure set") if structures else None
+    given = header_of(dataset) if dataset else None
+    its_own = given if given and given.sop_instance_uid in plan.structure_set_uids else None
+    if not plan.frame_uid and not its_own:
+        raise Refused(
+            "The plan names no frame of reference, so only its own structure set can tie it to this CT. "
+            "Give that one as --structures."
+        )
+    if planning.own_output and not (its_own and Scan(planning).is_among(its_own.listings)):
+        raise Refused(
+            "The series given as the planning CT is a synthetic CT. Check the two folders. "
+            "If the plan was made on it, give the plan's structure set as --structures."
+        )
 
 
 def _require_same_extent(planning: Grid, synthetic: Grid) -> None:

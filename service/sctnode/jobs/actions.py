@@ -8,7 +8,6 @@ from sqlalchemy.orm import Session
 
 from sctnode.accounts import audit
 from sctnode.config import Config
-from sctnode.db.queries import planning_cts_of
 from sctnode.db.states import State
 from sctnode.db.tables import Job, StoredModel
 from sctnode.errors import NotAllowed, NotFound
@@ -19,6 +18,7 @@ from sctnode.jobs.transitions import TRANSITIONS
 from sctnode.registry.models import find_model, label
 
 MAX_COMMENT_LENGTH = 2000
+STEERABLE = [State.WAITING, State.HELD, State.FAILED, State.DELIVERED]
 
 
 class Action(StrEnum):
@@ -27,6 +27,8 @@ class Action(StrEnum):
     RETRY = "retry"
     RESEND = "resend"
     CHOOSE = "choose"
+    ALIGN = "align"
+    PROCEED = "proceed"
     RECOMPUTE = "recompute"
     CANCEL = "cancel"
 
@@ -43,7 +45,7 @@ def possible_actions(job: Job) -> tuple[Action, ...]:
 
 
 def approve(session: Session, job_id: int, config: Config, now: datetime, actor: str, *, comment: str = "") -> Job:
-    job = _ready_for(Action.APPROVE, session, job_id, config, now)
+    job = ready_for(Action.APPROVE, session, job_id, config, now)
     start_sending(job, config, now, actor)
     job.approved_by = actor
     audit.record(session, actor, "approved", now, job, detail=_checked(comment))
@@ -52,7 +54,7 @@ def approve(session: Session, job_id: int, config: Config, now: datetime, actor:
 
 def reject(session: Session, job_id: int, config: Config, now: datetime, actor: str, *, comment: str = "") -> Job:
     """Close a held job without sending it. The comment stays out of the job's reason, which is logged."""
-    job = _ready_for(Action.REJECT, session, job_id, config, now)
+    job = ready_for(Action.REJECT, session, job_id, config, now)
     if not comment.strip():
         raise NotAllowed("A rejection needs a comment that says why.")
     move(job, State.CANCELLED, f"Rejected by {actor}.", now, actor)
@@ -70,7 +72,7 @@ def cancel(session: Session, job_id: int, config: Config, now: datetime, actor: 
 
 def retry(session: Session, job_id: int, config: Config, now: datetime, actor: str) -> Job:
     """Send a failed job's series again if it has one, else convert again. A cancelled job gets a new version."""
-    job = _ready_for(Action.RETRY, session, job_id, config, now)
+    job = ready_for(Action.RETRY, session, job_id, config, now)
     audit.record(session, actor, "retried", now, job)
     if job.state is State.CANCELLED:
         job = next_version(session, job, now, actor)
@@ -83,29 +85,9 @@ def retry(session: Session, job_id: int, config: Config, now: datetime, actor: s
 
 
 def resend(session: Session, job_id: int, config: Config, now: datetime, actor: str) -> Job:
-    job = _ready_for(Action.RESEND, session, job_id, config, now)
+    job = ready_for(Action.RESEND, session, job_id, config, now)
     start_sending(job, config, now, actor, again=True)
     audit.record(session, actor, "sent again", now, job)
-    return job
-
-
-def choose_planning_ct(
-    session: Session, job_id: int, config: Config, now: datetime, actor: str, *, series_id: int
-) -> Job:
-    """Pair the job with that planning CT.
-
-    Returns the job that converts, which is a new version if this one has a series.
-    """
-    job = _ready_for(Action.CHOOSE, session, job_id, config, now)
-    if series_id not in [series.id for series in planning_cts_of(session, job.cbct)]:
-        raise NotAllowed(f"{series_id} is not a planning CT of this patient. `sctnode jobs show {job.id}` lists them.")
-    audit.record(session, actor, "chose a planning CT", now, job, detail=f"Planning CT {series_id}")
-    if job.series_uid is not None:
-        if series_id == job.planning_id:
-            raise NotAllowed(f"Job {job.id} was already converted with planning CT {series_id}.")
-        job = next_version(session, job, now, actor)
-    job.chosen_planning_id = series_id
-    reconcile(session, job, config, now, actor)
     return job
 
 
@@ -114,7 +96,7 @@ def recompute(session: Session, job_id: int, config: Config, now: datetime, acto
 
     Returns the job that converts.
     """
-    job = _ready_for(Action.RECOMPUTE, session, job_id, config, now)
+    job = ready_for(Action.RECOMPUTE, session, job_id, config, now)
     chosen = find_model(session, model) if model else None
     audit.record(session, actor, "recomputed", now, job, detail=label(chosen) if chosen else "The active model")
     return convert_again(session, job, chosen.id if chosen else None, config, now, actor)
@@ -129,7 +111,8 @@ def recompute_nonclinical(
         convert_again(session, job, model.id, config, now, actor)
 
 
-def _ready_for(action: Action, session: Session, job_id: int, config: Config, now: datetime) -> Job:
+def ready_for(action: Action, session: Session, job_id: int, config: Config, now: datetime) -> Job:
+    """The job, brought up to date. Raises NotAllowed unless the action can be taken."""
     job = find_job(session, job_id)
     reconcile_if_needed(session, job, config, now)
     if obstacle := _obstacle(job, action):
@@ -143,7 +126,9 @@ def _obstacle(job: Job, action: Action) -> str | None:
         Action.REJECT: ([State.HELD], "rejected"),
         Action.RETRY: ([State.FAILED, State.CANCELLED], "retried"),
         Action.RESEND: ([State.DELIVERED], "sent again"),
-        Action.CHOOSE: ([State.WAITING, State.HELD, State.FAILED], "given a planning CT"),
+        Action.CHOOSE: (STEERABLE, "given a planning CT"),
+        Action.ALIGN: (STEERABLE, "given an alignment"),
+        Action.PROCEED: ([State.WAITING, State.HELD], "converted with what has come"),
         Action.RECOMPUTE: ([State.HELD, State.FAILED, State.DELIVERED, State.CANCELLED], "recomputed"),
         Action.CANCEL: ([state for state in State if State.CANCELLED in TRANSITIONS[state]], "cancelled"),
     }[action]
@@ -153,6 +138,10 @@ def _obstacle(job: Job, action: Action) -> str | None:
         return f"Job {job.id} is {job.state}, and only a {' or '.join(states)} job can be {done}."
     if action in (Action.APPROVE, Action.REJECT) and job.series_uid is None:
         return f"Job {job.id} has no synthetic CT to {action}. {job.reason}"
+    if action is Action.ALIGN and job.planning_id is None:
+        return f"Job {job.id} has no planning CT yet. Choose that first."
+    if action is Action.PROCEED and job.series_uid is not None:
+        return f"Job {job.id} has been converted, and waits for nothing."
     return None
 
 

@@ -63,8 +63,10 @@ def overdue_job_ids(session: Session, before: datetime) -> list[int]:
     return list(session.scalars(waiting.order_by(Delivery.free_at)))
 
 
-def record_success(delivery: Delivery, note: str, now: datetime) -> None:
+def record_success(session: Session, delivery: Delivery, note: str, now: datetime) -> None:
     delivery.state, delivery.note, delivery.lease = DeliveryState.DELIVERED, note, None
+    for version in session.scalars(select(Job).where(Job.cbct_id == delivery.job.cbct_id)):
+        version.in_planning_system = version is delivery.job
     _settle(delivery.job, now)
 
 

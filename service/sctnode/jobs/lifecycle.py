@@ -66,6 +66,7 @@ def next_version(session: Session, job: Job, now: datetime, actor: str = NODE) -
     withdraw_jobs(session, job.cbct, f"Replaced by version {job.version + 1}.", now, actor)
     successor = create_job(session, job.cbct, now, actor)
     successor.chosen_planning_id, successor.chosen_model_id = job.chosen_planning_id, job.chosen_model_id
+    successor.chosen_alignment, successor.waits_ended = job.chosen_alignment, job.waits_ended
     return successor
 
 

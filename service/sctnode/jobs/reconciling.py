@@ -8,6 +8,7 @@ from sctnode.accounts.audit import NODE
 from sctnode.config import Config
 from sctnode.db.states import State
 from sctnode.db.tables import Job
+from sctnode.jobs.flags import accept, new_doubts, raise_flag, update_flag
 from sctnode.jobs.lifecycle import move, next_version
 from sctnode.jobs.readiness import Verdict, assess
 from sctnode.jobs.transitions import TRANSITIONS
@@ -20,7 +21,7 @@ def reconcile(session: Session, job: Job, config: Config, now: datetime, actor: 
     verdict = assess(session, job, config, now)
     unchanged = verdict.fingerprint == job.fingerprint
     if job.series_uid is not None:
-        if not unchanged or _doubts_are_lifted(job, verdict):
+        if _is_outdated(session, job, verdict, now):
             reconcile(session, next_version(session, job, now), config, now, actor)
     elif unchanged and verdict.state is State.QUEUED:
         job.inputs = verdict.inputs
@@ -43,10 +44,31 @@ def recompute(session: Session, job: Job, model_id: int | None, config: Config, 
     return job
 
 
+def _is_outdated(session: Session, job: Job, verdict: Verdict, now: datetime) -> bool:
+    """Whether a converted job needs a new version. One that was sent is only flagged for a mere doubt."""
+    pairing, changed = verdict.pairing, verdict.fingerprint != job.fingerprint
+    if job.sent_at is None:
+        if changed or new_doubts(job, pairing) or _doubts_are_lifted(job, verdict):
+            return True
+        accept(job, pairing)
+    elif pairing.obstacle or not changed:
+        update_flag(session, job, pairing, now)
+    else:
+        if verdict.planning_id != job.planning_id:
+            why = f"Its planning CT is another. {pairing.planning_ct.evidence} The next version is made on that."
+            raise_flag(session, job, why, now)
+        return True
+    return False
+
+
 def _doubts_are_lifted(job: Job, verdict: Verdict) -> bool:
-    """Whether the node's doubts about a held job are gone, as when a broken transfer was repeated whole."""
-    held_in_doubt = job.state is State.HELD and job.inputs and job.inputs.doubts
-    return bool(held_in_doubt and verdict.inputs and not verdict.inputs.doubts)
+    """Whether the doubts that held the job have gone, as when a series that broke off was sent again whole."""
+    if job.state is not State.HELD or not job.inputs or not verdict.inputs:
+        return False
+    held_for = job.inputs.doubts, job.inputs.pairing.doubts if job.inputs.pairing else ()
+    return any(
+        then and not now for then, now in zip(held_for, (verdict.inputs.doubts, verdict.pairing.doubts), strict=True)
+    )
 
 
 def _follow(job: Job, verdict: Verdict, now: datetime, actor: str) -> None:

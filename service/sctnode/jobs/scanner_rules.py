@@ -1,5 +1,7 @@
 """The site's scanner rules, and the doubts that hold a job when no rule names a scanner."""
 
+from datetime import date
+
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
@@ -7,7 +9,6 @@ from sctnode.config import Config
 from sctnode.db.tables import Series
 from sctnode.dicom.scanners import Rule, ScanKind, scan_kind_of
 from sctnode.jobs.needs_reconciling import of_patient
-from sctnode.jobs.pairing import scan_date
 from sctnode.reasons import ReasonCode
 
 ADD_A_RULE = "Add a [[scanners]] rule that says what it makes, and restart the node."
@@ -35,6 +36,10 @@ def pairing_doubt(session: Session, cbct: Series, planning: Series, config: Conf
                 f"{what}: no rule names its scanner ({scanner_of(series)}). {ADD_A_RULE}"
             )
     return None
+
+
+def scan_date(series: Series) -> date:
+    return (series.header.acquired or series.last_image_at).date()
 
 
 def scanner_of(series: Series) -> str:

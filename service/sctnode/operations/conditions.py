@@ -13,7 +13,7 @@ from sctnode.config import Config
 from sctnode.course.fractions import replanning_reasons
 from sctnode.db.dose_tables import DailyDose, DoseState
 from sctnode.db.states import NEEDS_A_PERSON, State
-from sctnode.db.tables import Job, Series
+from sctnode.db.tables import FLAGGED, Job, Series
 from sctnode.jobs.broker import Queue
 from sctnode.jobs.contacts import ARCHIVE, DESTINATION, contacts
 from sctnode.method import METHOD_VERSION
@@ -29,6 +29,7 @@ class AlertKind(StrEnum):
 
     HELD = "held"
     FAILED = "failed"
+    FLAGGED = "flagged"
     STUCK = "stuck"
     DEAD_WORKER = "dead_worker"
     NO_WORKER = "no_worker"
@@ -84,6 +85,9 @@ def _of_jobs(session: Session, config: Config, now: datetime) -> Iterator[Alert]
         else:
             kind, what = AlertKind.STUCK, f"has been {state} for over {in_words(config.alerts.stuck_s)}"
         yield Alert(kind, f"{job_id}:{since.isoformat()}", f"Job {job_id} from {source} {what}.", job_id)
+    for job_id, source in session.execute(select(Job.id, Series.source).join(Job.cbct).where(FLAGGED).order_by(Job.id)):
+        text = f"Job {job_id} from {source} was delivered, and objects that came since have put it in doubt."
+        yield Alert(AlertKind.FLAGGED, str(job_id), text, job_id, patience_s=60)  # the rest of an export may lift it
 
 
 def _of_workers(session: Session, now: datetime) -> Iterator[Alert]:
@@ -132,7 +136,7 @@ def _of_replanning(session: Session, config: Config, since: datetime) -> Iterato
 
 
 def _of_doses(session: Session, since: datetime) -> Iterator[Alert]:
-    doses = select(DailyDose.job_id, DailyDose.state_since, DailyDose.alerts).join(Job).where(~Job.superseded)
+    doses = select(DailyDose.job_id, DailyDose.state_since, DailyDose.alerts).join(Job).where(Job.in_planning_system)
     for job_id, at, past in session.execute(
         doses.where(DailyDose.state == DoseState.DONE, DailyDose.state_since > since)
     ):

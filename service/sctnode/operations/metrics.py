@@ -39,6 +39,7 @@ def _metrics(session: Session, config: Config, not_ready: Sequence[str], now: da
     status, first = node_status(session, config, not_ready, now), select(func.min(Job.state_since))
     yield "ready", "1 if this process's roles can take work", not not_ready
     yield "jobs", "Jobs in each state", ("state", {str(state): count for state, count in status.counts.items()})
+    yield "flagged_jobs", "Delivered jobs that later objects have put in doubt", status.flagged
     stays = {str(state): age_s(session.scalar(first.where(Job.state == state))) for state in sorted(OPEN_STATES)}
     yield "oldest_job_seconds", "The longest stay in each open state", ("state", stays)
     yield "scheduler_lag_seconds", "How long a job has been due", age_s(session.scalar(select(func.min(Job.due_at))))

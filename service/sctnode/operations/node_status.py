@@ -9,7 +9,7 @@ from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from sctnode.config import Config, Peer
-from sctnode.db.queries import count_jobs, newest_planning_cts, unrecognised_series
+from sctnode.db.queries import count_flagged, count_jobs, newest_planning_cts, unrecognised_series
 from sctnode.db.states import State
 from sctnode.db.tables import Event, Job, Series
 from sctnode.jobs.broker import Queue
@@ -52,6 +52,7 @@ class Turnaround:
 class NodeStatus:
     problems: list[str]  # of the node itself; held and failed jobs are in the counts
     counts: dict[State, int]
+    flagged: int  # of the delivered jobs
     workers: list[WorkerView]
     destinations: list[PeerView]
     archives: list[PeerView]
@@ -70,6 +71,7 @@ def node_status(session: Session, config: Config, not_ready: Sequence[str], now:
     return NodeStatus(
         problems=[*_problems(workers, destinations, archives, disk, not_ready), *lapses.values()],
         counts=count_jobs(session),
+        flagged=count_flagged(session),
         workers=workers,
         destinations=destinations,
         archives=archives,

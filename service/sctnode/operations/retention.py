@@ -15,7 +15,7 @@ from sctnode.data_dir import RECEIVED
 from sctnode.db.database import Database
 from sctnode.db.dose_tables import DailyDose, DoseState
 from sctnode.db.states import State
-from sctnode.db.tables import Instance, Job
+from sctnode.db.tables import FLAGGED, Instance, Job
 from sctnode.operations.removal import Owner, data_of, discard_files, keeping_files, remove_path, remove_rows, strays
 from sctnode.store.disk import disk_of
 
@@ -59,7 +59,9 @@ def removable(session: Session, before: datetime) -> list[Owner]:
 def _idle_since(session: Session, owner: Owner, needed: set[str]) -> datetime | None:
     """When something last came or was done for the patient. None while a job or a dose of the day is open."""
     doses = select(DailyDose.job_id).where(DailyDose.state.in_((DoseState.QUEUED, DoseState.RUNNING)))
-    if session.scalar(select(Job.id).where(owner.jobs, or_(Job.state.in_(OPEN_STATES), Job.id.in_(doses))).limit(1)):
+    if session.scalar(
+        select(Job.id).where(owner.jobs, or_(Job.state.in_(OPEN_STATES), FLAGGED, Job.id.in_(doses))).limit(1)
+    ):
         return None
     if needed.intersection(data_of(session, owner).paths):
         return None
@@ -74,7 +76,7 @@ def _needed_paths(session: Session, *only: ColumnElement[bool]) -> set[str]:
     A job can have an object under another PatientID among them, and must go on being refused for it.
     """
     inputs = session.scalars(select(Job.inputs).where(Job.state.in_(OPEN_STATES), *only))
-    return {path for each in inputs if each for path in (*each.cbct, *each.planning)}
+    return {path for each in inputs if each for path in each.files}
 
 
 def _lacks_room(config: Config) -> bool:

@@ -25,6 +25,9 @@ class ScanView:
     station: str
     source: str
     description: str
+    series_number: str
+    title: str
+    synthetic: bool  # a synthetic CT of ours
 
 
 def scan_view(series: Series, cbct: Series | None = None) -> ScanView:
@@ -46,4 +49,7 @@ def scan_view(series: Series, cbct: Series | None = None) -> ScanView:
         station=header.station_name,
         source=series.source,
         description=header.description,
+        series_number=header.series_number,
+        title=series.title,
+        synthetic=header.own_output,
     )

@@ -37,7 +37,7 @@ def opened_copy(file: Path) -> Iterator[Database]:
     """Open a copy of a snapshot, since opening would migrate that of an earlier release."""
     with tempfile.TemporaryDirectory(prefix="sctnode-restore-") as scratch:
         shutil.copyfile(file, Path(scratch, DATABASE))
-        with opened(Path(scratch)) as database:
+        with open_database(Config(data_dir=Path(scratch)), files=file.parent) as database:
             yield database
 
 

@@ -7,12 +7,14 @@ from sqlalchemy import ColumnElement, select
 from sqlalchemy.orm import Session
 
 from sctnode.config import Config
-from sctnode.db.queries import companions_of, headers, planned_structure_sets, planning_cts_of
+from sctnode.db.queries import companions_of, headers, planning_cts_of
 from sctnode.db.tables import Series
+from sctnode.dicom.headers import Scan
+from sctnode.dicom.resolver import PatientObjects
+from sctnode.dicom.resolver.plans import made_on, plans_on
 from sctnode.dicom.scanners import ScanKind, scan_kind_of
 from sctnode.jobs.lifecycle import create_job, withdraw_jobs
 from sctnode.jobs.needs_reconciling import mark_jobs, of_patient
-from sctnode.jobs.pairing import listed_series
 from sctnode.jobs.scanner_rules import ADD_A_RULE, scanner_of, site_rules
 
 log = logging.getLogger(__name__)
@@ -49,8 +51,9 @@ def _classify(session: Session, series: Series, config: Config) -> tuple[bool, b
     scan = scan_kind_of(series.header, site_rules(config))
     if scan in (ScanKind.CBCT, ScanKind.PLANNING_CT):
         return scan is ScanKind.CBCT, True
-    planned = planned_structure_sets(headers(companions_of(session, series)))
-    if not series.header.plan_uids and any(series.uid in listed_series(each) for each in planned):
+    itself = Scan(series.header)
+    objects = PatientObjects(itself, (), (), headers(companions_of(session, series)))
+    if not series.header.plan_uids and any(made_on(objects, plan).listings for plan in plans_on(objects, itself)):
         return False, True
     # Taken for a CBCT, it gets a job that a person sees. It cannot be one unless a planning CT came first.
     others = [ct for ct in planning_cts_of(session, series) if scanner_of(ct) != scanner_of(series)]

@@ -48,7 +48,7 @@ def require_intact_inputs(database: Database, data_dir: Path, job_id: int, input
     Parsing would not notice a changed pixel.
     """
     patient_id = select(Series.patient_id).join(Job, Job.cbct_id == Series.id).where(Job.id == job_id)
-    ours, names = Instance.patient_id == patient_id.scalar_subquery(), {*inputs.cbct, *inputs.planning}
+    ours, names = Instance.patient_id == patient_id.scalar_subquery(), set(inputs.files)
     with database.reading() as session:
         recorded = session.execute(select(Instance.path, Instance.sha256).where(ours).order_by(Instance.id)).all()
     if damaged := damaged_among(data_dir, {name: sha256 for name, sha256 in recorded if name in names}):
@@ -77,7 +77,7 @@ def replace_stored(session: Session, data_dir: Path, instance_id: int, draft: Dr
     stored.sha256 = draft.sha256
     unconverted = Job.series_uid.is_(None), ~Job.superseded, Job.state.in_((State.RUNNING, State.FAILED))
     for job in session.scalars(select(Job).join(Job.cbct).where(Series.patient_id == stored.patient_id, *unconverted)):
-        if job.inputs and stored.path in (*job.inputs.cbct, *job.inputs.planning):
+        if job.inputs and stored.path in job.inputs.files:
             job.fingerprint, job.needs_reconciling, job.due_at = None, True, now
 
 

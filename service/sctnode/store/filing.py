@@ -3,6 +3,7 @@
 A slice's statements are built once, and go past the ORM, which would take several milliseconds over them.
 """
 
+from dataclasses import replace
 from datetime import datetime
 
 from sqlalchemy import Connection, Row, bindparam, delete, exists, insert, literal_column, or_, select, update
@@ -11,7 +12,7 @@ from sqlalchemy.orm import Session
 from sctnode.clock import after
 from sctnode.config import Config, Source
 from sctnode.db.database import orm_on
-from sctnode.db.queries import instance_with_uid
+from sctnode.db.queries import instance_with_uid, series_with_uid
 from sctnode.db.states import State
 from sctnode.db.tables import Instance, Job, Link, Series, Transfer, WrittenSeries
 from sctnode.dicom.headers import COMPANION_KINDS, REG_KINDS, Header, Kind
@@ -22,6 +23,8 @@ from sctnode.store.classification import classify_new, reclassify, reclassify_un
 
 # These decide the pixels. Planning systems edit the other kinds under one UID, so of those the newest copy counts.
 FIXED_KINDS = (Kind.CT, Kind.LOCALIZER, *REG_KINDS)
+# These are stored even in a series of ours, since they may be a person's work.
+EDITED_KINDS = (Kind.RTSTRUCT, Kind.RTPLAN, Kind.RTDOSE)
 # More than can be converted, so that a 4D scan in one series does not fail its export.
 MAX_IMAGES = 10_000
 # While a series streams in, the scheduler looks about this often, not after every image.
@@ -29,10 +32,12 @@ RECONCILE_DELAY_S = 1
 # Today's REG hardly ever concerns the patient's delivered fractions, so looking at those must not slow today's.
 PAST_FRACTIONS_DELAY_S = 20
 
+_WRITTEN_HERE = WrittenSeries.uid == bindparam("series_uid")
 # One row, whose series columns are null if there is none yet.
 _KNOWN_SO_FAR = select(
     exists().where(Instance.uid == bindparam("instance_uid")).label("known"),
-    exists().where(WrittenSeries.uid == bindparam("series_uid")).label("written_here"),
+    exists().where(_WRITTEN_HERE).label("written_here"),
+    exists().where(_WRITTEN_HERE, WrittenSeries.job_id.is_not(None)).label("among_results"),
     *(Series.id, Series.is_cbct, Series.patient_id, Series.images),
     exists().where(Transfer.series_id == Series.id, Transfer.association == bindparam("by")).label("in_transfer"),
 ).outerjoin_from(select(literal_column("1").label("one")).subquery(), Series, Series.uid == bindparam("series_uid"))
@@ -53,7 +58,8 @@ def file_object(
 ) -> bool:
     """Add a received object's rows, and return whether it is new.
 
-    A copy and the node's own output are not. The file must be durable by the commit.
+    A copy is not. Nor is output that the node still has, or that would bring a removed patient back.
+    The file must be durable by the commit.
     """
     run = connection.execute
     run(_UPDATE_TRANSFERS, {"by": association, "active_at": now})
@@ -63,12 +69,12 @@ def file_object(
         with orm_on(connection) as session:
             if not _replaces_known(session, header, sha256, config, now):
                 return False
-    # By UID too, since a planning system may drop the attributes that name this software.
-    if header.own_output or stored.written_here:
-        return False
-    row = {"uid": header.sop_instance_uid, "kind": header.kind, "series_uid": header.series_uid, "header": header}
-    row |= {"patient_id": header.identity.patient_id, "path": path, "sha256": sha256, "received_at": now}
-    added = run(_ADD_INSTANCE, row)
+    if stored.written_here:  # by UID, since a planning system may drop the attributes that name this software
+        in_results = stored.among_results and header.kind not in EDITED_KINDS
+        if in_results or not run(select(exists().where(Series.patient_id == header.identity.patient_id))).scalar():
+            return False
+        header = replace(header, own_output=True)
+    added = run(_ADD_INSTANCE, {**Instance.columns_of(header), "path": path, "sha256": sha256, "received_at": now})
     if header.kind is Kind.CT:
         if stored.id is None:
             with orm_on(connection) as session:
@@ -128,7 +134,7 @@ def _replaces_known(session: Session, header: Header, sha256: str, config: Confi
         raise Refused("Its UID is already stored for another patient or series.")
     known.received_at = now  # so that retention does not take what was just acknowledged
     if known.kind is Kind.CT:
-        reclassify(session, session.scalars(select(Series).filter_by(uid=header.series_uid)).one(), config, now)
+        reclassify(session, series_with_uid(session, header.series_uid), config, now)
     edited = stored_copy(session, header, sha256) is None
     if edited:  # the earlier file stays, since a job may have been converted with it
         known.uid, known.kind = f"{known.uid} (earlier copy {known.id})", Kind.OTHER
@@ -156,17 +162,9 @@ def _add_image(connection: Connection, header: Header, series: Row, association:
 
 
 def _add_series(session: Session, header: Header, config: Config, source: Source, now: datetime) -> None:
-    series = Series(
-        uid=header.series_uid,
-        is_cbct=False,
-        patient_id=header.identity.patient_id,
-        patient_name=header.identity.name.casefold().replace("\0", ""),
-        frame_uid=header.frame_uid,
-        header=header,
-        source=source.ae_title,
-        images=0,
-        last_image_at=now,
-    )
+    series = Series.of(header, source.ae_title, now)
     session.add(series)
     session.flush()
     classify_new(session, series, config, now)
+    if series.is_cbct:  # a REG that names only a frame may now be this one's
+        mark_jobs(session, of_patient(series.patient_id), after(now, PAST_FRACTIONS_DELAY_S))

@@ -108,7 +108,7 @@ class Intake:
         if not is_intact(self._config.data_dir / stored.path, stored.sha256):
             if not same_place(stored.header, header):
                 raise Refused(OTHER_CONTENT)
-        elif stored.sha256 == draft.sha256 or self._stored_one_serves(stored, draft):
+        elif stored.sha256 == draft.sha256 or stored.header.own_output or self._stored_one_serves(stored, draft):
             return
         with self._database.writing() as session:
             replace_stored(session, self._config.data_dir, stored.id, draft, utc_now())
@@ -144,10 +144,11 @@ def _checked_header(dataset: Dataset) -> Header:
     named = *header.referenced_frame_uids, *header.plan_uids, *header.structure_set_uids
     if any(len(key) > MAX_IDENTIFIER_LENGTH or "\0" in key for key in (*keys, *listed, *named)):
         raise Refused("Its PatientID or one of its UIDs is malformed.")
-    texts = header.manufacturer, header.model_name, header.station_name, header.body_part, header.description
+    texts = [header.manufacturer, header.model_name, header.station_name, header.body_part, header.description]
+    texts += header.series_number, header.label, header.approval, header.plan_intent, header.dose_summation
     if len(header.identity.name) > MAX_IDENTIFIER_LENGTH or max(map(len, texts)) > MAX_TEXT_LENGTH:
         raise Refused("A name or description in it is far longer than DICOM allows.")
-    if len(named) + len(linked_uids(header)) + len(header.listings) > MAX_LINKS:
+    if len(named) + len(linked_uids(header)) + len(header.listings) + len(header.reg_items) > MAX_LINKS:
         raise Refused(f"It refers to over {MAX_LINKS:,} series, frames or plans.")
     if any(len(listing.instance_uids) > MAX_IMAGES for listing in header.listings):
         raise Refused(f"It lists a series of over {MAX_IMAGES:,} images.")

@@ -14,16 +14,15 @@ from sqlalchemy.orm import Session
 from sctnode.clock import after, utc_now
 from sctnode.config import Archive, Config
 from sctnode.db.database import Database
-from sctnode.db.queries import companions_of, headers, images_of, own_series, planned_structure_sets
+from sctnode.db.queries import own_series
 from sctnode.db.states import State
 from sctnode.db.tables import Expectation, Instance, Job, Series
-from sctnode.dicom.completeness import listed_uids
-from sctnode.dicom.headers import REG_KINDS, Kind
+from sctnode.dicom.resolver.plans import possible_plans
 from sctnode.dicom.scanners import ScanKind, is_cbct, scan_kind_of
 from sctnode.dicom.summarising import CT_CLASSES
 from sctnode.errors import SctnodeError
 from sctnode.jobs.contacts import ARCHIVE, record_contact
-from sctnode.jobs.pairing import listed_series, named_plans, scan_date
+from sctnode.jobs.pairing import objects_of, pairing_of
 from sctnode.jobs.scanner_rules import site_rules
 from sctnode.jobs.tombstones import tombstone_of
 from sctnode.network.archive import ArchiveClient, ArchiveSeries, querying
@@ -122,31 +121,31 @@ class _Retrieval:
         found = self.queries.series_of(cbct.patient_id)
         self._fetch([each for each in found if each.modality in COMPANION_MODALITIES])
         cts = [each for each in found if each.modality == "CT" and each.uid != cbct.uid]
-        self._fetch(self._planning_cts(cbct, cts))
+        self._fetch(self._planning_cts(job_id, cts))
         if cbct.source == self.queries.archive.ae_title and not self.queries.archive.poll_s:  # it may have sent a part
             self._fetch([each for each in found if each.uid == cbct.uid])
 
-    def _planning_cts(self, cbct: Series, cts: Sequence[ArchiveSeries]) -> list[ArchiveSeries]:
-        """The archive's CTs that the CBCT's REG or plan names, else its recent ones. Never another day's CBCT."""
+    def _planning_cts(self, job_id: int, cts: Sequence[ArchiveSeries]) -> list[ArchiveSeries]:
+        """The archive's CTs that the resolver has found or awaits, else its recent ones. Never another day's CBCT."""
         with self.database.reading() as session:
-            images, companions = headers(images_of(session, cbct)), headers(companions_of(session, cbct))
-        rules, planned = site_rules(self.config), planned_structure_sets(companions)
-        plan_uids = named_plans(images, companions)
-        plans = [each for each in companions if each.sop_instance_uid in plan_uids]
-        namers = [each for each in companions if each.kind in REG_KINDS and listed_uids(images, [each])]
-        namers += planned_structure_sets([*plans, *(each for each in companions if each.kind is Kind.RTSTRUCT)])
-        named, planned_on = ({uid for each in group for uid in listed_series(each)} for group in (namers, planned))
-        cts = [each for each in cts if each.uid in planned_on or not is_cbct(each.header, rules)]
-        if wanted := [each for each in cts if each.uid in named]:
+            job = session.get_one(Job, job_id)
+            objects = objects_of(session, job.cbct, self.config)
+            pairing = pairing_of(session, job, objects)
+        answers = pairing.planning_ct, pairing.grey_scale_ct
+        uids = {uid for answer in answers for uid in (answer.uid, *answer.awaited_series)}
+        wanted = [each for each in cts if each.uid in uids]
+        if wanted and (pairing.obstacle or pairing.planning_ct.named or possible_plans(objects)):
             return wanted
-        age_days, day = self.config.limits.planning_ct_age_days, scan_date(cbct)
-        recent = [each for each in cts if each.day is None or 0 <= (day - each.day).days <= age_days]
-        from_ct_scanners = [each for each in recent if scan_kind_of(each.header, rules) is ScanKind.PLANNING_CT]
-        return [each for each in recent if each.uid in planned_on] or from_ct_scanners
+        # Only with all of these can the resolver tell whether a CT is one of several.
+        rules = site_rules(self.config)
+        scanned = [each for each in cts if scan_kind_of(each.header, rules) is ScanKind.PLANNING_CT]
+        return [each for each in cts if each in wanted or (each in scanned and objects.is_recent(each.header))]
 
     def _fetch(self, found: Sequence[ArchiveSeries]) -> None:
         with self.database.reading() as session:
-            own = own_series(session, [each.uid for each in found])
+            own = own_series(
+                session, [each.uid for each in found if each.modality != "RTSTRUCT"]
+            )  # which may be edited
         for series in found:
             whole = series.images is not None and len(self._held(series)) >= series.images
             if series.uid and series.uid not in own and not whole:

@@ -81,7 +81,8 @@ class ModelConverter:
 
     def _convert(self, claim: Claim, model: Model, out: Path) -> Result:
         data_dir = self._config.data_dir
-        cbct, planning = ([data_dir / name for name in names] for names in (claim.inputs.cbct, claim.inputs.planning))
+        cbct = [data_dir / name for name in claim.inputs.cbct]
+        planning = [data_dir / name for name in (*claim.inputs.planning, *claim.inputs.grey_scale)]
         destinations, review = self._config.destinations_for(claim.source), out / "review"
         profiles, on_step = {to.name: to.profile for to in destinations}, partial(self._enter, claim)
         conversion = convert(
@@ -94,6 +95,7 @@ class ModelConverter:
             review=review,
             on_step=on_step,
             density_curve=self._config.dose.density_curve,
+            pairing=claim.inputs.pairing,
         )
         self._last_timings_s = dict(conversion.timings_s)
         outputs = {to.name: _output(conversion.outputs[to.name], to.form, data_dir) for to in destinations}
@@ -126,6 +128,7 @@ def result_of(conversion: Conversion, model: Model, data_dir: Path) -> Result:
         commissioned=model.commissioned,
         method=METHOD_VERSION,
         timings_s=dict(conversion.timings_s),
+        cbct_to_planning=tuple(conversion.cbct_to_planning.ravel().tolist()),
     )
 
 

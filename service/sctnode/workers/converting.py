@@ -120,8 +120,8 @@ def finish_conversion(session: Session, claim: Claim, outcome: Outcome, config: 
         _after_transient_failure(job, outcome, config, now)
     elif isinstance(outcome, str):
         move(job, State.FAILED, outcome, now)
-    elif job.inputs.plan != claim.inputs.plan:
-        _queue_afresh(job, "A structure set or plan came while it was converted.", now)
+    elif _basis(job.inputs) != _basis(claim.inputs):
+        _queue_afresh(job, "A structure set, plan or REG came while it was converted.", now)
     else:
         _keep(session, job, outcome, config, now)
         return True
@@ -151,6 +151,11 @@ def _may_yet_grow(database: Database, claim: Claim) -> bool:
     return True
 
 
+def _basis(inputs: Inputs) -> tuple[object, ...]:
+    """What changes a result without changing its pixels."""
+    return inputs.plan, inputs.pairing and (inputs.pairing.structure_set.uid, inputs.pairing.doubts)
+
+
 def _queue_afresh(job: Job, reason: str, now: datetime) -> None:
     job.attempts = 0
     move(job, State.QUEUED, reason, now)
@@ -166,7 +171,7 @@ def _after_transient_failure(job: Job, failure: TransientFailure, config: Config
 
 
 def _keep(session: Session, job: Job, result: Result, config: Config, now: datetime) -> None:
-    session.add_all(WrittenSeries(uid=uid) for uid in result.series_uids)
+    session.add_all(WrittenSeries(uid=uid, job_id=job.id) for uid in result.series_uids)
     job.result, job.series_uid, job.model_hash = result, result.series_uid, result.model_hash
     if reasons := _reasons_to_hold(session, job, result, config):
         move(job, State.HELD, " ".join(reasons), now)

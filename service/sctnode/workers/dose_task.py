@@ -59,7 +59,7 @@ class DoseTask:
             due = next_due(session, self._clock()) is not None
         if job_ids:
             with self._database.writing() as session:
-                queue(session, job_ids, self._clock())
+                queue(session, job_ids, self._config, self._clock())
         self._seen_instance_id = newest
         return due or bool(job_ids)
 

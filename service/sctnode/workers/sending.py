@@ -67,7 +67,7 @@ def _record(session: Session, claim: _Claim, outcome: str | PeerError, now: date
             log.warning("Job %d, attempt %d at %s: %s", claim.job_id, delivery.attempts, claim.destination, outcome)
         record_failure(delivery, str(outcome), now, retry=outcome.retry)
     else:
-        record_success(delivery, outcome, now)
+        record_success(session, delivery, outcome, now)
     wake_next_delivery(session, claim.destination, now)
 
 

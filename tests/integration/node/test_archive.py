@@ -96,8 +96,7 @@ def test_a_replan_that_only_the_archive_knows_keeps_the_old_planning_ct_from_bei
         bench.push(*planning_ct(), *elekta_cbct())
         assert bench.states == ["waiting"]
         fetch(bench)
-    assert bench.states == ["held"]
-    assert "2 planning CTs" in bench.job.reason
+    assert held(bench)[replan[0].SOPInstanceUID] in bench.job.inputs.planning
 
 
 def test_a_reg_that_reaches_the_archive_later_is_fetched_with_its_planning_ct(bench, orthanc):
@@ -188,7 +187,7 @@ def test_an_archive_that_does_not_know_the_node_is_named_and_ends_no_wait_early(
     assert problem(bench)
     assert bench.states == ["waiting"]
     bench.wait(300)
-    assert bench.states == ["queued"]
+    assert (bench.states, "archive-silent" in bench.job.reason) == (["held"], True)
 
 
 def test_doctor_queries_the_archive_and_stores_a_phantom_with_its_companions(bench, orthanc):

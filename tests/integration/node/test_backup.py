@@ -147,7 +147,7 @@ def test_the_command_backs_up_the_doses_of_the_day(stocked, vault, tmp_path):
     bench = stocked("sqlite")
     bench.treat("DELIVERED")
     with bench.database.writing() as session:
-        daily_doses.queue(session, [1], bench.now)
+        daily_doses.queue(session, [1], bench.config, bench.now)
     (config := tmp_path / "node.toml").write_text(f'data_dir = "{bench.config.data_dir}"')
     # In a process of its own, which has imported only what the command needs.
     command = [sys.executable, "-c", "from sctnode.cli import main; main()", "backup", vault, "--config", config]

@@ -73,7 +73,7 @@ def test_only_patients_whose_treatment_is_over_and_whose_jobs_are_closed_go(stoc
     bench.finish(bench.claim(), "It broke.")
     bench.treat("DOSING")
     with bench.database.writing() as session:
-        daily_doses.queue(session, [bench.job.id], bench.now)
+        daily_doses.queue(session, [bench.job.id], bench.config, bench.now)
     bench.push(*planning_ct("PLANNED"), *planning_ct(""))
     everything = bench.files()
     tidy(bench, days=99)

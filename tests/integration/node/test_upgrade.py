@@ -22,9 +22,10 @@ from sctnode.accounts.logins import log_in
 from sctnode.cli import build_app
 from sctnode.clock import utc_now
 from sctnode.db.database import open_database
-from sctnode.db.tables import Base
+from sctnode.db.tables import Base, Job, WrittenSeries
 from sctnode.errors import SctnodeError
 from sctnode.jobs import actions
+from sctnode.jobs.reconciling import reconcile
 from sctnode.method import METHOD_VERSION
 from sctnode.operations.backups import restore
 from sctnode.operations.conditions import current_alerts
@@ -101,7 +102,11 @@ def assert_answers_as_the_release_did(bench, answers, ignored=NOT_STORED):
     login = log_in(bench.database, "admin", answers["password"], "127.0.0.1", utc_now())
     with TestClient(create_app(bench.database, bench.config, list), cookies={"sctnode_login": login}) as client:
         for path, answer in answers["api"].items():
-            assert as_far_as(client.get(path).json(), answer, ignored) == answer, path
+            # The course now shows the version that the planning system holds, and not the held one after it.
+            changed = {"job_id", "state", "dose"} if path.endswith("/course") else set()
+            assert as_far_as(client.get(path).json(), answer, ignored | changed) == answer, path
+        assert client.get(f"/api/jobs/{HELD}/course").json()["fractions"][0]["job_id"] == 1
+        assert "ONLINEMATCH_1" in client.get(f"/jobs/{HELD}/inputs").text
         pixels = client.get(f"/api/jobs/{HELD}/images/axial/10").content[: answers["slice"]["bytes"]]
         assert hashlib.sha256(pixels).hexdigest() == answers["slice"]["sha256"]
         assert set(answers["audit"]) <= set(client.get("/api/audit.csv").content.decode().splitlines())
@@ -144,6 +149,18 @@ def test_the_releases_backup_is_restored(released, database_url, upgraded):
     assert restore(bench.database, bench.config, released / "sqlite/backups", "maria", utc_now()).faulty == []
     # That release left the doses of the day out of its backups.
     assert_answers_as_the_release_did(bench, answers_in(released / "sqlite"), NOT_STORED | {"dose"})
+
+
+@KINDS
+def test_the_releases_objects_resolve_as_they_did_and_reopen_no_job(stored, upgraded):
+    bench = upgraded(**stored)
+    with bench.database.writing() as session:
+        for number in (HELD, SENDING, QUEUED):
+            reconcile(session, session.get_one(Job, number), bench.config, utc_now())
+        owners = set(session.scalars(select(WrittenSeries.job_id)))
+    assert (bench.states, {job.flag for job in bench.jobs}) == (STATES, {None})
+    assert all(bench.jobs[number - 1].inputs.pairing.reg.uid for number in (HELD, SENDING, QUEUED))
+    assert owners == {job.id for job in bench.jobs if job.result}
 
 
 @KINDS

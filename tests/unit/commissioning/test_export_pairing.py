@@ -71,7 +71,7 @@ def test_of_several_phases_only_the_contoured_one_is_taken(paired):
     phases, today = [ct(0), ct(0)], cbct(5)
     pairs, problems = paired(*phases, today)
     assert not pairs
-    assert "2 CTs could be" in problems[0]
+    assert "2 planning CTs" in problems[0]
     assert paired([structure_set(phases[1])]) == ({uids(phases[1], today)}, [])
 
 

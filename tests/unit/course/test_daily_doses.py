@@ -91,6 +91,26 @@ def test_of_two_plans_on_one_ct_none_is_guessed(bench, task, delivered):
     assert "2 plans" in task.run().reason and not task.asked
 
 
+def test_a_second_plan_that_comes_later_withdraws_the_dose_and_a_rejected_one_does_not(bench, task, delivered):
+    task.run()
+    structures, rejected = planned(delivered)
+    rejected.ApprovalStatus = "REJECTED"
+    bench.push(structures, rejected)
+    assert (task.run().state, len(task.asked)) == ("done", 1)
+    bench.push(*planned(delivered))
+    dose = task.run()
+    assert ("2 plans" in dose.reason, dose.figures, dose.alerts) == (True, None, ())
+
+
+def test_the_plan_that_the_linacs_structure_set_names_is_not_replaced_by_the_stored_one(bench, task):
+    planning, cbct = bench.push_fraction()
+    structures, stored = planned(planning)
+    scans.plan_for(structures, [isocentres := structure_set(cbct)])
+    bench.push(structures, stored, isocentres)
+    bench.deliver()
+    assert "The plan that the CBCT names has not come" in task.run().reason and not task.asked
+
+
 def test_a_plan_on_another_ct_does_not_count(bench, task, delivered):
     bench.push(*planned(scans.planning_ct()))
     assert task.run().state == "done"
@@ -129,7 +149,7 @@ def test_a_node_that_stops_puts_it_back(task, delivered):
 
 def test_a_lease_keeps_others_off_until_it_ends_and_three_deaths_fail_it(bench, task, delivered):
     with bench.database.writing() as session:
-        queue(session, [1], bench.now)
+        queue(session, [1], bench.config, bench.now)
         claims = []
         for _ in range(3):
             claims.append(claim_dose(session, bench.config, bench.now))

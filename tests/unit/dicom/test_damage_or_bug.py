@@ -15,6 +15,7 @@ from sctnode.demo.example_plans import beam, rtplan
 from sctnode.demo.examples import structure_set
 from sctnode.dicom import summarising
 from sctnode.dicom.files import open_dataset, reading
+from sctnode.dicom.headers import Scan
 from sctnode.dicom.pixels import pixel_layout, rescales, stored_frames, to_hu
 from sctnode.dicom.references import Referenced
 from sctnode.dicom.reg import read_transform
@@ -48,9 +49,12 @@ def objects(kind):
     add_roi(drawn, 1, Roi("PTV", "PTV", rt.squares(10, [0, 3]), (9, 9, 9)), planning[0].FrameOfReferenceUID)
     return {
         "slice": (planning[0], read_slice),
-        "reg": (clinic.reg(cbct, planning), lambda path: read_transform(open_dataset(path), *headers)),
-        "structure set": (drawn, read_structures),
-        "plan": (rtplan([beam()]), read_plan),
+        "reg": (
+            clinic.reg(cbct, planning),
+            lambda path: read_transform(header_of(open_dataset(path)), *map(Scan.of, headers)),
+        ),
+        "structure set": (drawn, lambda path: (header_of(open_dataset(path)), read_structures(path))),
+        "plan": (rtplan([beam()]), lambda path: (header_of(open_dataset(path)), read_plan(path))),
         "dose": (
             rt.rtdose(rt.peak(Grid.axial((3, 4, 4), (2, 2, 2))), planning[0]),
             lambda path: read_dose(path, "dose"),

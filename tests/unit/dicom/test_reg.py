@@ -8,7 +8,7 @@ from scipy.spatial.transform import Rotation
 
 import scans
 from sctnode.demo.examples import Patient, cbct_slices, online_match
-from sctnode.dicom.completeness import is_about
+from sctnode.dicom.headers import Scan
 from sctnode.dicom.reg import read_transform
 from sctnode.dicom.slices import decimal_strings
 from sctnode.dicom.summarising import header_of
@@ -37,11 +37,7 @@ def set_matrices(item, *matrices):
 
 
 def match_of(reg, cbct, planning):
-    return read_transform(reg, scans.headers_of(cbct), scans.headers_of(planning))
-
-
-def about(reg, cbct, planning):
-    return is_about(header_of(reg), scans.headers_of(cbct), scans.headers_of(planning))
+    return read_transform(header_of(reg), Scan.of(scans.headers_of(cbct)), Scan.of(scans.headers_of(planning)))
 
 
 @given(cbct_to_planning=poses, planning_to_reg=poses, swapped=st.booleans())
@@ -52,7 +48,7 @@ def test_a_reg_in_any_frame_with_its_items_in_any_order(cbct_to_planning, planni
     set_matrices(reg.RegistrationSequence[0], planning_to_reg)
     if swapped:
         reg.RegistrationSequence = list(reg.RegistrationSequence)[::-1]
-    np.testing.assert_allclose(match_of(reg, cbct, planning).cbct_to_planning, cbct_to_planning, atol=1e-4)
+    np.testing.assert_allclose(match_of(reg, cbct, planning), cbct_to_planning, atol=1e-4)
 
 
 @pytest.mark.parametrize("left_out", ["FrameOfReferenceUID", "ReferencedImageSequence"])
@@ -61,8 +57,7 @@ def test_items_are_found_by_frame_or_by_image(left_out):
     reg = online_match(cbct, planning, rigid())
     for item in reg.RegistrationSequence:
         del item[left_out]
-    assert about(reg, cbct, planning)
-    np.testing.assert_allclose(match_of(reg, cbct, planning).cbct_to_planning, rigid(), atol=1e-6)
+    np.testing.assert_allclose(match_of(reg, cbct, planning), rigid(), atol=1e-6)
 
 
 @pytest.mark.parametrize("own_frame", ["planning", "cbct"])
@@ -73,7 +68,7 @@ def test_the_regs_own_frame_needs_no_item(own_frame):
     else:
         reg = online_match(planning, cbct, np.linalg.inv(rigid()))
     del reg.RegistrationSequence[0]
-    np.testing.assert_allclose(match_of(reg, cbct, planning).cbct_to_planning, rigid(), atol=1e-6)
+    np.testing.assert_allclose(match_of(reg, cbct, planning), rigid(), atol=1e-6)
 
 
 def test_several_matrices_are_applied_first_to_last():
@@ -84,29 +79,26 @@ def test_several_matrices_are_applied_first_to_last():
         rigid((0, 0, 0), (5, 0, 0)),
     )
     set_matrices(reg.RegistrationSequence[1], turn, shift)
-    np.testing.assert_allclose(match_of(reg, cbct, planning).cbct_to_planning @ [1, 0, 0, 1], [5, 1, 0, 1], atol=1e-6)
+    np.testing.assert_allclose(match_of(reg, cbct, planning) @ [1, 0, 0, 1], [5, 1, 0, 1], atol=1e-6)
 
 
 def test_in_a_shared_frame_only_the_reg_that_lists_this_cbct_applies():
     (cbct, planning), (yesterday, _) = pair(), pair()
     scans.set_all(cbct + yesterday, FrameOfReferenceUID=planning[0].FrameOfReferenceUID)
     reg = online_match(cbct, planning, rigid())
-    np.testing.assert_allclose(match_of(reg, cbct, planning).cbct_to_planning, rigid(), atol=1e-6)
-    assert about(reg, cbct, planning)
-    assert not about(reg, yesterday, planning)
+    np.testing.assert_allclose(match_of(reg, cbct, planning), rigid(), atol=1e-6)
     assert match_of(reg, yesterday, planning) is None
 
 
 def test_a_reg_onto_another_planning_ct_links_nothing():
     (cbct, planning), (_, replanned) = pair(), pair()
     reg = online_match(cbct, planning, rigid())
-    assert about(reg, cbct, replanned)
     assert match_of(reg, cbct, replanned) is None
 
 
 def test_a_matrix_rounded_to_four_decimals_is_made_rigid_again():
     cbct, planning = pair()
-    rotation = match_of(online_match(cbct, planning, rigid().round(4)), cbct, planning).cbct_to_planning[:3, :3]
+    rotation = match_of(online_match(cbct, planning, rigid().round(4)), cbct, planning)[:3, :3]
     np.testing.assert_allclose(rotation.T @ rotation, np.eye(3), atol=1e-12)
 
 

@@ -122,7 +122,7 @@ def test_settings_that_cannot_be_meant_are_refused(tmp_path, table, message):
 
 
 def test_the_nodes_process_is_ended_by_a_stop_or_its_time_limit(tmp_path):
-    inputs, stopping = DoseInputs("plan.dcm", "structures.dcm", ("planning",), ("today",), {}), threading.Event()
+    inputs, stopping = DoseInputs("1.2", "plan.dcm", "structures.dcm", ("planning",), ("today",), {}), threading.Event()
     assert "took over" in str(recalculate_in_child(tmp_path, inputs, DoseSettings(calculation_s=1e-3), stopping))
     stopping.set()
     assert recalculate_in_child(tmp_path, inputs, DoseSettings(), stopping) is None
@@ -130,5 +130,5 @@ def test_the_nodes_process_is_ended_by_a_stop_or_its_time_limit(tmp_path):
 
 def test_the_nodes_process_names_a_damaged_file(tmp_path):
     (tmp_path / "slice.dcm").write_bytes(b"changed")
-    inputs = DoseInputs("plan.dcm", "structures.dcm", (), ("slice.dcm",), {"slice.dcm": "0" * 64})
+    inputs = DoseInputs("1.2", "plan.dcm", "structures.dcm", (), ("slice.dcm",), {"slice.dcm": "0" * 64})
     assert "slice.dcm is damaged" in str(recalculate_in_child(tmp_path, inputs, DoseSettings(), threading.Event()))

@@ -7,7 +7,7 @@ import pytest
 from clinic.scans import elekta_cbct, plan_for, planning_ct, reg, varian_cbct
 from sctnode.demo.examples import structure_set
 from sctnode.errors import NotAllowed
-from sctnode.jobs import actions
+from sctnode.jobs import actions, steering
 
 
 def days_ago(days):
@@ -111,8 +111,8 @@ def test_a_person_settles_an_ambiguous_planning_ct(bench):
     with pytest.raises(NotAllowed, match="no synthetic CT"):
         bench.act(actions.approve)
     with pytest.raises(NotAllowed, match="not a planning CT of this patient"):
-        bench.act(actions.choose_planning_ct, series_id=3)
-    bench.act(actions.choose_planning_ct, series_id=2)
+        bench.act(steering.choose_planning_ct, series_id=3)
+    bench.act(steering.choose_planning_ct, series_id=2)
     assert bench.converts_with(second)
 
 
@@ -160,13 +160,3 @@ def test_a_replan_in_the_same_frame_is_told_apart_by_the_plan_that_the_linacs_st
     structures, isocentres = structure_set(replan), structure_set(cbct)
     bench.push(*first, *replan, structures, plan_for(structures, [isocentres]), *cbct, isocentres)
     assert bench.converts_with(replan)
-
-
-def test_a_plan_that_was_made_on_a_synthetic_ct_is_named_as_the_cause(bench):
-    bench.push_fraction()
-    synthetic, cbct = planning_ct(), elekta_cbct()
-    bench.convert(series_uid=synthetic[0].SeriesInstanceUID)
-    bench.push(*synthetic, structures := structure_set(synthetic), plan_for(structures, cbct), *cbct)
-    bench.wait(3)
-    assert bench.job.state == "held"
-    assert "names a synthetic CT" in bench.job.reason

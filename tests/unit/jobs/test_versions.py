@@ -5,7 +5,7 @@ import pytest
 from clinic.scans import SLICES, elekta_cbct, plan_for, planning_ct, reg, varian_cbct
 from sctnode.demo.examples import structure_set
 from sctnode.errors import NotAllowed
-from sctnode.jobs import actions
+from sctnode.jobs import actions, steering
 
 
 @pytest.fixture
@@ -104,7 +104,7 @@ def test_choosing_another_planning_ct_for_a_converted_job_makes_a_new_version(be
     other = planning_ct()
     bench.push(*other)
     bench.wait(3)
-    bench.act(actions.choose_planning_ct, series_id=3)
+    bench.act(steering.choose_planning_ct, series_id=3)
     assert bench.states == ["cancelled", "queued"]
     assert bench.converts_with(other)
 
@@ -129,7 +129,7 @@ def test_a_late_plan_that_names_another_planning_ct_makes_a_new_version(bench):
     bench.deliver()
     bench.push(plan, structures)
     bench.wait(20)
-    assert bench.states == ["delivered", "waiting"]
+    assert (bench.states, "that the plan names has not come" in bench.job.flag) == (["delivered"], True)
     bench.push(*meant)
     assert bench.converts_with(meant)
 

@@ -5,11 +5,12 @@ from sctnode.course.daily_doses import claim_dose, finish_dose, queue
 from sctnode.demo.example_plans import beam, rtplan
 from sctnode.demo.examples import structure_set
 from sctnode.dose.records import NO_SUBSTITUTE, PLANNING_CONTOURS, Agreement, DoseChange, StructureChange
+from sctnode.jobs import actions
 
 
 def compute(bench, d95=None):
     with bench.database.writing() as session:
-        queue(session, [bench.job.id], bench.now)
+        queue(session, [bench.job.id], bench.config, bench.now)
         if claim := claim_dose(session, bench.config, bench.now):
             rows = (
                 StructureChange("CTV", "target", 50, 0.5, 0, 0),
@@ -48,6 +49,10 @@ def test_the_job_the_course_and_the_queue_show_the_change_and_its_alert(bench, v
         assert ("past a threshold" in page, "<u>" in page) == (warns, False), path
 
     client.press("/jobs/2/recompute")
+    assert "Check the dose" in client.get("/jobs/1/course").text, "the planning system still holds that version"
+    bench.convert()
+    bench.act(actions.approve)
+    bench.send()
     assert "Check the dose" not in client.get("/").text + client.get("/jobs/1/course").text
 
 

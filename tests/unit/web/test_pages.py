@@ -195,17 +195,6 @@ def test_a_rejection_needs_a_comment_which_stays_out_of_the_log(bench, visit, ca
     assert ("Rejected by maria." in caplog.text, "Ann" in caplog.text) == (True, False)
 
 
-def test_a_planning_ct_is_chosen_on_the_jobs_page(bench, visit):
-    wanted = planning_ct()
-    bench.now -= timedelta(minutes=1)
-    bench.push(*planning_ct(), *wanted, *elekta_cbct())
-    bench.wait(10)
-    page, client = visit("viewer").get("/jobs/1").text, visit("physicist")
-    assert ('name="planning_ct"' in page, 'name="planning_ct" value="2"' in client.get("/jobs/1").text) == (False, True)
-    client.press("/jobs/1/choose", planning_ct=2)
-    assert bench.converts_with(wanted)
-
-
 def test_a_planning_ct_under_another_name_shows_that_name_to_whoever_must_confirm_it(bench, visit):
     planning, cbct = planning_ct(PatientName="Other^Person"), varian_cbct()
     bench.push(*planning, *cbct, reg(cbct, planning))

@@ -71,7 +71,7 @@ def test_a_destination_never_gets_a_series_that_was_written_for_other_settings(b
 def test_every_destinations_series_is_known_when_it_comes_back_without_our_name(bench):
     bench.push_fraction()
     bench.convert(outputs={"tps": (output := written(bench, bench.config.destinations[0]))})
-    assert bench.push(dcmread(output.slices[0]), dcmread(output.companions[0].file)) == [False, False]
+    assert bench.push(dcmread(output.slices[0])) == [False]
 
 
 def test_a_destination_that_goes_down_keeps_the_time_it_was_last_reached(bench):

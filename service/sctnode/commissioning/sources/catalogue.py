@@ -10,7 +10,7 @@ from rich.progress import Progress
 from sctnode.commissioning.parallel import in_parallel
 from sctnode.dicom.attributes import text
 from sctnode.dicom.files import files_below, open_dataset, reading
-from sctnode.dicom.headers import COMPANION_KINDS, Header, Kind
+from sctnode.dicom.headers import COMPANION_KINDS, Header, Kind, Scan
 from sctnode.dicom.scanners import Rule, is_cbct
 from sctnode.dicom.summarising import CT_CLASSES, header_of
 from sctnode.errors import Refused, SctnodeError
@@ -29,6 +29,10 @@ class Entry:
     @property
     def slices(self) -> int:
         return len(self.files) * len(self.header.planes)
+
+    @property
+    def scan(self) -> Scan:
+        return Scan(self.header)
 
 
 @dataclass(repr=False)

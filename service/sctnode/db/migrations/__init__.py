@@ -9,14 +9,15 @@ from sctnode.errors import SctnodeError
 FOLDER = Path(__file__).parent
 
 
-def migrate(connection: Connection) -> None:
+def migrate(connection: Connection, data_dir: Path) -> None:
+    """`data_dir` has the files that the rows name."""
     if _is_current(connection):
         return
     from alembic import command  # slow to import, and hardly ever needed
     from alembic.config import Config
     from alembic.util import CommandError
 
-    config = Config(attributes={"connection": connection})
+    config = Config(attributes={"connection": connection, "data_dir": data_dir})
     config.set_main_option("script_location", str(FOLDER).replace("%", "%%"))
     try:
         command.upgrade(config, "head")

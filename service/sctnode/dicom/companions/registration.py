@@ -12,13 +12,17 @@ from sctnode.dicom.slices import decimal_strings
 from sctnode.dicom.writing import Images
 from sctnode.imaging.volume import Matrix
 
+# A description, and the code of the method with its meaning.
+AUTOMATIC = "Automatic match on bone, not the treatment's", "125024", "Image Content-based Alignment"
+TYPED = "Shifts typed in by a physicist", "125025", "Visual Alignment"
+
 
 def own_registration(cbct: Referenced, cbct_to_planning: Matrix, images: Images) -> Dataset:
     reg = images.companion(SpatialRegistrationStorage, "REG")
     reg.ContentDate, reg.ContentTime, reg.Laterality = reg.SeriesDate, reg.SeriesTime, None
     reg.ContentLabel, reg.ContentCreatorName = "SCT_ALIGNMENT", None
-    reg.ContentDescription = "Automatic match on bone, not the treatment's"
-    method = item(CodeValue="125024", CodingSchemeDesignator="DCM", CodeMeaning="Image Content-based Alignment")
+    reg.ContentDescription, code, meaning = TYPED if images.provenance.alignment == "typed shifts" else AUTOMATIC
+    method = item(CodeValue=code, CodingSchemeDesignator="DCM", CodeMeaning=meaning)
     link(reg, cbct, images.referenced, cbct_to_planning, [method])
     return reg
 

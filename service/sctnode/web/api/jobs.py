@@ -8,12 +8,15 @@ from pydantic import BaseModel
 from sctnode.accounts.audit import record_view
 from sctnode.clock import utc_now
 from sctnode.course.fractions import Course, course_of
-from sctnode.jobs import actions
+from sctnode.db.queries import images_of, planning_cts_of
+from sctnode.errors import NotFound
+from sctnode.jobs import actions, steering
 from sctnode.jobs.actions import Action
 from sctnode.operations.node_status import NodeStatus, node_status
 from sctnode.web.access import Physicist, Viewer
 from sctnode.web.api.queries import JobQuery, Number, Paging, StateQuery, csv_download
 from sctnode.web.context import Node
+from sctnode.web.thumbnails import thumbnail
 from sctnode.web.views import queue
 from sctnode.web.views.job import JobDetail, detail_of
 from sctnode.web.views.queue import JobView
@@ -24,6 +27,8 @@ routes = APIRouter(tags=["jobs"])
 class Decision(BaseModel):
     comment: str = ""  # for approve and reject
     planning_ct: int = 0  # for choose
+    alignment: str = ""  # for align: the key of one of the job's options, or else
+    shifts: list[float] = []  # left, posterior and superior in mm; pitch, yaw and roll in degrees
     model: str = ""  # for recompute
 
 
@@ -78,6 +83,18 @@ def read_course(node: Node, visitor: Viewer, job_id: Number) -> Course:
     return course
 
 
+@routes.get("/jobs/{job_id}/planning-cts/{series_id}/picture", response_class=Response)
+def read_picture(node: Node, visitor: Viewer, job_id: Number, series_id: Number) -> Response:
+    """The middle slice of one of the patient's planning CTs, as a PNG file."""
+    with node.database.reading() as session:
+        cts = planning_cts_of(session, actions.find_job(session, job_id).cbct)
+        if not (series := next((each for each in cts if each.id == series_id), None)):
+            raise NotFound(f"{series_id} is not a planning CT of this patient.")
+        images = images_of(session, series)
+    record_view(node.database, visitor.name, "the images", utc_now(), job_id)
+    return Response(thumbnail(node.config.data_dir, images), media_type="image/png")
+
+
 @routes.post("/jobs/{job_id}/{action}")
 def act(node: Node, visitor: Physicist, job_id: Number, action: Action, decision: Decision | None = None) -> JobView:
     """Act on a job. Answers with the job that goes on, which may be a new version."""
@@ -94,7 +111,11 @@ def act(node: Node, visitor: Physicist, job_id: Number, action: Action, decision
             case Action.RESEND:
                 job = actions.resend(*given)
             case Action.CHOOSE:
-                job = actions.choose_planning_ct(*given, series_id=decision.planning_ct)
+                job = steering.choose_planning_ct(*given, series_id=decision.planning_ct)
+            case Action.ALIGN:
+                job = steering.choose_alignment(*given, alignment=decision.alignment, shifts=decision.shifts)
+            case Action.PROCEED:
+                job = steering.end_waits(*given)
             case Action.RECOMPUTE:
                 job = actions.recompute(*given, model=decision.model)
             case Action.CANCEL:

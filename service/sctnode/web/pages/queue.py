@@ -32,6 +32,11 @@ def job_page(request: Request, node: Node, visitor: Viewer, job_id: Number) -> R
     return render(request, "job", detail=api.read_job(node, visitor, job_id))
 
 
+@routes.get("/jobs/{job_id}/inputs")
+def inputs_page(request: Request, node: Node, visitor: Viewer, job_id: Number) -> Response:
+    return render(request, "inputs", detail=api.read_job(node, visitor, job_id))
+
+
 @routes.get("/jobs/{job_id}/review")
 def review_page(request: Request, node: Node, visitor: Viewer, job_id: Number) -> Response:
     return render(request, "review", detail=api.read_job(node, visitor, job_id))

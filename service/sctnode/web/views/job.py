@@ -10,7 +10,6 @@ from sqlalchemy.orm import Session
 from sctnode.accounts.audit import NODE, AuditFilter, read_trail
 from sctnode.config import Config
 from sctnode.course.dose_views import DoseView, dose_views
-from sctnode.db.queries import planning_cts_of
 from sctnode.db.records import Result
 from sctnode.db.states import State
 from sctnode.db.tables import Job, Series
@@ -19,6 +18,7 @@ from sctnode.jobs.actions import Action, find_job, possible_actions
 from sctnode.method import METHOD_VERSION
 from sctnode.operations.scan_view import ScanView, scan_view
 from sctnode.registry.models import label, list_models
+from sctnode.web.views.job_inputs import JobInputs, job_inputs
 from sctnode.web.views.queue import JobView, view_of
 
 
@@ -48,11 +48,10 @@ class ModelView:
 
 
 @dataclass(frozen=True)
-class JobDetail:
+class JobDetail(JobInputs):
     job: JobView
     cbct: ScanView
     planning_ct: ScanView | None
-    planning_cts: tuple[ScanView, ...]  # all of the patient's
     model_hash: str | None
     method: int | None  # that made its series
     node_method: int  # that a conversion uses now
@@ -72,10 +71,10 @@ def detail_of(session: Session, job_id: int, config: Config) -> JobDetail:
     planning = session.get(Series, job.planning_id) if job.planning_id else None
     versions = select(Job.id, Job.version, Job.state).where(Job.cbct_id == job.cbct_id).order_by(Job.version)
     return JobDetail(
+        **vars(job_inputs(session, job, config)),
         job=view_of(session, job, config.replanning),
         cbct=scan_view(job.cbct),
         planning_ct=scan_view(planning, job.cbct) if planning else None,
-        planning_cts=tuple(scan_view(each, job.cbct) for each in planning_cts_of(session, job.cbct)),
         model_hash=result.model_hash if result else None,
         method=result.method if result else None,
         node_method=METHOD_VERSION,

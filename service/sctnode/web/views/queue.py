@@ -14,7 +14,7 @@ from sctnode.course.dose_views import dose_alerts
 from sctnode.course.fractions import replanning_reasons
 from sctnode.db.database import Database
 from sctnode.db.states import NEEDS_A_PERSON, DeliveryState, State
-from sctnode.db.tables import Job, Series
+from sctnode.db.tables import FLAGGED, Job, Series
 from sctnode.spreadsheets import csv_lines
 
 MAX_SEARCH_WORDS = 8
@@ -51,7 +51,8 @@ class JobView:
     superseded: bool
     state: State
     reason: str
-    next_step: str | None  # for a person, on a held or failed job
+    flagged: bool  # objects that came after it was sent have put it in doubt, as `reason` says
+    next_step: str | None  # for a person, on a held, failed or flagged job
     stage: str | None  # of a running conversion
     progress: float | None  # roughly, from 0 to 1; None unless the job is under way
     patient_id: str
@@ -62,6 +63,7 @@ class JobView:
     state_since: datetime
     series_uid: str | None
     alignment: str | None
+    position_note: str  # unless the online match gave the treated position
     model: str | None
     commissioned: bool | None
     timings_s: dict[str, float]
@@ -87,8 +89,8 @@ def list_jobs(
 def list_urgent_first(
     session: Session, limit: int, offset: int, wanted: JobFilter, thresholds: Replanning
 ) -> list[JobView]:
-    """The held and failed jobs, then all others. Two queries, since no index gives that order."""
-    every, urgent = _ids(None, wanted), Job.state.in_(NEEDS_A_PERSON)
+    """The held, failed and flagged jobs, then all others. Two queries, since no index gives that order."""
+    every, urgent = _ids(None, wanted), Job.state.in_(NEEDS_A_PERSON) | FLAGGED
     first = session.scalars(every.where(urgent).limit(offset + limit)).all()
     ids = list(first[offset:])
     ids += session.scalars(every.where(~urgent).limit(limit - len(ids)).offset(max(0, offset - len(first))))
@@ -125,7 +127,8 @@ def _view(job: Job, thresholds: Replanning | None, alerts: tuple[str, ...]) -> J
         version=job.version,
         superseded=job.superseded,
         state=job.state,
-        reason=job.reason,
+        reason=" ".join(filter(None, [job.reason, job.flag])),
+        flagged=job.flag is not None,
         next_step=_next_step(job),
         stage=job.stage if job.state is State.RUNNING else None,
         progress=_progress(job),
@@ -137,6 +140,7 @@ def _view(job: Job, thresholds: Replanning | None, alerts: tuple[str, ...]) -> J
         state_since=job.state_since,
         series_uid=job.series_uid,
         alignment=result.alignment if result else None,
+        position_note=result.position_note if result else "",
         model=result.model_name if result else None,
         commissioned=result.commissioned if result else None,
         timings_s=result.timings_s if result else {},
@@ -144,7 +148,7 @@ def _view(job: Job, thresholds: Replanning | None, alerts: tuple[str, ...]) -> J
         turnaround_s=(job.state_since - job.cbct.last_image_at).total_seconds() if timed else None,
         deliveries=tuple(DeliveryView(to.destination, to.state, to.attempts, to.note) for to in job.deliveries),
         replanning=replanning_reasons(job, thresholds) if thresholds else (),
-        dose_alerts=() if job.superseded or job.state is State.CANCELLED else alerts,
+        dose_alerts=alerts if job.counts else (),
     )
 
 
@@ -153,7 +157,7 @@ def _next_step(job: Job) -> str | None:
         return "Review" if job.series_uid else "Check the inputs"
     if job.state is State.FAILED:
         return "Fix, then retry"
-    return None
+    return "Check the inputs" if job.flag and job.state is State.DELIVERED and not job.superseded else None
 
 
 def _progress(job: Job) -> float | None:

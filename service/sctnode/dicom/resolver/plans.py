@@ -1,0 +1,132 @@
+"""Which plan a CBCT was taken for, and that plan's structure set and dose."""
+
+from collections.abc import Sequence
+from datetime import datetime
+
+from sctnode.dicom.headers import REG_KINDS, Header, Kind, Scan
+from sctnode.dicom.resolver.objects import CtReference, PatientObjects, drawn_on, is_before
+from sctnode.dicom.resolver.pairing import Answer
+
+UNTREATED_INTENTS = ("VERIFICATION", "MACHINE_QA", "SERVICE")
+NAMED_PLAN_IS_UNTREATED = "The CBCT names a plan that is rejected or is only for verification."
+
+
+def is_treatable(plan: Header) -> bool:
+    return plan.approval != "REJECTED" and plan.plan_intent not in UNTREATED_INTENTS
+
+
+def named_plan_uids(objects: PatientObjects, cbct: Scan) -> frozenset[str]:
+    """The plans that a CBCT names, or that its REG or the linac's structure set does."""
+    namers = (each for each in objects.of_kind(Kind.RTSTRUCT, *REG_KINDS) if each.plan_uids)
+    return cbct.header.plan_uids.union(*(each.plan_uids for each in namers if cbct.is_among(each.listings)))
+
+
+def named_plans(objects: PatientObjects) -> list[Header]:
+    """Those of them that have come."""
+    uids = named_plan_uids(objects, objects.cbct)
+    return [plan for plan in objects.of_kind(Kind.RTPLAN) if plan.sop_instance_uid in uids]
+
+
+def possible_plans(objects: PatientObjects) -> list[Header]:
+    """Those that a CBCT which names none may have been taken for."""
+    return [
+        plan
+        for plan in objects.of_kind(Kind.RTPLAN)
+        if objects.is_patients(plan) and is_treatable(plan) and plan.structure_set_uids and not objects.is_later(plan)
+        if _may_be_on_a_planning_ct(objects, made_on(objects, plan))
+    ]
+
+
+def without_drafts(plans: Sequence[Header]) -> list[Header]:
+    """An unapproved plan is a draft beside an approved one, unless it is newer: it may have been approved since."""
+    approved = [plan for plan in plans if plan.approval == "APPROVED"]
+    return [plan for plan in plans if plan in approved or all(is_before(a.acquired, plan.acquired) for a in approved)]
+
+
+def structure_set_of(objects: PatientObjects, plan: Header) -> Header | None:
+    named = (each for each in objects.of_kind(Kind.RTSTRUCT) if each.sop_instance_uid in plan.structure_set_uids)
+    return next(named, None)
+
+
+def made_on(objects: PatientObjects, plan: Header) -> CtReference:
+    """Until its structure set has come, a plan gives no more than its frame."""
+    structure_set = structure_set_of(objects, plan)
+    return drawn_on(structure_set) if structure_set else CtReference.of((), {plan.frame_uid})
+
+
+def structure_sets_on(objects: PatientObjects, ct: Scan) -> list[Header]:
+    references = ((each, drawn_on(each)) for each in objects.of_kind(Kind.RTSTRUCT))
+    return [each for each, on in references if (on.listings or on.frame_uids) and on.fits(ct)]
+
+
+def plans_on(objects: PatientObjects, ct: Scan) -> list[Header]:
+    """Whatever their status. A plan counts only once its structure set has come."""
+    drawn = {each.sop_instance_uid for each in structure_sets_on(objects, ct)}
+    return [plan for plan in objects.of_kind(Kind.RTPLAN) if plan.structure_set_uids & drawn]
+
+
+def find_plan(objects: PatientObjects, ct: Scan) -> Answer:
+    """The plan that the CBCT names, or else the only one that can have been treated on its planning CT."""
+    send = "Send the RTPLAN and its RTSTRUCT to the node."
+    if uids := named_plan_uids(objects, objects.cbct):
+        plans, evidence = named_plans(objects), "The CBCT names it."
+        if len(plans) < len(uids):
+            return Answer(doubt=f"The plan that the CBCT names has not come. {send}", may_come=True)
+        if not (plans := list(filter(is_treatable, plans))):
+            return Answer(doubt=NAMED_PLAN_IS_UNTREATED)
+    else:
+        plans = without_drafts([plan for plan in possible_plans(objects) if made_on(objects, plan).fits(ct)])
+        evidence = "No other plan on the planning CT can have been treated."
+        if not plans and plans_on(objects, ct):
+            return Answer(doubt="Each plan on the planning CT is rejected, for verification, or newer than the CBCT.")
+        if not plans:
+            return Answer(doubt=f"A plan on the planning CT has not come. {send}", may_come=True)
+    if len(plans) > 1:
+        return Answer(doubt=f"There are {len(plans)} plans for this CBCT, and nothing says which was treated.")
+    if structure_set_of(objects, plans[0]) is None:
+        doubt = "The structure set that the plan names has not come. Send that RTSTRUCT to the node."
+        return Answer(doubt=doubt, may_come=True)
+    if not made_on(objects, plans[0]).fits(ct):
+        return Answer(doubt="The plan was made on another CT than the planning CT of this job.")
+    return Answer(plans[0].sop_instance_uid, evidence, named=bool(uids))
+
+
+def find_structure_set(objects: PatientObjects, ct: Scan, plan_uid: str) -> Answer:
+    """The plan's, else one that another plan was made on, else the newest. An edit of ours comes before our own."""
+    plan = objects.companion(plan_uid)
+    if plan and (structure_set := structure_set_of(objects, plan)):
+        return Answer(structure_set.sop_instance_uid, "The plan was made on it.", named=True)
+    planned = {uid for each in possible_plans(objects) for uid in each.structure_set_uids}
+    drawn = structure_sets_on(objects, ct)
+    if not drawn:
+        return Answer(doubt="No structure set of the planning CT has come.", may_come=True)
+    best = max(
+        drawn, key=lambda each: (each.sop_instance_uid in planned, each.acquired or datetime.min, not each.own_output)
+    )
+    if best.sop_instance_uid in planned:
+        return Answer(best.sop_instance_uid, "It is the newest on the planning CT that has a plan.")
+    return Answer(best.sop_instance_uid, f"It is the {'newest' if drawn[1:] else 'only one'} on the planning CT.")
+
+
+def find_dose(objects: PatientObjects, ct: Scan, plan_uid: str) -> Answer:
+    """The planned dose of the whole plan. That of one beam is passed over."""
+    doses = [
+        dose
+        for dose in objects.of_kind(Kind.RTDOSE)
+        if plan_uid in dose.plan_uids and dose.dose_summation == "PLAN" and dose.frame_uid == ct.frame_uid
+    ]
+    if len(doses) > 1:
+        return Answer(
+            doubt=f"There are {len(doses)} doses of the whole plan, and nothing says which is the planned one."
+        )
+    if not doses:
+        return Answer(doubt="No dose of the whole plan has come.", may_come=True)
+    return Answer(doses[0].sop_instance_uid, "It is the only dose of the whole plan.")
+
+
+def _may_be_on_a_planning_ct(objects: PatientObjects, reference: CtReference) -> bool:
+    """Not on a CT that was scanned after the CBCT. A plan on a CBCT, or on this one's result, is a recalculation."""
+    if cts := objects.fitting(reference):
+        return not all(objects.is_later(ct.header) for ct in cts)
+    known = objects.cbct, *objects.other_cbcts, *(ct for ct in objects.cts if ct.is_synthetic)
+    return not any(scan.is_among(reference.listings) for scan in known)
