@@ -66,7 +66,8 @@ def report(clinic):
     (clinic / "p1.json").write_text(json.dumps(asdict(comparison)))
     models = "--model", clinic / "ours", "--model", clinic / "new<b>"
     more = "--dose", clinic / "p1.json", "--dicom", clinic / "series"
-    sctnode("evaluate", clinic / "set", *models, *more, "--out", clinic / "report")
+    said = sctnode("evaluate", clinic / "set", *models, *more, "--out", clinic / "report")
+    (clinic / "evaluated.txt").write_text(said)
     return json.loads((clinic / "report/report.json").read_text())
 
 
@@ -118,6 +119,17 @@ def test_the_report_holds_every_figure_for_the_held_out_patients(clinic, report)
     page = (clinic / "report/report.html").read_text()
     assert all(words in page for words in ("best for", "median for", "worst for", "97.25", "ours less new&lt;b&gt;"))
     assert all(source == "data:" for source in re.findall(r'(?:src|href)="(.{5})', page))
+
+
+def test_the_report_says_how_much_of_each_inserted_change_survives(clinic, report):
+    changes = report["models"][0]["changes"]
+    brighter, (name, measured) = changes["brighter_tissue"], next(iter(changes["brighter_tissue"]["patients"].items()))
+    assert (brighter["summary"]["percent"]["n"], changes["denser_lung"]["patients"]) == (2, {})
+    assert measured["inserted_hu"] == pytest.approx(100, abs=10)
+    row = next(row for row in rows(clinic / "report/report.csv") if (row["image"], row["patient"]) == ("ours", name))
+    assert float(row["brighter_tissue_surviving_hu"]) == pytest.approx(measured["surviving_hu"], abs=1e-3)
+    for path in (clinic / "report/report.html", clinic / "evaluated.txt"):
+        assert "Inserted changes with ours" in path.read_text()
 
 
 def test_what_is_scored_is_what_convert_writes(clinic, report, tmp_path):

@@ -35,7 +35,7 @@ def evaluate(
     from sctnode.commissioning.evaluation.running import STARTER, load_models, run_models
     from sctnode.commissioning.evaluation.scores import OVERALL
     from sctnode.commissioning.evaluation.series import SeriesFolder
-    from sctnode.commissioning.evaluation.tables import means_table
+    from sctnode.commissioning.evaluation.tables import means_table, survival_table
     from sctnode.commissioning.key import default_key
     from sctnode.dicom.folders import require_vacant
     from sctnode.dose.records import read_comparisons
@@ -49,9 +49,9 @@ def evaluate(
         series = SeriesFolder.open(dicom, pairs, key or default_key(training_set), models, progress) if dicom else None
         results = Results(pairs, models, run_models(pairs, models, series.write if series else None, progress), doses)
         write_report(results, out)
-    means = means_table(results, OVERALL)
-    typer.echo(means.title)
-    print_table(means.headings, means.rows)
+    for table in (means_table(results, OVERALL), *(survival_table(results, label) for label in models)):
+        typer.echo(table.title)
+        print_table(table.headings, table.rows)
     for warning in results.warnings():
         typer.echo(warning)
     typer.echo(f"Read {out / 'report.html'}. Beside it, report.json and report.csv hold the figures.")

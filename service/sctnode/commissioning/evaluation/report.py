@@ -59,6 +59,7 @@ def _page(results: Results) -> str:
         models=tables.models_table(results),
         overall=tables.means_table(results, OVERALL),
         by_tissue=tables.means_table(results, BY_TISSUE),
+        survivals=[tables.survival_table(results, label) for label in results.models],
         dots=figures.patients_picture(panels, names),
         tests=[tables.tests_table(results, *both) for both in combinations(results.models, 2)],
         dose_means=tables.means_table(results, tables.DOSE),

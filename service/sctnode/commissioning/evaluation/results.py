@@ -10,6 +10,7 @@ from typing import Any
 
 from sctmodels.inference import Model
 from sctmodels.training.pairs import TrainingSet
+from sctnode.commissioning.evaluation.inserted_changes import CHANGES, Change, Survival
 from sctnode.commissioning.evaluation.running import CBCT, Outcome, is_simulated
 from sctnode.commissioning.evaluation.scores import METRICS
 from sctnode.commissioning.evaluation.statistics import Difference, Summary, difference
@@ -21,6 +22,9 @@ from sctnode.spreadsheets import to_csv
 
 FORMAT = 1
 ENOUGH_PATIENTS = 10
+SURVIVAL_FIGURES = ("inserted_hu", "surviving_hu", "percent")
+# Less of an inserted change than this draws a warning. By judgement, with room for the error in a CBCT's contrast.
+LEAST_SURVIVING_PERCENT = {"planning CT": 75, "CBCT": 50}
 DOSE_FIGURES = ("gamma_1_1", "gamma_2_2", "dvh_deviation_percent")
 
 
@@ -61,6 +65,14 @@ class Results:
             return Summary.of(getattr(comparison, key) for comparison in self.doses[label])
         return Summary.of(self.values(label, key))
 
+    def survivals(self, label: str, change: Change) -> dict[str, Survival]:
+        """By patient, for those in whom the change had room."""
+        found = ((each.record.name, each.survivals.get(label, {}).get(change)) for each in self.outcomes)
+        return {name: survival for name, survival in found if survival}
+
+    def survival_summary(self, label: str, change: Change, figure: str) -> Summary:
+        return Summary.of(getattr(each, figure) for each in self.survivals(label, change).values())
+
     def difference(self, first: str, second: str, key: str) -> Difference | None:
         return difference(self.values(first, key), self.values(second, key))
 
@@ -95,6 +107,28 @@ class Results:
             yield f"{label} has a higher MAE than the raw CBCT in {worse} of {count} patients."
         if held := sum(bool(outcome.holds[label]) for outcome in self.outcomes):
             yield f"The node's checks on the images would hold {held} of {label}'s {count} series."
+        lost = []
+        for change in CHANGES:
+            unnoticed = (each.percent for each in self.survivals(label, change).values() if not each.held)
+            if (least := min(unnoticed, default=100)) < LEAST_SURVIVING_PERCENT[change.scan]:
+                lost.append(f"{change.title}: {least:z.0f}%")
+        if shares := "; ".join(lost):
+            yield f"With {label}, inserted changes were lost and no check failed. The least that survived: {shares}."
+        if not any(outcome.survivals[label] for outcome in self.outcomes):
+            yield f"No patient had room for an inserted change, so nothing shows that {label} keeps one."
+
+    def _changes(self, label: str) -> dict[str, object]:
+        return {
+            change.key: {
+                "inserted_into": change.scan,
+                "summary": {key: asdict(self.survival_summary(label, change, key)) for key in SURVIVAL_FIGURES},
+                "patients": {
+                    name: {key: getattr(each, key) for key in (*SURVIVAL_FIGURES, "held")}
+                    for name, each in self.survivals(label, change).items()
+                },
+            }
+            for change in CHANGES
+        }
 
     def _figures(self, label: str) -> dict[str, object]:
         return {
@@ -121,6 +155,7 @@ class Results:
             "warnings": self.warnings(),
             "models": [
                 {"name": model.name, "sha256": model.sha256, "label": label, **self._figures(label)}
+                | {"changes": self._changes(label)}
                 for label, model in self.models.items()
             ],
             "cbct": self._figures(CBCT),
@@ -133,12 +168,17 @@ class Results:
         return json.dumps(contents, indent=2).encode()
 
     def to_csv(self) -> bytes:
-        keys = [metric.key for metric in METRICS]
-        rows: list[list[object]] = [["image", "sha256", "patient", *keys]]
+        keys, names = [metric.key for metric in METRICS], [each.record.name for each in self.outcomes]
+        of_changes = [(change, figure) for change in CHANGES for figure in SURVIVAL_FIGURES]
+        headings = (f"{change.key}_{figure}" for change, figure in of_changes)
+        rows: list[list[object]] = [["image", "sha256", "patient", *keys, *headings]]
         for label in self.labels:
+            columns = [self.values(label, key) for key in keys]
+            for change, figure in of_changes:
+                found = self.survivals(label, change)
+                columns.append([getattr(found[name], figure) if name in found else None for name in names])
+            whole = [[*column, (summary := Summary.of(column)).mean, summary.sd] for column in columns]
             start = [label, self.models[label].sha256 if label in self.models else ""]
-            rows += [[*start, each.record.name, *map(each.scores[label].get, keys)] for each in self.outcomes]
-            for figure in ("mean", "sd"):
-                values = (getattr(self.summary(label, key), figure) for key in keys)
-                rows.append([*start, figure, *(value and round(value, 4) for value in values)])
+            for name, *values in zip([*names, "mean", "sd"], *whole, strict=True):
+                rows.append([*start, name, *(value and round(value, 4) for value in values)])
         return to_csv(rows)

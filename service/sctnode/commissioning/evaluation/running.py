@@ -1,5 +1,6 @@
 """Running each model on each held-out patient, by the code that serves."""
 
+import zlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +13,7 @@ from sctmodels.inference import Model, load_model
 from sctmodels.training.pairs import TrainingSet
 from sctnode.commissioning.cases import Case
 from sctnode.commissioning.evaluation.figures import Cuts
+from sctnode.commissioning.evaluation.inserted_changes import Change, Survival, changed_scans
 from sctnode.commissioning.evaluation.scores import Scorer, Scores
 from sctnode.commissioning.records import TEST, VALIDATION, PairRecord, case_path, read_records
 from sctnode.conversion.synthesis import synthesise
@@ -30,6 +32,7 @@ class Outcome:
     record: PairRecord
     scores: Mapping[str, Scores]
     holds: Mapping[str, tuple[str, ...]]  # what the checks on the images would hold the job for
+    survivals: Mapping[str, Mapping[Change, Survival]]  # of the changes that had room in this patient
     cuts: Cuts
 
 
@@ -59,21 +62,31 @@ def held_out(pairs: TrainingSet) -> list[PairRecord]:
     raise Refused(f"{pairs.folder} has no held-out patients. Prepare a set from at least three, with a test share.")
 
 
+def _synthesis(name: str, label: str, model: Model, cbct: Volume, planning: Volume) -> tuple[Volume, dict[str, str]]:
+    """The synthetic CT, and the problem of each check that failed."""
+    try:
+        synthesis = synthesise(cbct, planning, np.eye(4), model)
+    except Refused as error:
+        raise Refused(f"{label} cannot convert {name}: {error}") from error
+    return synthesis.volume, {finding.check: finding.problem for finding in synthesis.findings if finding.problem}
+
+
 def _outcome(record: PairRecord, case: Case, models: Mapping[str, Model], write: SeriesWriter | None) -> Outcome:
-    volumes, holds = {}, {}
+    volumes, problems = {}, {}
     for label, model in models.items():
-        try:
-            synthesis = synthesise(case.cbct, case.planning, np.eye(4), model)
-        except Refused as error:
-            raise Refused(f"{label} cannot convert {record.name}: {error}") from error
-        volumes[label] = synthesis.volume
-        holds[label] = tuple(finding.problem for finding in synthesis.findings if finding.problem)
+        volumes[label], problems[label] = _synthesis(record.name, label, model, case.cbct, case.planning)
+    survivals: dict[str, dict[Change, Survival]] = {label: {} for label in models}
+    for scans in changed_scans(case, seed=zlib.crc32(record.name.encode())):
+        for label, model in models.items():
+            changed = _synthesis(f"{record.name} with inserted changes", label, model, scans.cbct, scans.planning)
+            survivals[label] |= scans.survivals((volumes[label], problems[label]), changed)
+    holds = {label: tuple(found.values()) for label, found in problems.items()}
     if write:
         write(record.name, {REFERENCE: case.whole(case.reference_hu), CBCT: case.whole(case.raw), **volumes})
     images = {CBCT: case.raw} | {label: torch.from_numpy(each.hu[case.box]).round() for label, each in volumes.items()}
     scorer = Scorer(case)
     scores = {label: scorer.score(hu) for label, hu in images.items()}
-    return Outcome(record, scores, holds, Cuts.through(case, images, worst_of=next(iter(models))))
+    return Outcome(record, scores, holds, survivals, Cuts.through(case, images, worst_of=next(iter(models))))
 
 
 def run_models(

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from sctnode.commissioning.evaluation.results import DOSE_FIGURES, Results
+from sctnode.commissioning.evaluation.inserted_changes import CHANGES
+from sctnode.commissioning.evaluation.results import DOSE_FIGURES, SURVIVAL_FIGURES, Results
 from sctnode.commissioning.evaluation.running import CBCT
 from sctnode.commissioning.evaluation.scores import OVERALL, Metric
 from sctnode.commissioning.evaluation.statistics import Summary
@@ -34,6 +35,20 @@ def means_table(results: Results, metrics: Sequence[Metric]) -> Table:
         for each in metrics
     ]
     return Table(f"Mean ± SD, n = {count}", ("Figure", *map(shown, results.labels)), rows)
+
+
+def survival_table(results: Results, label: str) -> Table:
+    rows = []
+    for change in CHANGES:
+        found = results.survivals(label, change).values()
+        figures = [
+            _mean_and_sd(results.survival_summary(label, change, key), 0, len(found)) for key in SURVIVAL_FIGURES
+        ]
+        least = _number(min((each.percent for each in found), default=None), 0)
+        held = str(sum(each.held for each in found)) if found else "-"
+        rows.append((change.title, change.scan, str(len(found)), *figures, least, held))
+    headings = "Change", "Put into", "n", "Inserted (HU)", "Surviving (HU)", "Share (%)", "Least (%)", "Held"
+    return Table(f"Inserted changes with {label}, mean ± SD", headings, rows)
 
 
 def patients_table(results: Results, label: str) -> Table:
