@@ -141,6 +141,37 @@ def test_of_two_regs_that_disagree_the_newest_is_used_and_the_job_held(study, ti
     assert difference_hu(result, clean) < 1
 
 
+def test_of_two_regs_with_the_same_times_that_disagree_none_is_used(study, tiny_fraction):
+    study.companions.append(online_match(study.cbct, study.planning, tiny_fraction.cbct_to_planning + np.eye(4, k=3)))
+    result = study.convert()
+    assert (result.alignment, "which is the newest" in problem(result, "alignment")) == ("own registration", True)
+
+
+@pytest.mark.parametrize(("label", "source"), [("OFFLINEREVIEW_1", "offline REG"), ("FUSION", "other REG")])
+def test_a_reg_that_is_not_the_online_match_is_called_what_it_is(study, clean, label, source):
+    study.companions[0].ContentLabel = label
+    result = study.convert()
+    assert (result.alignment, result.hold_reasons) == (source, ())
+    assert dcmread(result.files[0]).SeriesDescription.endswith(source)
+    assert dcmread(clean.files[0]).SeriesDescription.endswith("treatment REG")
+
+
+def test_our_series_is_known_by_its_derivation_and_is_a_reference_only_beside_the_real_ct(study, tiny_fraction, clean):
+    ours, real = list(map(dcmread, clean.files)), study.planning
+    for series in (ours, study.cbct):
+        scans.set_all(series, SeriesInstanceUID=uid.generate_uid())
+        for image in series:
+            image.SOPInstanceUID = uid.generate_uid()
+            image.pop("ContributingEquipmentSequence", None)
+    study.companions, study.planning = [online_match(study.cbct, ours, tiny_fraction.cbct_to_planning)], ours
+    with pytest.raises(Refused, match="itself a synthetic CT"):
+        study.convert()
+    study.planning = real
+    result = study.convert()  # the folder now has both
+    assert (result.alignment, result.hold_reasons) == ("reg", ())
+    assert real[0].SeriesInstanceUID in dcmread(result.files[0]).DerivationDescription
+
+
 def test_regs_that_agree_or_concern_other_scans_change_nothing(study, tiny_fraction):
     other = scans.slices_of(scans.noise_volume((3, 4, 4)))
     study.companions.append(online_match(study.cbct, study.planning, tiny_fraction.cbct_to_planning))
@@ -169,7 +200,7 @@ def test_a_reg_for_other_images_in_the_same_frame_holds_the_job(study):
 def test_a_conflict_under_one_id_is_converted_and_held(attributes, field, study):
     scans.set_all(study.cbct, **attributes)
     result = study.convert()
-    assert f"{field} (CBCT against planning CT" in problem(result, "identity")
+    assert f"{field} (one in the CBCT; another in the planning CT" in problem(result, "identity")
     assert "Other" not in problem(result, "identity")
     assert dcmread(result.files[0]).PatientName == study.planning[0].PatientName
 

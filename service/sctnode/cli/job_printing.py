@@ -47,7 +47,7 @@ def print_job(detail: JobDetail, folder: Path | None) -> None:
         for each in detail.inputs
     ]
     for conflict in detail.identity_conflicts:
-        sides = (f"{each.text} in the {' and the '.join(each.objects)}" for each in conflict.spellings)
+        sides = (f"{each.text} {each.where}" for each in conflict.spellings)
         facts.append((f"Differs in {conflict.field}", ", but ".join(sides)))
     if job.alignment and detail.model_hash:
         facts.append(("Alignment", f"{job.alignment}. {job.position_note}" if job.position_note else job.alignment))

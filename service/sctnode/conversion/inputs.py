@@ -36,8 +36,10 @@ def check_identity(export: Export) -> Finding:
     return Finding("identity", problem if differing else None)
 
 
-def check_plan(export: Export) -> Finding:
-    return Finding("plan", export.pairing.planning_ct.doubt or None)
+def check_plan(export: Export) -> list[Finding]:
+    """Without a plan there is nothing that could pass."""
+    doubt = export.pairing.planning_ct.doubt
+    return [Finding("plan", doubt or None)] if doubt or export.pairing.plan.uid else []
 
 
 def check_completeness(export: Export) -> Finding:

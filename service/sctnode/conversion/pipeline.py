@@ -88,7 +88,7 @@ def convert(
     require_vacant(Path(out))
     with step("read"):
         export = open_export(cbct, planning, pairing)
-        findings = [check_identity(export), check_completeness(export), check_plan(export)]
+        findings = [check_identity(export), check_completeness(export), *check_plan(export)]
         cbct_volume, planning_volume = read_cbct(export.cbct), read_planning_ct(export.planning)
         planned, readable = planned_structures(export)
     with step("align"):

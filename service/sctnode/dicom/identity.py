@@ -30,6 +30,11 @@ class Spelling:
     text: str
     objects: tuple[str, ...]  # that have it
 
+    @property
+    def where(self) -> str:
+        *others, last = self.objects
+        return f"in the {', '.join(others)} and {last}" if others else f"in the {last}"
+
 
 @dataclass(frozen=True, repr=False)
 class IdentityConflict:
@@ -38,7 +43,7 @@ class IdentityConflict:
 
     def __str__(self) -> str:
         """Names the objects, and leaves the spellings out."""
-        return f"{self.field} ({' against '.join(', '.join(each.objects) for each in self.spellings)})"
+        return f"{self.field} (one {'; another '.join(each.where for each in self.spellings)})"
 
 
 def require_one_patient(identities: Iterable[Identity], what: str) -> None:

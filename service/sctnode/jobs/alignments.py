@@ -12,7 +12,7 @@ from sctnode.db.tables import Job
 from sctnode.dicom.headers import Header, Kind, Scan
 from sctnode.dicom.resolver import PatientObjects
 from sctnode.dicom.resolver.plans import find_plan
-from sctnode.dicom.resolver.regs import kind_of, regs_of, rigid_regs
+from sctnode.dicom.resolver.regs import RegKind, kind_of, regs_of, rigid_regs
 from sctnode.dicom.shifts import Setup, Shifts
 
 BONE = "bone"
@@ -35,7 +35,7 @@ def alignment_options(
 ) -> list[AlignmentOption]:
     """Every rigid REG between the two frames, also that of another scan, and then our match on bone."""
     own, matrices = regs_of(objects), rigid_regs(objects, ct, objects.of_kind(Kind.REG))
-    regs = sorted(matrices, key=lambda reg: (reg not in own, reg_title(reg)))
+    regs = sorted(matrices, key=lambda reg: (reg not in own, kind_of(reg) is not RegKind.ONLINE, reg_title(reg)))
     options = [
         AlignmentOption(
             reg.sop_instance_uid,

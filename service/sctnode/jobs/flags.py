@@ -28,7 +28,7 @@ def update_flag(session: Session, job: Job, pairing: Pairing, now: datetime) -> 
     known, doubts = job.inputs.pairing if job.inputs else None, new_doubts(job, pairing)
     if not doubts and known and known.plan.uid not in ("", pairing.plan.uid):
         doubts = [pairing.plan.doubt or "Another plan than the one that was used is now the treated one."]
-    if doubts:
+    if doubts and job.sent_at:
         advice = "Check the series in the planning system, then confirm its planning CT or choose another."
         raise_flag(session, job, f"{' '.join(doubts)} {advice}", now)
     else:

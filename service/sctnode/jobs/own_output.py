@@ -45,7 +45,8 @@ def _file_structure_sets(session: Session, cbct: Series, uids: set[str], config:
 def _file_series(session: Session, job: Job, series_uid: str, config: Config) -> None:
     assert job.result is not None
     slices = {output.series_uid: output.slices for output in job.result.outputs.values()}
-    if images := _file(session, job, slices.get(series_uid, job.result.files), config):
+    slices[job.result.series_uid] = job.result.files
+    if images := _file(session, job, slices.get(series_uid, ()), config):
         series = Series.of(images[0], config.dicom.ae_title, job.created_at)
         series.images, series.released_at = len(images), job.created_at
         session.add(series)

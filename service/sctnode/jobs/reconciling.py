@@ -8,7 +8,7 @@ from sctnode.accounts.audit import NODE
 from sctnode.config import Config
 from sctnode.db.states import State
 from sctnode.db.tables import Job
-from sctnode.jobs.flags import accept, new_doubts, raise_flag, update_flag
+from sctnode.jobs.flags import new_doubts, raise_flag, update_flag
 from sctnode.jobs.lifecycle import move, next_version
 from sctnode.jobs.readiness import Verdict, assess
 from sctnode.jobs.transitions import TRANSITIONS
@@ -21,7 +21,12 @@ def reconcile(session: Session, job: Job, config: Config, now: datetime, actor: 
     verdict = assess(session, job, config, now)
     unchanged = verdict.fingerprint == job.fingerprint
     if job.series_uid is not None:
-        if _is_outdated(session, job, verdict, now):
+        if not _is_outdated(job, verdict):
+            update_flag(session, job, verdict.pairing, now)
+        else:
+            if job.sent_at and verdict.planning_id not in (None, job.planning_id):
+                why = f"Its planning CT is another. {verdict.pairing.planning_ct.evidence} The next version is on that."
+                raise_flag(session, job, why, now)
             reconcile(session, next_version(session, job, now), config, now, actor)
     elif unchanged and verdict.state is State.QUEUED:
         job.inputs = verdict.inputs
@@ -44,21 +49,12 @@ def recompute(session: Session, job: Job, model_id: int | None, config: Config, 
     return job
 
 
-def _is_outdated(session: Session, job: Job, verdict: Verdict, now: datetime) -> bool:
-    """Whether a converted job needs a new version. One that was sent is only flagged for a mere doubt."""
-    pairing, changed = verdict.pairing, verdict.fingerprint != job.fingerprint
-    if job.sent_at is None:
-        if changed or new_doubts(job, pairing) or _doubts_are_lifted(job, verdict):
-            return True
-        accept(job, pairing)
-    elif pairing.obstacle or not changed:
-        update_flag(session, job, pairing, now)
-    else:
-        if verdict.planning_id != job.planning_id:
-            why = f"Its planning CT is another. {pairing.planning_ct.evidence} The next version is made on that."
-            raise_flag(session, job, why, now)
-        return True
-    return False
+def _is_outdated(job: Job, verdict: Verdict) -> bool:
+    """Whether a converted job needs a new version. One that is delivered is only flagged for a mere doubt."""
+    changed = verdict.fingerprint != job.fingerprint
+    if job.state is State.DELIVERED:
+        return changed and not verdict.pairing.obstacle
+    return changed or bool(new_doubts(job, verdict.pairing)) or _doubts_are_lifted(job, verdict)
 
 
 def _doubts_are_lifted(job: Job, verdict: Verdict) -> bool:

@@ -15,13 +15,15 @@ from sctnode.errors import NotFound
 
 WINDOW_HU = (-200, 300)  # soft tissue, in which contrast agent stands out
 SKIN_HU = -500
+COUCH_PIXELS = 4  # what is thinner than twice this, as a couch top or a mask is, does not widen the picture
 MARGIN = 0.05  # around the patient, of the picture's side
 MAX_PIXELS = 256
 
 
 def thumbnail(data_dir: Path, images: Sequence[Instance]) -> bytes:
     """The middle slice as a PNG file, cropped to the patient."""
-    from matplotlib.image import imsave  # slow to import
+    from matplotlib.image import imsave  # these are slow to import
+    from scipy.ndimage import binary_erosion
 
     frames = [(plane.position_mm[2], at, each) for each in images for at, plane in enumerate(each.header.planes)]
     if not frames:
@@ -34,7 +36,7 @@ def thumbnail(data_dir: Path, images: Sequence[Instance]) -> bytes:
         hu = np.empty(pixel_layout(dataset, "planning CT")[0], np.float32)
         stored = decoder.frames(dataset, len(image.header.planes))[frame]
         to_hu(stored, rescales(dataset, "planning CT")[frame], dataset, out=hu)
-    if (body := np.argwhere(hu > SKIN_HU)).size:
+    if (body := np.argwhere(binary_erosion(hu > SKIN_HU, iterations=COUCH_PIXELS))).size:
         margin = round(MARGIN * max(hu.shape))
         (top, left), (bottom, right) = (body.min(0) - margin).clip(0), body.max(0) + margin + 1
         hu = hu[top:bottom, left:right]

@@ -13,6 +13,7 @@ import pytest
 from PIL import Image
 from playwright.sync_api import expect, sync_playwright
 
+from clinic import inline
 from clinic.bench import Bench, config_for
 from clinic.peers import free_port
 from clinic.reviews import SHAPE, numbered_review, with_maps
@@ -20,7 +21,7 @@ from sctnode.accounts.users import Person, add_account, hashed
 from sctnode.clock import utc_now
 from sctnode.db.account_roles import AccountRole
 from sctnode.db.database import open_database
-from sctnode.demo.examples import Patient, write_example
+from sctnode.demo.examples import Patient, cbct_slices, planning_ct_slices, write_example
 from sctnode.imaging.findings import Finding
 from sctnode.web.app import create_app
 from sctnode.web.server import serving
@@ -112,6 +113,40 @@ def bench(tmp_path, page):
         expect(page.get_by_role("button", name="Log out")).to_be_visible()
         yield Bench(database, config)
         page.close()
+
+
+def test_a_physicist_picks_the_planning_ct_by_its_picture_and_types_the_shifts(bench, page, tiny_fraction):
+    patient = Patient()
+    plain, contrast = (planning_ct_slices(tiny_fraction.planning, patient) for _ in range(2))
+    for image in contrast:
+        image.update({"SeriesNumber": 4, "SeriesDescription": "Neck with contrast"})
+    inline.store(bench, *contrast, *plain, *cbct_slices(tiny_fraction.cbct, patient, "elekta"))
+    page.on("dialog", lambda dialog: dialog.accept())
+    page.goto(f"{bench.config.web.url}jobs/1")
+    page.get_by_role("link", name="Choose the planning CT").click()
+    likely, other = page.locator(".picker label").all()
+    expect(other).to_contain_text("Series 4, Neck with contrast")
+    picture = Image.open(io.BytesIO(page.request.get(likely.locator("img").evaluate("image => image.src")).body()))
+    assert np.ptp(np.asarray(picture.convert("L"))) == 255
+    expect(likely.locator("img")).to_have_js_property("naturalWidth", picture.width)
+    likely.locator("img").click()
+    page.get_by_role("button", name="Use this planning CT").click()
+    expect(page.locator("#timeline")).to_contain_text(
+        re.compile("maria chose a planning CT.*Series 1, Planning CT", re.S)
+    )
+
+    inline.catch_up(bench)
+    bench.deliver()
+    page.get_by_role("link", name="Inputs").click()
+    for axis, value in {"Left": 1.5, "Posterior": -2, "Superior": 0, "Pitch": 0, "Yaw": 0.7, "Roll": 0}.items():
+        page.get_by_label(f"{axis}, ").fill(str(value))
+    with page.expect_response(page.url):  # what has been typed outlasts the page's update
+        pass
+    page.get_by_role("button", name="Use these").click()
+    expect(page.locator("#subject")).to_contain_text("version 2")
+    expect(page.locator("#timeline")).to_contain_text(
+        "left +1.5, posterior -2.0, superior +0.0 mm; pitch +0.0, yaw +0.7"
+    )
 
 
 def open_review(bench, page, review, **result):

@@ -7,8 +7,9 @@ from datetime import timedelta
 
 import pytest
 
+from clinic.course import match
 from clinic.peers import broken_connections, free_port, scripted_peer
-from clinic.scans import elekta_cbct, planning_ct
+from clinic.scans import elekta_cbct, planning_ct, varian_cbct
 from sctnode.config import load_config
 from sctnode.doctor import probes
 from sctnode.errors import SctnodeError
@@ -106,3 +107,17 @@ def test_a_planning_ct_is_chosen_by_the_number_that_show_gives(sctnode, bench):
     row = next(line for line in sctnode("jobs", "show", "1")[1].splitlines() if wanted[0].SeriesInstanceUID in line)
     assert sctnode("jobs", "choose", "1", row.split()[0]) == (0, "Job 1 is queued.\n")
     assert bench.converts_with(wanted)
+
+
+def test_a_wait_is_ended_and_an_alignment_chosen_or_typed(sctnode, bench):
+    planning, cbct = planning_ct(), varian_cbct()
+    bench.now -= timedelta(minutes=1)
+    bench.push(*planning, *cbct, offline := match(cbct, planning, 2.5, ContentLabel="OFFLINEREVIEW_1"))
+    row = next(line for line in sctnode("jobs", "show", "1")[1].splitlines() if "left +2.5" in line)
+    assert row.split()[-1] == offline.SOPInstanceUID
+    assert sctnode("jobs", "proceed", "1") == (0, "Job 1 is queued.\n")
+    bench.convert(hold_reasons=("Look at it.",))
+    assert sctnode("jobs", "align", "1", "--shifts", "1", "-2.5", "0", "0", "-1", "0") == (0, "Job 2 is queued.\n")
+    bench.convert(hold_reasons=("Look at it.",))
+    assert sctnode("jobs", "align", "2", "bone") == (0, "Job 3 is queued.\n")
+    assert "Our match on bone" in sctnode("jobs", "show", "3")[1]

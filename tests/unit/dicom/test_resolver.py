@@ -157,6 +157,7 @@ def test_a_missing_plan_is_waited_for_where_it_is_not_the_patients_first():
     assert waits(resolved(cbct, old, *first))
     assert waits(resolved(cbct, old, yesterday))
     assert lies_on(resolved(yesterday, old, cbct), old)
+    assert "has not come" in resolved(cbct, old, *first, chosen=old).planning_ct.doubt
 
 
 @pytest.mark.parametrize("named", [True, False])

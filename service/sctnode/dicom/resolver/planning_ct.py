@@ -23,6 +23,7 @@ from sctnode.dicom.resolver.plans import (
 from sctnode.dicom.resolver.regs import RegKind, best_regs, kind_of, regs_of, target_of
 from sctnode.reasons import ReasonCode
 
+NEW_PLAN_IS_MISSING = "The CBCT names a plan that has not come, and it is not the patient's first."
 _BREATHING = re.compile(
     r"\b4d|\d ?%|\bmip\b|\bminip\b|\bphase|\bgated|\bdibh\b|\b[ie][nx](hal|spir|pir)", re.IGNORECASE
 )
@@ -132,7 +133,7 @@ def _by_inference(objects: PatientObjects, in_frame: Sequence[Scan]) -> Answer:
     if named and not any(map(is_treatable, named)):
         return _ambiguous(NAMED_PLAN_IS_UNTREATED)
     if not named and _looks_like_a_replan(objects):
-        return _missing("The CBCT names a plan that has not come, and it is not the patient's first.")
+        return _missing(NEW_PLAN_IS_MISSING)
     frame_uids = {ct.frame_uid for ct in in_frame}
     plans = [plan for plan in named if plan.structure_set_uids and is_treatable(plan)] or _plans_in_force(objects)
     if in_frame:
@@ -275,6 +276,8 @@ def _plan_doubt(objects: PatientObjects, ct: Scan) -> str:
     online = [reg for reg in regs_of(objects) if kind_of(reg) is RegKind.ONLINE]
     if any(target_of(reg, objects.cbct).fits(ct) for reg in online):
         return ""
+    if not named and _looks_like_a_replan(objects):
+        return f"{NEW_PLAN_IS_MISSING} Confirm that it was made on this planning CT."
     plans = [plan for plan in _plans_in_force(objects) if not _is_of_an_earlier_course(objects, plan)]
     if ct in (sharing := _in_shared_frame(objects)):
         plans = [plan for plan in plans if _may_be_in(made_on(objects, plan), {sharing[0].frame_uid})]
