@@ -8,7 +8,7 @@ from sqlalchemy.orm import DeclarativeBase, Mapped, WriteOnlyMapped, mapped_colu
 
 from sctnode.db.columns import JsonRecord, UtcDateTime, enum_as_text
 from sctnode.db.records import Inputs, Result
-from sctnode.db.states import DeliveryState, State
+from sctnode.db.states import NEEDS_A_PERSON, DeliveryState, State
 from sctnode.dicom.headers import Header, Kind
 from sctnode.dicom.resolver.pairing import AlignmentChoice
 from sctnode.method import FIRST_METHOD_VERSION, METHOD_VERSION
@@ -233,7 +233,7 @@ class Job(Base):
     sent_at: Mapped[datetime | None]  # from then on, a planning system may hold slices of it
     # It is the last version of its CBCT that a destination stored, whatever has become of the job since.
     in_planning_system: Mapped[bool] = mapped_column(server_default=false())
-    flag: Mapped[str | None] = mapped_column(index=True)  # why objects that came after it was sent put it in doubt
+    flag: Mapped[str | None] = mapped_column(index=True)  # why later objects put that series in doubt
 
     cbct: Mapped[Series] = relationship(foreign_keys=cbct_id)
     deliveries: Mapped[list["Delivery"]] = relationship(
@@ -247,7 +247,7 @@ class Job(Base):
         return self.in_planning_system or not (self.superseded or self.state is State.CANCELLED)
 
 
-FLAGGED = Job.flag.is_not(None) & (Job.state == State.DELIVERED) & ~Job.superseded  # and so waits for a person
+FLAGGED = Job.flag.is_not(None) & Job.state.not_in(NEEDS_A_PERSON)  # it needs a person for that alone
 
 
 class WrittenSeries(Base):

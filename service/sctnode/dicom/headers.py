@@ -124,6 +124,10 @@ class Header:
     isocentre_mm: tuple[float, ...] = ()  # if all of the plan's beams have the same
     dose_summation: str = ""
 
+    @property
+    def latest_time(self) -> datetime | None:
+        return max(filter(None, self.times), default=None)
+
 
 @dataclass(frozen=True, eq=False)
 class Scan:

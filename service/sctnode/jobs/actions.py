@@ -132,6 +132,8 @@ def _obstacle(job: Job, action: Action) -> str | None:
         Action.RECOMPUTE: ([State.HELD, State.FAILED, State.DELIVERED, State.CANCELLED], "recomputed"),
         Action.CANCEL: ([state for state in State if State.CANCELLED in TRANSITIONS[state]], "cancelled"),
     }[action]
+    if action is Action.CHOOSE and job.flag:
+        return None
     if job.superseded:
         return f"Job {job.id} has been replaced by a later version. Act on that one."
     if job.state not in states:

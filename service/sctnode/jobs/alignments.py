@@ -54,6 +54,6 @@ def shifts_of(result: Result | None, setup: Setup) -> Shifts | None:
 
 
 def reg_title(reg: Header) -> str:
-    kind, made = kind_of(reg), max(filter(None, reg.times), default=None)
+    kind, made = kind_of(reg), reg.latest_time
     name = " ".join(filter(None, [kind[0].upper() + kind[1:], reg.label]))
     return f"{name}, {made:%Y-%m-%d %H:%M:%S}" if made else name

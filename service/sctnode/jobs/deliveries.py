@@ -67,6 +67,7 @@ def record_success(session: Session, delivery: Delivery, note: str, now: datetim
     delivery.state, delivery.note, delivery.lease = DeliveryState.DELIVERED, note, None
     for version in session.scalars(select(Job).where(Job.cbct_id == delivery.job.cbct_id)):
         version.in_planning_system = version is delivery.job
+        version.flag = version.flag if version is delivery.job else None
     _settle(delivery.job, now)
 
 

@@ -1,4 +1,4 @@
-"""Flagging a job that was sent, when objects that came afterwards put its planning CT, plan or REG in doubt."""
+"""Flagging a series that a planning system holds, when later objects put its planning CT, plan or REG in doubt."""
 
 import logging
 from dataclasses import replace
@@ -7,7 +7,7 @@ from datetime import datetime
 from sqlalchemy.orm import Session
 
 from sctnode.accounts import audit
-from sctnode.db.tables import Job
+from sctnode.db.tables import Job, Series
 from sctnode.dicom.resolver import Pairing
 from sctnode.reasons import ReasonCode
 
@@ -24,18 +24,11 @@ def new_doubts(job: Job, pairing: Pairing) -> list[str]:
 
 
 def update_flag(session: Session, job: Job, pairing: Pairing, now: datetime) -> None:
-    """Raise the flag, or lower it once the doubt has gone."""
-    known, doubts = job.inputs.pairing if job.inputs else None, new_doubts(job, pairing)
-    if not doubts and known and known.plan.uid not in ("", pairing.plan.uid):
-        doubts = [pairing.plan.doubt or "Another plan than the one that was used is now the treated one."]
-    if doubts and job.sent_at:
-        advice = "Check the series in the planning system, then confirm its planning CT or choose another."
-        raise_flag(session, job, f"{' '.join(doubts)} {advice}", now)
-    else:
+    """Raise the flag of a version that the planning system holds, or lower it once the doubt has gone."""
+    if not (doubts := _doubts(session, job, pairing)):
         accept(job, pairing)
-
-
-def raise_flag(session: Session, job: Job, why: str, now: datetime) -> None:
+        return
+    why = f"{' '.join(doubts)} Check the series in the planning system, and then confirm it or replace it."
     flag = ReasonCode.INPUTS_IN_DOUBT.tag(f"Objects that came after it was sent put this series in doubt. {why}")
     if job.flag != flag:
         job.flag = flag
@@ -44,8 +37,20 @@ def raise_flag(session: Session, job: Job, why: str, now: datetime) -> None:
 
 
 def accept(job: Job, pairing: Pairing) -> None:
-    """Keep today's pairing as the converted job's, but for the structure set, which it was converted with."""
+    """Take today's evidence, plan and doubts for a converted job's own. What went into its series stays on record."""
     if job.inputs:
         used = job.inputs.pairing or pairing
-        job.inputs = replace(job.inputs, pairing=replace(pairing, structure_set=used.structure_set))
+        today = replace(used, planning_ct=pairing.planning_ct, plan=pairing.plan, dose=pairing.dose)
+        job.inputs = replace(job.inputs, pairing=replace(today, reg=replace(used.reg, doubt=pairing.reg.doubt)))
     job.flag = None
+
+
+def _doubts(session: Session, job: Job, pairing: Pairing) -> list[str]:
+    known, used = job.inputs.pairing if job.inputs else None, session.get(Series, job.planning_id or 0)
+    if used and pairing.planning_ct.uid not in ("", used.uid):
+        return [f"Its planning CT is another. {pairing.planning_ct.evidence}"]
+    if doubts := new_doubts(job, pairing):
+        return doubts
+    if known and known.plan.uid not in ("", pairing.plan.uid):
+        return [pairing.plan.doubt or "The treated plan is another than the one that was taken for it."]
+    return []

@@ -31,7 +31,10 @@ def mark_jobs_of_series(connection: Connection, series_id: int, planning_ct_of: 
 
 
 def _marking(cbcts: ColumnElement[bool], by: ColumnElement[datetime]) -> Update:
-    current = Job.cbct_id.in_(select(Series.id).where(cbcts)), ~Job.superseded, Job.state != State.CANCELLED
+    current = (
+        Job.cbct_id.in_(select(Series.id).where(cbcts)),
+        Job.in_planning_system | (~Job.superseded & (Job.state != State.CANCELLED)),
+    )
     unmarked = or_(~Job.needs_reconciling, Job.due_at.is_(None), Job.due_at > by)
     return (
         update(Job)

@@ -8,8 +8,9 @@ from sctnode.accounts.audit import NODE
 from sctnode.config import Config
 from sctnode.db.states import State
 from sctnode.db.tables import Job
-from sctnode.jobs.flags import new_doubts, raise_flag, update_flag
+from sctnode.jobs.flags import accept, new_doubts, update_flag
 from sctnode.jobs.lifecycle import move, next_version
+from sctnode.jobs.pairing import objects_of, pairing_of
 from sctnode.jobs.readiness import Verdict, assess
 from sctnode.jobs.transitions import TRANSITIONS
 
@@ -17,16 +18,18 @@ from sctnode.jobs.transitions import TRANSITIONS
 def reconcile(session: Session, job: Job, config: Config, now: datetime, actor: str = NODE) -> None:
     job.needs_reconciling = False
     if job.superseded or job.state is State.CANCELLED:
+        if job.in_planning_system:
+            update_flag(session, job, pairing_of(session, job, objects_of(session, job.cbct, config)), now)
         return
     verdict = assess(session, job, config, now)
     unchanged = verdict.fingerprint == job.fingerprint
     if job.series_uid is not None:
-        if not _is_outdated(job, verdict):
+        outdated = _is_outdated(job, verdict)
+        if job.in_planning_system:
             update_flag(session, job, verdict.pairing, now)
-        else:
-            if job.sent_at and verdict.planning_id not in (None, job.planning_id):
-                why = f"Its planning CT is another. {verdict.pairing.planning_ct.evidence} The next version is on that."
-                raise_flag(session, job, why, now)
+        elif not outdated:
+            accept(job, verdict.pairing)
+        if outdated:
             reconcile(session, next_version(session, job, now), config, now, actor)
     elif unchanged and verdict.state is State.QUEUED:
         job.inputs = verdict.inputs

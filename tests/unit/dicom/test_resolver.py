@@ -24,7 +24,7 @@ from clinic.course import (
 from sctnode.demo.examples import online_match, structure_set
 from sctnode.dicom.headers import Scan
 from sctnode.dicom.resolver import AlignmentChoice, PatientObjects, resolve
-from sctnode.dicom.resolver.planning_ct import likeliest_first
+from sctnode.dicom.resolver.likelihood import likeliest_first
 from sctnode.dicom.resolver.regs import RegKind, kind_of
 from sctnode.dicom.scanners import is_cbct
 from sctnode.dicom.summarising import header_of
@@ -93,8 +93,14 @@ def test_a_replan_that_was_made_after_the_cbct_does_not_count(ct_day, plan_day):
 
 @pytest.mark.parametrize(
     ("ct_day", "plan_day", "attributes"),
-    [(0, 8, {}), (21, 1, {}), (21, 22, {"ApprovalStatus": "UNAPPROVED"}), (21, 22, {"RTPlanDate": ""})],
-    ids=["CTs of one day", "plans of one day", "perhaps a draft", "undated"],
+    [
+        (0, 8, {}),
+        (21, 1, {}),
+        (21, 22, {"ApprovalStatus": "UNAPPROVED"}),
+        (21, 22, {"RTPlanDate": ""}),
+        (21, 22, {"RTPlanDate": "", "ApprovalStatus": "UNAPPROVED"}),
+    ],
+    ids=["CTs of one day", "plans of one day", "perhaps a draft", "undated", "both"],
 )
 def test_a_second_plan_that_is_not_clearly_a_replan_is_a_doubt(ct_day, plan_day, attributes):
     old, new = ct(0), ct(ct_day)
@@ -110,7 +116,7 @@ SIBLINGS = [
     {"ContrastBolusAgent": "Iohexol"},
     {"SeriesDescription": "Neck with contrast"},
     {"SeriesDescription": "Thorax 3.0 Br40 50% Ex"},
-    {"SeriesDescription": "4DCT MIP"},
+    {"SeriesDescription": "RT_4DCT"},
     {"NominalPercentageOfRespiratoryPhase": 30},
 ]
 

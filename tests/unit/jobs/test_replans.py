@@ -72,6 +72,18 @@ def test_a_replan_that_was_made_before_a_delivered_cbct_flags_it_and_makes_a_ver
     assert bench.converts_with(new)
     bench.convert()
     assert (bench.states, "Its planning CT is another" in bench.jobs[0].flag) == (["delivered", "held"], True)
+    bench.act(actions.approve)
+    bench.send()
+    assert ([job.flag for job in bench.jobs], alerts(bench)) == ([None, None], set())
+
+
+def test_the_version_that_the_planning_system_holds_is_flagged_even_after_its_successor_was_rejected(bench, old):
+    reject_a_recomputation(bench)
+    new = ct(21)
+    push(bench, *new, *planned(new, 22))
+    assert (bench.states, alerts(bench)) == (["delivered", "cancelled"], {AlertKind.FLAGGED})
+    bench.act(steering.choose_planning_ct, 1, series_id=bench.jobs[0].planning_id)
+    assert (bench.states, alerts(bench)) == (["delivered", "cancelled"], set())
 
 
 def test_what_was_made_after_a_delivered_cbct_or_has_no_plan_leaves_it_alone(bench, old):

@@ -14,7 +14,7 @@ from sctnode.conversion.inputs import check_completeness, check_identity
 from sctnode.dicom.exports import Export, open_export
 from sctnode.dicom.reading import read_cbct, read_planning_ct
 from sctnode.dicom.resolver import Pairing, PatientObjects, resolve
-from sctnode.dicom.resolver.planning_ct import likeliest
+from sctnode.dicom.resolver.likelihood import likeliest
 from sctnode.dicom.resolver.plans import possible_plans
 from sctnode.errors import Refused, SctnodeError
 

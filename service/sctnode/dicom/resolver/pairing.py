@@ -13,8 +13,8 @@ class Answer:
     evidence: str = ""
     doubt: str = ""  # beside a UID, it is why a person must confirm the object
     code: ReasonCode | None = None  # of a doubt that stops the conversion
-    named: bool = False  # by a person, the linac or a REG, and not inferred from what else has come
-    may_come: bool = False  # an object that would settle it may still arrive
+    named: bool = False  # a CT, by a person, a REG or the CBCT's plan, and not inferred from what else has come
+    may_come: bool = False  # a missing CT, or the online match, is worth waiting for
     awaited_series: frozenset[str] = frozenset()  # the UIDs of the CTs that are missing, where they are known
 
 

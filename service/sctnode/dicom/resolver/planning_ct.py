@@ -1,9 +1,7 @@
 """Which CT a CBCT's output lies on, and which real CT sets its grey scale."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import replace
-from datetime import date, datetime
 
 from sctnode.dicom.headers import Header, Kind, Scan
 from sctnode.dicom.resolver.objects import CtReference, PatientObjects, drawn_on
@@ -12,7 +10,6 @@ from sctnode.dicom.resolver.plans import (
     NAMED_PLAN_IS_UNTREATED,
     is_treatable,
     made_on,
-    named_plan_uids,
     named_plans,
     plans_on,
     possible_plans,
@@ -21,14 +18,11 @@ from sctnode.dicom.resolver.plans import (
     without_drafts,
 )
 from sctnode.dicom.resolver.regs import RegKind, best_regs, kind_of, regs_of, target_of
+from sctnode.dicom.resolver.replans import current_plan, is_of_an_earlier_course, looks_like_a_replan, plans_in_force
+from sctnode.dicom.resolver.siblings import sign_of_siblings
 from sctnode.reasons import ReasonCode
 
 NEW_PLAN_IS_MISSING = "The CBCT names a plan that has not come, and it is not the patient's first."
-_BREATHING = re.compile(
-    r"\b4d|\d ?%|\bmip\b|\bminip\b|\bphase|\bgated|\bdibh\b|\b[ie][nx](hal|spir|pir)", re.IGNORECASE
-)
-_CONTRAST = re.compile(r"[ck]ontrast|arterial|venous|\+ ?c\b|\bc\+", re.IGNORECASE)
-_NO_CONTRAST = re.compile(r"\b(non?|without|w/o|pre)[ _-]?contrast", re.IGNORECASE)
 
 
 def find_planning_ct(objects: PatientObjects, chosen_uid: str = "") -> Answer:
@@ -37,7 +31,7 @@ def find_planning_ct(objects: PatientObjects, chosen_uid: str = "") -> Answer:
     if not objects.cbct.header.identity.patient_id:
         doubt = "The CBCT has no PatientID, so no planning CT can match it. Scan or export it with the ID set."
         return Answer(doubt=doubt, code=ReasonCode.NO_PATIENT_ID)
-    references = _naming_references(objects)
+    references = naming_references(objects)
     answer = _by_references(objects, references) if references else _by_inference(objects, _in_shared_frame(objects))
     ct = objects.ct(answer.uid)
     return replace(answer, doubt=answer.doubt or _plan_doubt(objects, ct)) if ct else answer
@@ -49,11 +43,11 @@ def find_grey_scale_ct(objects: PatientObjects, ct: Scan) -> Answer:
         return Answer(ct.uid, "It is the planning CT.")
     real, named_uid = [each for each in objects.candidates if not each.is_synthetic], ct.header.grey_scale_ct_uid
     if any(each.uid == named_uid for each in real):
-        return Answer(named_uid, "The synthetic CT was calibrated against it.", named=True)
+        return Answer(named_uid, "The synthetic CT was calibrated against it.")
     in_frame = [each for each in real if each.frame_uid == ct.frame_uid]
     planned = [each for each in in_frame if any(map(is_treatable, plans_on(objects, each)))]
     fitting = planned or in_frame
-    if len(fitting) == 1 and (planned or not _sign_of_siblings(fitting[0].header)):
+    if len(fitting) == 1 and (planned or not sign_of_siblings(fitting[0].header)):
         return Answer(fitting[0].uid, "It is the real planning CT in the synthetic CT's frame of reference.")
     doubt = "The planning CT is a synthetic CT, and the real CT that it was made with"
     if len(fitting) > 1 and not named_uid:
@@ -61,38 +55,7 @@ def find_grey_scale_ct(objects: PatientObjects, ct: Scan) -> Answer:
     return _missing(f"{doubt} has not come.", frozenset({named_uid}) - {""})
 
 
-def likeliest_first(objects: PatientObjects) -> list[Scan]:
-    """The candidates as a person should see them."""
-    return sorted(objects.candidates, key=_Likelihood(objects), reverse=True)
-
-
-def likeliest(objects: PatientObjects) -> Scan | None:
-    """The recent real CT that stands out by its plan, its contours or its day. It is no more than a guess."""
-    recent = [ct for ct in likeliest_first(objects) if objects.is_recent(ct.header) and not ct.is_synthetic]
-    ranks = list(map(_Likelihood(objects), recent[:2]))
-    return recent[0] if len(set(ranks)) == len(ranks) > 0 else None
-
-
-class _Likelihood:
-    def __init__(self, objects: PatientObjects) -> None:
-        self._objects, self._found_uid = objects, find_planning_ct(objects).uid
-        self._references, self._plans = _naming_references(objects), possible_plans(objects)
-
-    def __call__(self, ct: Scan) -> tuple[object, ...]:
-        objects, header = self._objects, ct.header
-        return (
-            ct.uid == self._found_uid,
-            sum(reference.fits(ct) for _, reference in self._references),
-            objects.is_recent(header),
-            any(plan in self._plans for plan in plans_on(objects, ct)),
-            not ct.is_synthetic,
-            bool(structure_sets_on(objects, ct)),
-            _day(header) or date.min,
-            not _sign_of_siblings(header),
-        )
-
-
-def _naming_references(objects: PatientObjects) -> list[tuple[str, CtReference]]:
+def naming_references(objects: PatientObjects) -> list[tuple[str, CtReference]]:
     """What the linac says, in the online match and the plan that it names. Failing that, what any other REG says."""
     regs = best_regs(objects, regs_of(objects))
     by_regs = [("REG", target_of(reg, objects.cbct)) for reg in regs]
@@ -132,76 +95,28 @@ def _by_inference(objects: PatientObjects, in_frame: Sequence[Scan]) -> Answer:
     named = named_plans(objects)
     if named and not any(map(is_treatable, named)):
         return _ambiguous(NAMED_PLAN_IS_UNTREATED)
-    if not named and _looks_like_a_replan(objects):
+    if not named and looks_like_a_replan(objects):
         return _missing(NEW_PLAN_IS_MISSING)
     frame_uids = {ct.frame_uid for ct in in_frame}
-    plans = [plan for plan in named if plan.structure_set_uids and is_treatable(plan)] or _plans_in_force(objects)
+    plans = [plan for plan in named if plan.structure_set_uids and is_treatable(plan)] or plans_in_force(objects)
     if in_frame:
         plans = [plan for plan in plans if _may_be_in(made_on(objects, plan), frame_uids)] or [
             plan for plan in without_drafts(possible_plans(objects)) if any(map(made_on(objects, plan).fits, in_frame))
         ]
     if not plans:
         return _without_a_plan(objects, in_frame)
-    if (plan := _latest(objects, plans)) is None:
+    if (plan := current_plan(objects, plans)) is None:
         answer = _ambiguous("Several planning CTs have a plan, and nothing says which was treated.")
         return replace(answer, awaited_series=_series_uids([made_on(objects, each) for each in plans]))
     answer = _of_plan(objects, plan)
-    if answer.uid and not in_frame and _is_of_an_earlier_course(objects, plan):
+    if answer.uid and not in_frame and is_of_an_earlier_course(objects, plan):
         days = f"over {objects.max_age_days} days older than the CBCT"
         return replace(answer, doubt=f"The only plan is {days}. Confirm that it is not that of an earlier course.")
     return answer
 
 
-def _looks_like_a_replan(objects: PatientObjects) -> bool:
-    """A site that never sends plans shows it by an earlier CBCT that names another."""
-    if not (uids := named_plan_uids(objects, objects.cbct)):
-        return False
-    earlier = [other for other in objects.other_cbcts if objects.is_recent(other.header)]
-    return bool(possible_plans(objects)) or any(named_plan_uids(objects, other) - uids for other in earlier)
-
-
-def _plans_in_force(objects: PatientObjects) -> list[Header]:
-    """Those of an earlier course count only if there are no others, and their CT is there."""
-    plans = possible_plans(objects)
-    current = [plan for plan in plans if not _is_of_an_earlier_course(objects, plan)]
-    return without_drafts(current or [plan for plan in plans if objects.fitting(made_on(objects, plan))])
-
-
-def _is_of_an_earlier_course(objects: PatientObjects, plan: Header) -> bool:
-    if plan.acquired:
-        return objects.is_old(plan)
-    cts = objects.fitting(made_on(objects, plan))
-    return bool(cts) and all(objects.is_old(ct.header) for ct in cts)
-
-
 def _may_be_in(reference: CtReference, frame_uids: set[str]) -> bool:
     return not reference.frame_uids or bool(reference.frame_uids & frame_uids)
-
-
-def _latest(objects: PatientObjects, plans: Sequence[Header]) -> Header | None:
-    """The newest plan on the CT that has taken over from all others."""
-    places = {plan: _place(objects, plan) for plan in plans}
-    winners = [
-        plan
-        for plan in plans
-        if all(places[other] == places[plan] or _replaces(objects, plan, other) for other in plans)
-    ]
-    return max(winners, key=lambda plan: plan.acquired or datetime.min, default=None)
-
-
-def _place(objects: PatientObjects, plan: Header) -> object:
-    """Equal for the plans on one CT, whether or not it has come."""
-    reference = made_on(objects, plan)
-    return objects.fitting(reference) or reference.series_uids or reference.frame_uids
-
-
-def _replaces(objects: PatientObjects, plan: Header, other: Header) -> bool:
-    """A replan is made on a later day, on a later CT. Unapproved on a synthetic CT, it may be a recalculation."""
-    cts, other_cts = (objects.fitting(made_on(objects, each)) for each in (plan, other))
-    if plan.approval != "APPROVED" and (other.approval == "APPROVED" or any(ct.is_synthetic for ct in cts)):
-        return False
-    later_ct = any(_is_of_a_later_day(ct.header, earlier.header) for ct in cts for earlier in other_cts)
-    return _is_of_a_later_day(plan, other) and (later_ct or not cts or not other_cts)
 
 
 def _of_plan(objects: PatientObjects, plan: Header) -> Answer:
@@ -212,7 +127,7 @@ def _of_plan(objects: PatientObjects, plan: Header) -> Answer:
         return _absent(objects, f"The planning CT of {which}", [reference])
     if structure_set_of(objects, plan) is None:
         # The frame alone will do where the site sends no structure sets, and there is no sign of a second series.
-        only = len(cts) == 1 and not cts[0].is_synthetic and not _sign_of_siblings(cts[0].header)
+        only = len(cts) == 1 and not cts[0].is_synthetic and not sign_of_siblings(cts[0].header)
         if not (only and reference.frame_uids) or structure_sets_on(objects, cts[0]):
             return _missing(f"The structure set of {which}, which names the planning CT, has not come.")
     if len(cts) > 1:
@@ -237,7 +152,7 @@ def _without_a_plan(objects: PatientObjects, in_frame: Sequence[Scan]) -> Answer
         return _ambiguous(f"There are {len(cts)} planning CTs {how}, and none has a plan.")
     if elsewhere := _contoured_elsewhere(objects, {ct.frame_uid for ct in in_frame}):
         return _absent(objects, "No plan has come, and the CT of one of the patient's structure sets", elsewhere)
-    if sign := _sign_of_siblings(cts[0].header):
+    if sign := sign_of_siblings(cts[0].header):
         doubt = f"No plan has come, and the only CT may be one of several: it seems to be {sign}."
         return Answer(doubt=doubt, code=ReasonCode.AMBIGUOUS_PLANNING_CT)
     return Answer(cts[0].uid, f"It is the only CT {how}.")
@@ -257,15 +172,6 @@ def _contoured_elsewhere(objects: PatientObjects, frame_uids: set[str]) -> list[
     return [reference for reference in absent if not frame_uids or _may_be_in(reference, frame_uids)]
 
 
-def _sign_of_siblings(image: Header) -> str:
-    """What shows that a series is seldom the only one of its session, or nothing."""
-    if image.breathing_phase or _BREATHING.search(image.description):
-        return "a breathing phase, or part of a 4D scan"
-    if image.contrast or _CONTRAST.search(_NO_CONTRAST.sub("", image.description)):
-        return "a scan with contrast agent"
-    return "synthetic" if image.synthetic_data else ""
-
-
 def _plan_doubt(objects: PatientObjects, ct: Scan) -> str:
     """After a replan, the old planning CT is the same person's and passes every check on the images."""
     advice = "was made on another planning CT. Convert with that one, or confirm this."
@@ -276,12 +182,12 @@ def _plan_doubt(objects: PatientObjects, ct: Scan) -> str:
     online = [reg for reg in regs_of(objects) if kind_of(reg) is RegKind.ONLINE]
     if any(target_of(reg, objects.cbct).fits(ct) for reg in online):
         return ""
-    if not named and _looks_like_a_replan(objects):
+    if not named and looks_like_a_replan(objects):
         return f"{NEW_PLAN_IS_MISSING} Confirm that it was made on this planning CT."
-    plans = [plan for plan in _plans_in_force(objects) if not _is_of_an_earlier_course(objects, plan)]
+    plans = [plan for plan in plans_in_force(objects) if not is_of_an_earlier_course(objects, plan)]
     if ct in (sharing := _in_shared_frame(objects)):
         plans = [plan for plan in plans if _may_be_in(made_on(objects, plan), {sharing[0].frame_uid})]
-    current = [latest] if (latest := _latest(objects, plans)) else plans
+    current = [latest] if (latest := current_plan(objects, plans)) else plans
     elsewhere = current and not any(made_on(objects, plan).fits(ct) for plan in current)
     return f"The patient's current plan {advice}" if elsewhere else ""
 
@@ -304,12 +210,3 @@ def _ambiguous(doubt: str) -> Answer:
 
 def _series_uids(references: Sequence[CtReference]) -> frozenset[str]:
     return frozenset[str]().union(*(reference.series_uids for reference in references))
-
-
-def _day(header: Header) -> date | None:
-    return header.acquired.date() if header.acquired else None
-
-
-def _is_of_a_later_day(header: Header, other: Header) -> bool:
-    day, other_day = _day(header), _day(other)
-    return bool(day and other_day and day > other_day)

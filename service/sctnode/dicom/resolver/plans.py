@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from datetime import datetime
 
 from sctnode.dicom.headers import REG_KINDS, Header, Kind, Scan
-from sctnode.dicom.resolver.objects import CtReference, PatientObjects, drawn_on, is_before
+from sctnode.dicom.resolver.objects import CtReference, PatientObjects, drawn_on
 from sctnode.dicom.resolver.pairing import Answer
 
 UNTREATED_INTENTS = ("VERIFICATION", "MACHINE_QA", "SERVICE")
@@ -38,9 +38,13 @@ def possible_plans(objects: PatientObjects) -> list[Header]:
 
 
 def without_drafts(plans: Sequence[Header]) -> list[Header]:
-    """An unapproved plan is a draft beside an approved one, unless it is newer: it may have been approved since."""
-    approved = [plan for plan in plans if plan.approval == "APPROVED"]
-    return [plan for plan in plans if plan in approved or all(is_before(a.acquired, plan.acquired) for a in approved)]
+    """A draft is unapproved, and no newer than an approved plan. One that may be newer may have been approved since."""
+    approved = [plan.acquired for plan in plans if plan.approval == "APPROVED" and plan.acquired]
+    return [
+        plan
+        for plan in plans
+        if plan.approval == "APPROVED" or not plan.acquired or all(made < plan.acquired for made in approved)
+    ]
 
 
 def structure_set_of(objects: PatientObjects, plan: Header) -> Header | None:
@@ -71,7 +75,7 @@ def find_plan(objects: PatientObjects, ct: Scan) -> Answer:
     if uids := named_plan_uids(objects, objects.cbct):
         plans, evidence = named_plans(objects), "The CBCT names it."
         if len(plans) < len(uids):
-            return Answer(doubt=f"The plan that the CBCT names has not come. {send}", may_come=True)
+            return Answer(doubt=f"The plan that the CBCT names has not come. {send}")
         if not (plans := list(filter(is_treatable, plans))):
             return Answer(doubt=NAMED_PLAN_IS_UNTREATED)
     else:
@@ -80,26 +84,26 @@ def find_plan(objects: PatientObjects, ct: Scan) -> Answer:
         if not plans and plans_on(objects, ct):
             return Answer(doubt="Each plan on the planning CT is rejected, for verification, or newer than the CBCT.")
         if not plans:
-            return Answer(doubt=f"A plan on the planning CT has not come. {send}", may_come=True)
+            return Answer(doubt=f"A plan on the planning CT has not come. {send}")
     if len(plans) > 1:
         return Answer(doubt=f"There are {len(plans)} plans for this CBCT, and nothing says which was treated.")
     if structure_set_of(objects, plans[0]) is None:
         doubt = "The structure set that the plan names has not come. Send that RTSTRUCT to the node."
-        return Answer(doubt=doubt, may_come=True)
+        return Answer(doubt=doubt)
     if not made_on(objects, plans[0]).fits(ct):
         return Answer(doubt="The plan was made on another CT than the planning CT of this job.")
-    return Answer(plans[0].sop_instance_uid, evidence, named=bool(uids))
+    return Answer(plans[0].sop_instance_uid, evidence)
 
 
 def find_structure_set(objects: PatientObjects, ct: Scan, plan_uid: str) -> Answer:
     """The plan's, else one that another plan was made on, else the newest. An edit of ours comes before our own."""
     plan = objects.companion(plan_uid)
     if plan and (structure_set := structure_set_of(objects, plan)):
-        return Answer(structure_set.sop_instance_uid, "The plan was made on it.", named=True)
+        return Answer(structure_set.sop_instance_uid, "The plan was made on it.")
     planned = {uid for each in possible_plans(objects) for uid in each.structure_set_uids}
     drawn = structure_sets_on(objects, ct)
     if not drawn:
-        return Answer(doubt="No structure set of the planning CT has come.", may_come=True)
+        return Answer(doubt="No structure set of the planning CT has come.")
     best = max(
         drawn, key=lambda each: (each.sop_instance_uid in planned, each.acquired or datetime.min, not each.own_output)
     )
@@ -120,7 +124,7 @@ def find_dose(objects: PatientObjects, ct: Scan, plan_uid: str) -> Answer:
             doubt=f"There are {len(doses)} doses of the whole plan, and nothing says which is the planned one."
         )
     if not doses:
-        return Answer(doubt="No dose of the whole plan has come.", may_come=True)
+        return Answer(doubt="No dose of the whole plan has come.")
     return Answer(doses[0].sop_instance_uid, "It is the only dose of the whole plan.")
 
 

@@ -100,8 +100,7 @@ def _owners(objects: PatientObjects, reg: Header) -> list[Scan]:
         return listed
     if not _names_only_the_frame(objects, reg):
         return []
-    made = max(filter(None, reg.times), default=None)
-    return [scan for scan in scans if not is_before(made, scan.header.acquired)]
+    return [scan for scan in scans if not is_before(reg.latest_time, scan.header.acquired)]
 
 
 def _names_only_the_frame(objects: PatientObjects, reg: Header) -> bool:
@@ -125,9 +124,8 @@ def _counts(objects: PatientObjects, reg: Header) -> bool:
     """Not if it links two CBCTs. Nor do our own REGs, and a planning system's that were made to study the result."""
     target = target_of(reg, objects.cbct)
     cts = [ct for ct in objects.cts if target.fits(ct)]
-    if not cts and target.frame_uids != {objects.cbct.frame_uid} and any(map(target.fits, objects.other_cbcts)):
-        return False
-    if not cts and any(other.is_among(target.listings) for other in objects.other_cbcts):
+    names_another = target.listings or target.frame_uids != {objects.cbct.frame_uid}
+    if not cts and names_another and any(map(target.fits, objects.other_cbcts)):
         return False
     if kind_of(reg) is RegKind.ONLINE:
         return True
@@ -152,15 +150,15 @@ def _is_unusable(reg: Header, cbct: Scan, ct: Scan) -> bool:
 def _newest(regs: Sequence[Header], matrices: dict[Header, Matrix], awaited: bool) -> Answer:
     apart_mm = max((_distance_mm(matrices[a], matrices[b]) for a, b in combinations(regs, 2)), default=0)
     latest = [reg for reg in regs if not any(_is_newer(other, reg) for other in regs)] or regs
-    evidence = f"It is the {'newest' if apart_mm > SAME_MATCH_MM else 'only'} {kind_of(latest[0])} of this CBCT."
+    evidence = f"It is the {'newest' if regs[1:] else 'only'} {kind_of(latest[0])} of this CBCT."
     if apart_mm <= SAME_MATCH_MM:
-        return Answer(latest[0].sop_instance_uid, evidence, named=True, may_come=awaited)
+        return Answer(latest[0].sop_instance_uid, evidence, may_come=awaited)
     disagree = f"{len(regs)} REGs place this CBCT about {apart_mm:.1f} mm apart"
     if any(_distance_mm(matrices[latest[0]], matrices[other]) > SAME_MATCH_MM for other in latest):
         doubt = f"{disagree}, and their times do not say which is the newest, so none was used. {CHOOSE}"
         return Answer(doubt=doubt, may_come=awaited)
     doubt = f"{disagree}, and the newest was used. Check that it is the match that was treated with."
-    return Answer(latest[0].sop_instance_uid, evidence, doubt, named=True, may_come=awaited)
+    return Answer(latest[0].sop_instance_uid, evidence, doubt, may_come=awaited)
 
 
 def _is_newer(reg: Header, other: Header) -> bool:

@@ -12,7 +12,7 @@ from sctnode.db.tables import Job, Series
 from sctnode.dicom.headers import COMPANION_NAMES, REG_KINDS, Header, Kind, Scan
 from sctnode.dicom.identity import Identity, IdentityConflict, conflicts_among
 from sctnode.dicom.resolver import Pairing, PatientObjects
-from sctnode.dicom.resolver.planning_ct import likeliest_first
+from sctnode.dicom.resolver.likelihood import likeliest_first
 from sctnode.dicom.resolver.plans import plans_on, structure_sets_on
 from sctnode.dicom.resolver.regs import regs_of, target_of
 from sctnode.dicom.shifts import Shifts

@@ -157,7 +157,7 @@ def _next_step(job: Job) -> str | None:
         return "Review" if job.series_uid else "Check the inputs"
     if job.state is State.FAILED:
         return "Fix, then retry"
-    return "Check the inputs" if job.flag and job.state is State.DELIVERED and not job.superseded else None
+    return "Check the inputs" if job.flag else None
 
 
 def _progress(job: Job) -> float | None:
