@@ -19,7 +19,7 @@ from sctmodels.simulation.canvas import Canvas, ellipsoid, paint
 from sctmodels.simulation.changes import two_days
 from sctmodels.simulation.detector import BeamPhysics
 from sctmodels.simulation.generated import head_and_neck
-from sctmodels.simulation.projector import project, reconstruct
+from sctmodels.arrays.projector import project, reconstruct
 from sctmodels.simulation.random_source import RandomSource
 from sctmodels.simulation.scanner import Geometry, scan
 from sctmodels.simulation.tissues import add_bone, sharpen, soft_tissue

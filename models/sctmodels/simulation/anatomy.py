@@ -1,6 +1,6 @@
 """New patients from a few CTs: rescaled, deformed, sharpened, mixed, or generated."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,9 +14,15 @@ from sctmodels.simulation.canvas import AIR_HU, Canvas, paint
 from sctmodels.simulation.generated import head_and_neck, insert_phantom
 from sctmodels.simulation.random_source import RandomSource
 from sctmodels.simulation.tissues import sharpen
+from sctmodels.simulation.trunk import trunk
 
 LENGTH_MM = (105, 170)  # shorter than most scans, for more scanners in the same time
 WIDEST_HEAD_MM = 280
+_GENERATED = {  # each with its extent in mm
+    "generated head": (head_and_neck, (170, 280, 280)),
+    "generated trunk": (trunk, (150, 330, 420)),
+    "phantom": (insert_phantom, (170, 280, 280)),
+}
 
 
 @dataclass(frozen=True)
@@ -37,20 +43,17 @@ class SourceCt:
         return "head" if self.hu.shape[2] * self.spacing_mm[2] < WIDEST_HEAD_MM else "trunk"
 
 
-# How often each kind is drawn. Fine heads are few and matter most.
-SHARES = {"head": 0.4, "coarse": 0.2, "trunk": 0.25, "object": 0.02, "generated": 0.09, "phantom": 0.04}
-
-
 def _posed(source: SourceCt, spacing_mm: tuple[float, ...], random: RandomSource) -> tuple[Canvas, Tensor]:
     """The source at another size and pose. Mostly slice for slice, which keeps a real CT's sharpness along z."""
     kind = source.kind
-    scale = random.between(*{"coarse": (0.75, 1.12), "trunk": (0.45, 1.05)}.get(kind, (0.8, 1.25)))
+    trunks = (0.85, 1.15) if random.chance(0.7) else (0.45, 0.85)  # a small one stands in for a head or a child
+    scale = random.between(*{"coarse": (0.75, 1.12), "trunk": trunks}.get(kind, (0.8, 1.25)))
     sizes = np.array(source.hu.shape)
     stretch = np.array([1, scale * random.between(0.9, 1.1) * (1.15 if kind == "trunk" and scale < 0.7 else 1), scale])
     steps = np.array(spacing_mm) / source.spacing_mm / stretch
     slice_for_slice = 0.7 < steps[0] < 1.4 and random.chance(0.7)
     steps[0] = 1 if slice_for_slice else steps[0] / random.between(0.75, 1.1)
-    most_mm = np.array([random.between(*LENGTH_MM), 300, 340 if kind == "coarse" else 440])
+    most_mm = np.array([random.between(*LENGTH_MM), 330, 340 if kind == "coarse" else 440])
     shape = np.minimum(sizes / steps + np.array([0, 50, 30]) / spacing_mm, most_mm / spacing_mm).astype(int)
     canvas = Canvas(tuple(shape.tolist()), spacing_mm, random)
 
@@ -96,26 +99,28 @@ def _as_scanned(canvas: Canvas, hu: Tensor, drawn: bool) -> Tensor:
     random = canvas.random
     denser = random.log_between(0.8, 1.4) * (0.08 * canvas.field(40)).exp()
     hu = hu + (hu - 120).clamp(min=0) * (denser - 1) + random.around(12) * (hu > -300)
-    in_plane = random.between(0.5, 1.0) if drawn else max(random.between(-0.3, 0.75), 0)
+    in_plane = (random.between(0.5, 1.0) if drawn else max(random.between(-0.3, 0.75), 0)) / canvas.coarseness
     return gaussian(hu, (random.between(0.15, 0.45) if drawn else 0, in_plane, in_plane))
 
 
 def draw_patient(
-    sources: Sequence[SourceCt], spacing_mm: tuple[float, ...], random: RandomSource
+    sources: Sequence[SourceCt], shares: Mapping[str, float], spacing_mm: tuple[float, ...], random: RandomSource
 ) -> tuple[Canvas, Tensor]:
-    by_kind: dict[str, list[SourceCt]] = {"generated": [], "phantom": []}
+    """`shares` has a weight for each `SourceCt.kind`, and for each kind of generated anatomy."""
+    by_kind: dict[str, list[SourceCt]] = {kind: [] for kind in _GENERATED}
     for source in sources:
         by_kind.setdefault(source.kind, []).append(source)
-    shares = np.array([SHARES[kind] for kind in by_kind])
-    kind = str(random.numbers.choice(list(by_kind), p=shares / shares.sum()))
+    odds = np.array([shares[kind] for kind in by_kind])
+    kind = str(random.numbers.choice(list(by_kind), p=odds / odds.sum()))
     if by_kind[kind]:
         canvas, hu = _posed(by_kind[kind][random.below(len(by_kind[kind]))], spacing_mm, random)
         hu = sharpen(canvas, hu) if kind == "coarse" else hu
     else:
-        shape = tuple(round(mm / step) for mm, step in zip((LENGTH_MM[1], 280, 280), spacing_mm, strict=True))
+        generate, extent_mm = _GENERATED[kind]
+        shape = tuple(round(mm / step) for mm, step in zip(extent_mm, spacing_mm, strict=True))
         canvas = Canvas(shape, spacing_mm, random)
-        hu = head_and_neck(canvas) if kind == "generated" else insert_phantom(canvas)
+        hu = generate(canvas)
     donors = by_kind.get("head", []) * 6 + by_kind.get("trunk", [])
-    if donors and kind != "phantom" and random.chance(0.3):
+    if donors and kind not in ("phantom", "generated trunk") and random.chance(0.3):
         hu = _grafted(canvas, hu, donors[random.below(len(donors))])
-    return canvas, _as_scanned(canvas, hu, drawn=kind in ("coarse", "generated", "phantom"))
+    return canvas, _as_scanned(canvas, hu, drawn=kind in ("coarse", *_GENERATED))

@@ -5,6 +5,7 @@ A shape is a level: a volume that is positive inside it. Unions are maxima and i
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import reduce
 
 import torch
 from torch import Tensor
@@ -22,6 +23,11 @@ class Canvas:
     shape: tuple[int, ...]
     spacing_mm: tuple[float, ...]
     random: RandomSource
+
+    @property
+    def coarseness(self) -> float:
+        """How many times as wide as a planning CT's widest its pixels are, or 1."""
+        return max(self.spacing_mm[2] / 1.4, 1)
 
     def axes_mm(self) -> list[Tensor]:
         """z, y and x, shaped to broadcast."""
@@ -52,6 +58,16 @@ def ellipsoid(axes_mm: Sequence[Tensor], centre_mm: Sequence[float], radii_mm: S
     """A level that is roughly the depth in mm."""
     z, y, x = (((axis - at) / radius) ** 2 for axis, at, radius in zip(axes_mm, centre_mm, radii_mm, strict=True))
     return (1 - (y + x + z).sqrt()) * min(radii_mm)
+
+
+def union(*levels: Tensor) -> Tensor:
+    return reduce(torch.maximum, levels)
+
+
+def enclosed(body: Tensor) -> Tensor:
+    """Voxels with tissue to the left, to the right, in front and behind."""
+    rows, columns = (body.cummax(axis)[0] & body.flip(axis).cummax(axis)[0].flip(axis) for axis in (1, 2))
+    return rows & columns
 
 
 def paint(hu: Tensor, value: Tensor | float, share: Tensor) -> Tensor:

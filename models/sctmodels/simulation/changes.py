@@ -5,7 +5,7 @@ from torch import Tensor
 
 from sctmodels.arrays.filters import gaussian_mm
 from sctmodels.arrays.sampling import positions, sample_sharp
-from sctmodels.simulation.canvas import AIR_HU, Canvas, ellipsoid, paint
+from sctmodels.simulation.canvas import AIR_HU, Canvas, ellipsoid, enclosed, paint
 
 
 def _add_blob(canvas: Canvas, hu: Tensor, where: Tensor, radius_mm: float, value_hu: float, mode: str = "set") -> None:
@@ -80,17 +80,11 @@ def _immobilisation(canvas: Canvas, outline: Tensor) -> Tensor:
     return gaussian_mm(hu, 0.5, canvas.spacing_mm)
 
 
-def _enclosed(body: Tensor) -> Tensor:
-    """Voxels with tissue to the left, to the right, in front and behind."""
-    rows, columns = ((body.cumsum(axis) > 0) & (body.flip(axis).cumsum(axis).flip(axis) > 0) for axis in (1, 2))
-    return rows & columns
-
-
 def two_days(canvas: Canvas, hu: Tensor) -> tuple[Tensor, Tensor]:
     """The patient at planning and today, on one grid."""
     random = canvas.random
     body = hu > -600
-    outline = gaussian_mm((body | _enclosed(body)).float(), 6, canvas.spacing_mm)
+    outline = gaussian_mm((body | enclosed(body)).float(), 6, canvas.spacing_mm)
     deep = gaussian_mm(outline, 6, canvas.spacing_mm) > 0.7
     if random.chance(0.25):
         hu, site = hu.clone(), deep & (hu > 500)

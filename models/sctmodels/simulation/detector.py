@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from sctmodels.arrays.filters import gaussian
-from sctmodels.simulation.projector import centred, view_angles
+from sctmodels.arrays.projector import centred, view_angles
 from sctmodels.simulation.random_source import RandomSource
 
 
@@ -26,6 +26,9 @@ class BeamPhysics:
     noise: float
     half_fan: bool
     short_arc: bool
+    even_scatter: float = 0  # the share that comes from the tube and the panel, and is alike in every ray
+    arc_hu: float = 0  # the height of a sharp crescent, as the panel's lag and saturation leave
+    unexplained: float = 0  # the share by which the image is uneven from causes that are not simulated
 
     @classmethod
     def draw(cls, random: RandomSource, half_fan: bool) -> "BeamPhysics":
@@ -38,12 +41,15 @@ class BeamPhysics:
             scatter_removed=random.between(0.7, 1.08) if corrected else 0,
             scatter_width_mm=random.log_between(25, 150),
             bow_tie=random.between(0.5, 2.2) if random.chance(0.5) else 0,
-            crescent=random.log_between(0.005, 0.08) if random.chance(0.6) else 0,
+            crescent=random.log_between(0.005, 0.3 if random.chance(0.25) else 0.08) if random.chance(0.65) else 0,
             rings=random.log_between(0.0003, 0.003) if random.chance(0.4) else 0,
             blur_mm=random.log_between(0.2, 1.0),
             noise=random.log_between(0.02, 0.2),
             half_fan=half_fan,
             short_arc=not half_fan and random.chance(0.5),
+            even_scatter=max(random.between(-0.6, 0.7), 0),
+            arc_hu=random.log_between(40, 450) if random.chance(0.2) else 0,
+            unexplained=random.log_between(0.002, 0.04) if random.chance(0.45) else 0,
         )
 
 
@@ -57,6 +63,7 @@ def _one_side(clean: Tensor, beam: BeamPhysics, pitch_mm: float, slice_mm: float
 
     width = beam.scatter_width_mm
     scatter = gaussian(primary * clean, (0, width / pitch_mm, width / slice_mm))
+    scatter = torch.lerp(scatter, scatter.mean(), beam.even_scatter)
     scatter = scatter * (0.07 * random.field(clean.shape, (views / 2, rays, slices))).exp()
     few = (slice(None, None, 5),) * 3
     thick = clean[few] >= clean[few].flatten().quantile(0.8)

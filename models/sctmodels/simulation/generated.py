@@ -1,17 +1,12 @@
 """Anatomy drawn from shapes alone: a head and neck, and a cylinder with inserts like those of daily QA."""
 
 import math
-from functools import reduce
 
 import torch
 from torch import Tensor
 
-from sctmodels.simulation.canvas import AIR_HU, Canvas, ellipsoid, paint
+from sctmodels.simulation.canvas import AIR_HU, Canvas, ellipsoid, paint, union
 from sctmodels.simulation.tissues import add_air_cells, add_bone, soft_tissue
-
-
-def _union(*levels: Tensor) -> Tensor:
-    return reduce(torch.maximum, levels)
 
 
 def _spine(z: Tensor, y: Tensor, x: Tensor, pitch_mm: float) -> Tensor:
@@ -20,7 +15,7 @@ def _spine(z: Tensor, y: Tensor, x: Tensor, pitch_mm: float) -> Tensor:
     arches = torch.minimum(3 - (torch.hypot(y - 21, x * 0.8) - 12).abs(), (phase + 0.2) * 4)
     spines = torch.minimum(torch.minimum(3.5 - x, 11 - (y - 44).abs()), (phase - 0.1) * 4)
     joints = torch.minimum(6 - torch.hypot(y - 15, x - 21), (0.85 - phase) * 4)
-    return torch.minimum(_union(bodies, arches, spines, joints), 8 - z)
+    return torch.minimum(union(bodies, arches, spines, joints), 8 - z)
 
 
 def head_and_neck(canvas: Canvas) -> Tensor:
@@ -50,14 +45,14 @@ def head_and_neck(canvas: Canvas) -> Tensor:
     ramus = ellipsoid(at, (-14, -14, 45), (30, 13, 4))
     cheek = ellipsoid(at, (2, -58, 27), (19, 22, 21))
     petrous = ellipsoid(at, (12, 10, 44), (13, 14, 24))
-    bone = _union(skull, jaw, ramus, cheek, petrous, _spine(*at, random.between(15, 20)))
-    density = torch.where(_union(skull, jaw, ramus, petrous) > -2, random.between(750, 1200), random.between(350, 600))
+    bone = union(skull, jaw, ramus, cheek, petrous, _spine(*at, random.between(15, 20)))
+    density = torch.where(union(skull, jaw, ramus, petrous) > -2, random.between(750, 1200), random.between(350, 600))
     hu = add_bone(canvas, hu, bone, density * (0.15 * canvas.field(25)).exp())
     teeth = torch.minimum(4 - 45 * (arch - 0.88).abs(), 3 * torch.cos(torch.atan2(x, -18 - y) * 34) + 2)
     teeth = torch.minimum(teeth, torch.minimum(11 - (z + 30).abs(), -32 - y))
     hu = paint(hu, random.between(1500, 2300) + 250 * canvas.field(3), canvas.fill(teeth))
 
-    sinuses = _union(cheek - 3, ellipsoid(at, (8, -62, 0), (22, 36, 11)), ellipsoid(at, (9, 18, 54), (9, 10, 10)))
+    sinuses = union(cheek - 3, ellipsoid(at, (8, -62, 0), (22, 36, 11)), ellipsoid(at, (9, 18, 54), (9, 10, 10)))
     hu = add_air_cells(canvas, hu, torch.minimum(sinuses, skin - 6))
     airway = torch.minimum(7 + 2 * canvas.field(14) - torch.hypot(y + 22, x * 0.7), 4 - z)
     return paint(torch.full_like(hu, AIR_HU), hu, canvas.fill(torch.minimum(skin, -airway)))

@@ -6,10 +6,8 @@ from dataclasses import dataclass
 
 import torch
 
-from sctmodels.simulation.anatomy import SourceCt, draw_patient
-from sctmodels.simulation.changes import two_days
+from sctmodels.simulation.anatomy import SourceCt
 from sctmodels.simulation.random_source import RandomSource
-from sctmodels.simulation.scanner import random_scan
 from sctmodels.training.pairs import TrainingSet
 from sctnode.commissioning.cases import Case
 from sctnode.commissioning.contact_sheet import write_picture
@@ -22,6 +20,16 @@ from sctnode.conversion.preparation import prepare
 from sctnode.errors import Refused
 from sctnode.imaging.volume import Volume
 
+# How often each kind of anatomy is drawn. Fine heads are few, and have the most bone and air to sharpen.
+_SHARES = {
+    "head": 0.37,
+    "coarse": 0.17,
+    "trunk": 0.27,
+    "object": 0.01,
+    "generated head": 0.06,
+    "generated trunk": 0.06,
+    "phantom": 0.06,
+}
 _TRIES = 10
 _SEEDS_APART = 1_000_000
 _PAIRS_FOR_EACH_TASK = 10
@@ -30,11 +38,7 @@ _PAIRS_FOR_EACH_TASK = 10
 def simulate_fraction(sources: Sequence[SourceCt], random: RandomSource) -> SimulatedFraction:
     pixel_mm = 1.0 if random.chance(0.4) else random.between(0.8, 1.35)
     spacing_mm = (float(random.numbers.choice([3, 3, 3, 3, 2.5, 2.5, 2, 2, 1.5, 3.75])), pixel_mm, pixel_mm)
-    canvas, hu = draw_patient(sources, spacing_mm, random)
-    planning, today = two_days(canvas, hu)
-    return SimulatedFraction.simulated(
-        planning.cpu().numpy(), today.cpu().numpy(), spacing_mm, random_scan(canvas, today)
-    )
+    return SimulatedFraction.drawn(sources, _SHARES, spacing_mm, random)
 
 
 def describe(training: Sequence[SourceCt], validation: Sequence[SourceCt], credit: str) -> dict[str, object]:

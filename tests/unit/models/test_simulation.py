@@ -8,7 +8,7 @@ from sctmodels.simulation.anatomy import SourceCt, draw_patient
 from sctmodels.simulation.canvas import Canvas, ellipsoid
 from sctmodels.simulation.changes import two_days
 from sctmodels.simulation.detector import BeamPhysics
-from sctmodels.simulation.projector import project, reconstruct
+from sctmodels.arrays.projector import project, reconstruct
 from sctmodels.simulation.random_source import RandomSource
 from sctmodels.simulation.scanner import Geometry, random_scan, scan
 

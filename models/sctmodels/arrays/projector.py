@@ -66,4 +66,4 @@ def reconstruct(sinogram: Tensor, size: int, pixel: float, blur_variance: float)
         _sum_between_rows(table, along_x + (y * angles.sin())[:, None], rays, starts)
         for y in line.split(max(_TERMS_AT_ONCE // (size * views), 1))
     ]
-    return torch.cat(rows).T.reshape(slices, size, size) * (math.pi / views)
+    return torch.cat(rows).T.contiguous().view(slices, size, size) * (math.pi / views)
