@@ -18,7 +18,8 @@ import torch
 from sctmodels.inference import load_model
 from sctmodels.metrics import mean_absolute_error_hu, path_error_mm
 from sctnode.conversion import convert
-from sctnode.conversion.preparation import prepare
+from sctnode.conversion.calibration import calibrate_cbct
+from sctnode.conversion.field_of_view import aligned_inputs
 from sctnode.conversion.synthesis import synthesise
 from sctnode.demo.phantom import phantom_fraction
 from sctnode.dicom.exports import open_export
@@ -70,9 +71,11 @@ def score_case(case, model):
 
 def score_generated(day, model):
     result = synthesise(day.cbct, day.planning, day.cbct_to_planning, model)
-    prepared = prepare(placed(day), day.planning, model.card.preprocessing, torch.device("cpu"))
-    hu, truth = result.volume.hu[prepared.box], day.today.hu[prepared.box]
-    body = filled(torch.from_numpy(truth > -500) & (prepared.patient == 1)) & (prepared.in_view == 1)
+    calibrated = calibrate_cbct(
+        aligned_inputs(placed(day), day.planning, model.card.preprocessing, torch.device("cpu"))
+    )
+    hu, truth = result.volume.hu[calibrated.inputs.box], day.today.hu[calibrated.inputs.box]
+    body = filled(torch.from_numpy(truth > -500) & (calibrated.patient == 1)) & (calibrated.in_view == 1)
     held = sum(bool(finding.problem) for finding in result.findings)
     return errors(hu, truth, body, body, day.planning.grid.spacing_mm) | {"held": held}
 

@@ -13,13 +13,13 @@ import torch
 from scipy.spatial.transform import Rotation
 
 from sctmodels.arrays.filters import gaussian_mm
+from sctmodels.arrays.projector import project, reconstruct
 from sctmodels.arrays.sampling import positions, sample, sample_sharp
 from sctmodels.inference import Model
 from sctmodels.simulation.canvas import Canvas, ellipsoid, paint
 from sctmodels.simulation.changes import two_days
 from sctmodels.simulation.detector import BeamPhysics
 from sctmodels.simulation.generated import head_and_neck
-from sctmodels.arrays.projector import project, reconstruct
 from sctmodels.simulation.random_source import RandomSource
 from sctmodels.simulation.scanner import Geometry, scan
 from sctmodels.simulation.tissues import add_bone, sharpen, soft_tissue

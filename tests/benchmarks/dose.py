@@ -23,7 +23,8 @@ import torch
 from sctmodels.inference import load_model
 from sctnode.config.dose import DoseSettings
 from sctnode.conversion import convert
-from sctnode.conversion.preparation import prepare
+from sctnode.conversion.calibration import calibrate_cbct
+from sctnode.conversion.field_of_view import aligned_inputs
 from sctnode.dicom.exports import open_export
 from sctnode.dicom.reading import read_cbct, read_planning_ct
 from sctnode.dose.comparison import DosePair
@@ -68,11 +69,16 @@ def raw_cbct(case, export, planning, model):
     """Its values taken as HU, perfectly aligned, with the planning CT outside its field of view."""
     cbct = read_cbct(export.cbct)
     matrix = np.array(json.loads((case / "case.json").read_text())["cbct_to_planning"])
-    prepared = prepare(
-        Volume(cbct.hu, cbct.grid.moved(matrix)), planning, model.card.preprocessing, torch.device("cpu")
+    calibrated = calibrate_cbct(
+        aligned_inputs(
+            Volume(cbct.hu, cbct.grid.moved(matrix)), planning, model.card.preprocessing, torch.device("cpu")
+        )
     )
+
     hu = planning.hu.copy()
-    hu[prepared.box] = torch.where(prepared.in_view > 0.5, prepared.raw, prepared.planning).numpy()
+    hu[calibrated.inputs.box] = torch.where(
+        calibrated.in_view > 0.5, calibrated.inputs.raw, calibrated.inputs.planning_hu
+    ).numpy()
     return hu
 
 

@@ -32,20 +32,20 @@ def eager(card, networks, device):
     return Eager(card, networks, device, torch.float32)
 
 
-def compare(card, networks, prepared, precision=None, rounds=3):
+def compare(card, networks, calibrated, precision=None, rounds=3):
     """The two take turns, so that a busy machine slows both."""
     from sctmodels.inference import ready_to_run
 
-    device = prepared.hu.device
+    device = calibrated.hu.device
     models = eager(card, networks, device), ready_to_run(card, networks, device, precision)
     seconds, answers = ([], []), [None, None]
     for _ in range(rounds + 1):
         for index, model in enumerate(models):
             started = time.perf_counter()
-            answers[index] = model.predict(prepared.hu, prepared.region, prepared.conditions).hu.cpu()
+            answers[index] = model.predict(calibrated.hu, calibrated.region, calibrated.conditions).hu.cpu()
             seconds[index].append(time.perf_counter() - started)
     theirs, ours = (statistics.median(times[1:]) for times in seconds)
-    apart_hu = float((answers[0] - answers[1])[prepared.region.cpu()].abs().mean())
+    apart_hu = float((answers[0] - answers[1])[calibrated.region.cpu()].abs().mean())
     print(
         f"{card.name} on {device}: eager float32 {theirs:.3f} s, ours in {models[1].precision} {ours:.3f} s "
         f"(first {seconds[1][0]:.2f} s): {theirs / ours:.1f} times as fast, {apart_hu:.2f} HU apart on average"
@@ -64,20 +64,21 @@ def main():
     from sctmodels.bundle import STARTER, Card, read_bundle
     from sctmodels.devices import choose_device
     from sctmodels.training.recipe import load_recipe
-    from sctnode.conversion.preparation import prepare
+    from sctnode.conversion.calibration import calibrate_cbct
+    from sctnode.conversion.field_of_view import aligned_inputs
     from sctnode.demo.phantom import phantom_fraction
     from sctnode.imaging.volume import Volume
 
     card, networks = read_bundle(STARTER)
     day = phantom_fraction(seed=1)
     cbct = Volume(day.cbct.hu, day.cbct.grid.moved(day.cbct_to_planning))
-    prepared = prepare(cbct, day.planning, card.preprocessing, choose_device(options.device))
-    compare(card, networks, prepared, torch.float32 if options.float32 else None)
+    calibrated = calibrate_cbct(aligned_inputs(cbct, day.planning, card.preprocessing, choose_device(options.device)))
+    compare(card, networks, calibrated, torch.float32 if options.float32 else None)
     if options.large:
         design = load_recipe("resunet").design
-        large = Card("resunet", design, card.preprocessing), design.networks(), prepared
+        large = Card("resunet", design, card.preprocessing), design.networks(), calibrated
         compare(*large)
-        if prepared.hu.is_cuda:
+        if calibrated.hu.is_cuda:
             print("Without TF32, which torch uses for float32 convolutions by default:")
             torch.backends.cudnn.allow_tf32 = False
             compare(*large)

@@ -22,13 +22,17 @@ def catphan(unpacked, starter_model, tmp_path_factory):
     return np.stack([pydicom.pixels.apply_rescale(ds.pixel_array, ds) for ds in map(pydicom.dcmread, files)]), stand_in
 
 
-def means_in(catphan, slices, degrees, from_axis_mm, radius_mm):
-    hu, stand_in = catphan
+def within(stand_in, slices, degrees, from_axis_mm, radius_mm):
     pixel_mm = stand_in.grid.spacing_mm[1]
     centre = np.array(center_of_mass(stand_in.hu[slices.start] > -500)) * pixel_mm
     y, x = centre + from_axis_mm * np.array([np.sin(np.radians(degrees)), np.cos(np.radians(degrees))])
-    rows, columns = np.indices(hu.shape[1:]) * pixel_mm
-    disc = np.hypot(rows - y, columns - x) < radius_mm
+    rows, columns = np.indices(stand_in.hu.shape[1:]) * pixel_mm
+    return np.hypot(rows - y, columns - x) < radius_mm
+
+
+def means_in(catphan, slices, *place):
+    hu, stand_in = catphan
+    disc = within(stand_in, slices, *place)
     return hu[slices][:, disc].mean(), stand_in.hu[slices][:, disc].mean()
 
 
@@ -46,3 +50,10 @@ def test_an_insert_keeps_its_value(catphan, degrees, nominal_hu, limit_hu):
 def test_the_uniform_region_keeps_its_value(catphan):
     found, expected = means_in(catphan, UNIFORM_SLICES, 0, 0, 40)
     assert found == pytest.approx(expected, abs=40)
+
+
+def test_the_pmp_insert_has_no_dark_ring(catphan):
+    hu, stand_in = catphan
+    around = within(stand_in, INSERT_SLICES, 120, INSERT_CIRCLE_MM, 10)
+    assert stand_in.hu[INSERT_SLICES][:, around].min() == pytest.approx(-200, abs=50)
+    assert hu[INSERT_SLICES][:, around].min() > stand_in.hu[INSERT_SLICES][:, around].min() - 60

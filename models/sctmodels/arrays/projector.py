@@ -48,22 +48,34 @@ def project(volume: Tensor, views: int, rays: int) -> Tensor:
     return sinogram
 
 
-def reconstruct(sinogram: Tensor, size: int, pixel: float, blur_variance: float) -> Tensor:
-    """A [z, size, size] volume. The ramp filter's window adds `blur_variance`; a negative one sharpens."""
-    views, rays, slices = sinogram.shape
-    device, length = sinogram.device, 2 ** math.ceil(math.log2(2 * rays))
+def ramp_filtered(sinogram: Tensor, blur_variance: float) -> Tensor:
+    """The filter's window adds `blur_variance`; a negative one sharpens."""
+    rays, device = sinogram.shape[1], sinogram.device
+    length = 2 ** math.ceil(math.log2(2 * rays))
     lag = torch.fft.fftfreq(length, 1 / length, device=device).round()
     ramp = torch.where(lag == 0, 0.25, -(lag % 2) / (math.pi * lag) ** 2)
     frequency = torch.fft.rfftfreq(length, device=device)
     window = torch.exp(-2 * math.pi**2 * blur_variance * frequency**2).clamp(max=2.5)
-    response = (torch.fft.rfft(ramp).real * window)[:, None]
-    table = torch.fft.irfft(torch.fft.rfft(sinogram, length, 1) * response, length, 1)[:, :rays].reshape(-1, slices)
+    taps, ray = math.pi * torch.fft.irfft(torch.fft.rfft(ramp).real * window), torch.arange(rays, device=device)
+    return taps[(ray[:, None] - ray).abs()] @ sinogram
 
-    angles, line = view_angles(views, device), centred(size, device)[:, None] * pixel
-    starts = torch.arange(views, device=device, dtype=torch.int32) * rays
-    along_x = line * angles.cos() + (rays - 1) / 2
-    rows = [
-        _sum_between_rows(table, along_x + (y * angles.sin())[:, None], rays, starts)
-        for y in line.split(max(_TERMS_AT_ONCE // (size * views), 1))
+
+def back_project(sinogram: Tensor, y: Tensor, x: Tensor) -> Tensor:
+    """The mean over all rays through each of the points, as [z, point]."""
+    views, rays, slices = sinogram.shape
+    angles, table = view_angles(views, sinogram.device), sinogram.reshape(-1, slices)
+    starts = torch.arange(views, device=sinogram.device, dtype=torch.int32) * rays
+    directions = torch.stack([angles.sin(), angles.cos()])
+    sums = [
+        _sum_between_rows(table, points @ directions + (rays - 1) / 2, rays, starts)
+        for points in torch.stack([y, x], 1).split(_TERMS_AT_ONCE // views)
     ]
-    return torch.cat(rows).T.contiguous().view(slices, size, size) * (math.pi / views)
+    return torch.cat(sums).T.contiguous().div_(views)
+
+
+def reconstruct(sinogram: Tensor, size: int, pixel: float, blur_variance: float) -> Tensor:
+    """A [z, size, size] volume."""
+    line = centred(size, sinogram.device) * pixel
+    return back_project(ramp_filtered(sinogram, blur_variance), *torch.cartesian_prod(line, line).T).view(
+        -1, size, size
+    )

@@ -13,10 +13,10 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from sctmodels.arrays.filters import gaussian
+from sctmodels.arrays.projector import project, reconstruct, view_angles
 from sctmodels.arrays.sampling import positions, sample, sample_sharp
 from sctmodels.simulation.canvas import AIR_HU, Canvas
 from sctmodels.simulation.detector import BeamPhysics, measure, moving_gas
-from sctmodels.arrays.projector import project, reconstruct, view_angles
 from sctmodels.simulation.random_source import RandomSource
 
 SOURCE_TO_AXIS_MM = 1000
@@ -130,7 +130,9 @@ def _stored(relative: Tensor, tissue: float, grid: Canvas, geometry: Geometry) -
     return torch.where(inside, values.round().clamp(min=floor), floor)
 
 
-def scan(canvas: Canvas, hu: Tensor, geometry: Geometry, beam: BeamPhysics, other_phase: Tensor | None = None) -> SimulatedScan:
+def scan(
+    canvas: Canvas, hu: Tensor, geometry: Geometry, beam: BeamPhysics, other_phase: Tensor | None = None
+) -> SimulatedScan:
     """With `other_phase`, the patient breathes between that and `hu` while the gantry turns."""
     random = canvas.random
     pitch_mm = max(canvas.spacing_mm[2] * random.between(0.8, 1.0), geometry.diameter_mm / 380)

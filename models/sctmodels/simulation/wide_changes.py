@@ -13,8 +13,9 @@ _FLUID_HU = 45  # a lung gets no denser than this
 
 
 def _point_mm(canvas: Canvas, where: Tensor) -> list[float] | None:
-    voxel = canvas.random.voxel_in(where)
-    return voxel and [float(axis.flatten()[at]) for axis, at in zip(canvas.axes_mm(), voxel, strict=True)]
+    if (voxel := canvas.random.voxel_in(where)) is None:
+        return None
+    return [float(axis.flatten()[at]) for axis, at in zip(canvas.axes_mm(), voxel, strict=True)]
 
 
 def _patch(canvas: Canvas, where: Tensor, radius_mm: float) -> Tensor:
@@ -89,7 +90,9 @@ def with_wide_changes(canvas: Canvas, hu: Tensor, rate: float, contrast_agent: f
         share = _patch(canvas, soft, random.log_between(8, 36))
         reach = ((hu + 500) / 380).clamp(0, 1) * ((350 - hu) / 200).clamp(random.chance(0.3), 1)
         if random.chance(0.7):
-            hu = hu + share * reach * (random.log_between(35, 400) if random.chance(0.6) else -random.log_between(35, 220))
+            hu = hu + share * reach * (
+                random.log_between(35, 400) if random.chance(0.6) else -random.log_between(35, 220)
+            )
         else:  # oedema or a mass, which replaces fat and muscle alike
             hu = paint(hu, random.between(-10, 60) if random.chance(0.7) else random.between(-110, 300), share * reach)
     for _ in range(random.numbers.poisson(0.5 * rate)):

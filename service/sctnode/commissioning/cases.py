@@ -41,17 +41,17 @@ class Case:
 
     @classmethod
     def of(cls, scans: Scans, target: Target) -> "Case":
-        prepared, shape = target.prepared, target.ct_hu.shape
+        calibrated, shape = target.calibrated, target.ct_hu.shape
         masks = torch.stack([target.computed, target.body, target.changed, target.changed | ~target.known])
         computed, body, changed, unknown = resize(masks.float(), shape) > 0.5
-        reference_hu = torch.where(unknown, resize(prepared.hu, shape), target.ct_hu)
-        share = resize(prepared.share, shape)
+        reference_hu = torch.where(unknown, resize(calibrated.hu, shape), target.ct_hu)
+        share = resize(calibrated.share, shape)
         deformed_hu, reference_hu, raw = (
-            torch.from_numpy(stitch(scans.planning.hu, prepared.box, hu, share)[prepared.box].copy())
-            for hu in (target.ct_hu, reference_hu, resize(prepared.uncalibrated, shape))
+            torch.from_numpy(stitch(scans.planning.hu, calibrated.inputs.box, hu, share)[calibrated.inputs.box].copy())
+            for hu in (target.ct_hu, reference_hu, resize(calibrated.uncalibrated, shape))
         )
         masks_on_cpu = computed.cpu(), body.cpu(), changed.cpu()
-        return cls(scans.cbct, scans.planning, prepared.box, deformed_hu, reference_hu, raw, *masks_on_cpu)
+        return cls(scans.cbct, scans.planning, calibrated.inputs.box, deformed_hu, reference_hu, raw, *masks_on_cpu)
 
     def whole(self, part: Tensor) -> Volume:
         hu = self.planning.hu.copy()

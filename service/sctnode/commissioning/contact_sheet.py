@@ -45,11 +45,11 @@ def _tiles(layers: Tensor, spacing_mm: tuple[float, float]) -> list[NDArray[np.u
 
 def write_picture(target: Target, folder: Path, name: str) -> None:
     """An axial and a sagittal slice through the middle of the body."""
-    prepared, box = target.prepared, bounding_box(target.body, (1, 8, 8))
-    volumes = prepared.hu, target.hu, target.changed & prepared.region, prepared.in_view > 0
+    calibrated, box = target.calibrated, bounding_box(target.body, (1, 8, 8))
+    volumes = calibrated.hu, target.hu, target.changed & calibrated.region, calibrated.in_view > 0
     layers = torch.stack([volume[box] for volume in volumes])
     z, _, x = target.body[box].nonzero().median(0).values.tolist()
-    slice_mm, row_mm, column_mm = prepared.grid.spacing_mm
+    slice_mm, row_mm, column_mm = calibrated.inputs.grid.spacing_mm
     tiles = _tiles(layers[:, z], (row_mm, column_mm)) + _tiles(layers[..., x].flip(1), (slice_mm, row_mm))
     write_whole(picture_path(folder, name), cv2.imencode(".jpg", np.hstack(tiles))[1].tobytes())
 

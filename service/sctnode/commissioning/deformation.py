@@ -9,10 +9,10 @@ from torch.nn.functional import max_pool3d
 
 from sctmodels.arrays.filters import gaussian_mm, gradient, resize
 from sctmodels.arrays.sampling import positions, sample, sample_sharp
-from sctnode.conversion.preparation import Prepared
+from sctnode.conversion.calibration import CalibratedCbct
+from sctnode.imaging.calibration.scans import HIGHEST_HU
 from sctnode.imaging.flow import Neighbourhoods, flow_step
 from sctnode.imaging.resampling import resized
-from sctnode.imaging.trim import HIGHEST_HU
 from sctnode.imaging.volume import AIR_HU, Grid, Volume
 
 # From coarse to fine: the voxels' size and the window for matching in mm, and the number of steps.
@@ -25,8 +25,8 @@ _BLOB_HU, _BLOB_MM = 75, 3
 
 @dataclass(frozen=True)
 class Deformed:
-    hu: Tensor  # on the planning CT's voxels in the prepared box
-    known: Tensor  # on the prepared grid; False where the tissue would come from beyond the planning CT
+    hu: Tensor  # on the planning CT's voxels in the inputs' box
+    known: Tensor  # on the inputs' grid; False where the tissue would come from beyond the planning CT
     shift_mm: float  # the 95th percentile in the patient
     folded_percent: float
 
@@ -43,15 +43,15 @@ def no_finer_than(grid: Grid, spacing_mm: tuple[float, ...]) -> Grid:
     return resized(grid, tuple(max(round(size * min(step / finest, 1)), 2) for size, step, finest in sizes))
 
 
-def _find_shift_mm(planning_hu: Tensor, source: Grid, prepared: Prepared) -> Tensor:
-    today, planning_hu = prepared.hu.clamp(AIR_HU, HIGHEST_HU), planning_hu.clamp(AIR_HU, HIGHEST_HU)
+def _find_shift_mm(planning_hu: Tensor, source: Grid, calibrated: CalibratedCbct) -> Tensor:
+    today, planning_hu = calibrated.hu.clamp(AIR_HU, HIGHEST_HU), planning_hu.clamp(AIR_HU, HIGHEST_HU)
     shift_mm = today.new_zeros(3, 1, 1, 1)
     for voxel_mm, window_mm, steps in _LEVELS:
-        grid, few = (no_finer_than(each, (voxel_mm,) * 3) for each in (prepared.grid, source))
+        grid, few = (no_finer_than(each, (voxel_mm,) * 3) for each in (calibrated.inputs.grid, source))
         local = Neighbourhoods(grid.shape, grid.spacing_mm)
         fixed = gaussian_mm(resize(today, grid.shape), voxel_mm / 3, grid.spacing_mm)
         moving = gaussian_mm(resize(planning_hu, few.shape), voxel_mm / 3, few.spacing_mm)
-        trust = resize(prepared.share, grid.shape)
+        trust = resize(calibrated.share, grid.shape)
         shift_mm = resize(shift_mm, local.lattice)
         for _ in range(steps):
             moved = sample(moving, _bent_positions(grid, few, shift_mm))
@@ -59,18 +59,18 @@ def _find_shift_mm(planning_hu: Tensor, source: Grid, prepared: Prepared) -> Ten
     return shift_mm
 
 
-def deform(planning: Volume, prepared: Prepared) -> Deformed:
-    """`prepared` is calibrated. The field is too smooth to close a cavity or to follow a streak."""
+def deform(planning: Volume, calibrated: CalibratedCbct) -> Deformed:
+    """The field is too smooth to close a cavity or to follow a streak."""
     reach = (math.ceil(_REACH_MM / step) for step in planning.grid.spacing_mm)
-    sides = zip(prepared.box, reach, planning.grid.shape, strict=True)
+    sides = zip(calibrated.inputs.box, reach, planning.grid.shape, strict=True)
     wide = tuple(slice(max(side.start - more, 0), min(side.stop + more, size)) for side, more, size in sides)
-    source, planning_hu = planning.grid.cropped(wide), torch.from_numpy(planning.hu[wide]).to(prepared.hu.device)
-    shift_mm = _find_shift_mm(planning_hu, source, prepared)
+    source, planning_hu = planning.grid.cropped(wide), torch.from_numpy(planning.hu[wide]).to(calibrated.hu.device)
+    shift_mm = _find_shift_mm(planning_hu, source, calibrated)
 
-    hu = sample_sharp(planning_hu, _bent_positions(planning.grid.cropped(prepared.box), source, shift_mm))
-    z = _bent_positions(prepared.grid, source, shift_mm)[0]
-    lattice = resized(prepared.grid, tuple(shift_mm.shape[1:]))
-    inside = resize(prepared.region.float(), lattice.shape) > 0.5
+    hu = sample_sharp(planning_hu, _bent_positions(planning.grid.cropped(calibrated.inputs.box), source, shift_mm))
+    z = _bent_positions(calibrated.inputs.grid, source, shift_mm)[0]
+    lattice = resized(calibrated.inputs.grid, tuple(shift_mm.shape[1:]))
+    inside = resize(calibrated.region.float(), lattice.shape) > 0.5
     strain = gradient(shift_mm, lattice.spacing_mm).permute(2, 3, 4, 0, 1)[inside]
     return Deformed(
         hu=hu.clamp(min=AIR_HU),

@@ -12,7 +12,8 @@ from sctnode.commissioning.deformation import Deformed, changed_anatomy, deform,
 from sctnode.commissioning.pairs import Target
 from sctnode.commissioning.records import PairRecord
 from sctnode.commissioning.sources.candidates import Candidate, Scans
-from sctnode.conversion.preparation import prepare
+from sctnode.conversion.calibration import calibrate_cbct
+from sctnode.conversion.field_of_view import aligned_inputs
 from sctnode.errors import Refused
 from sctnode.imaging.resampling import values_on
 
@@ -62,18 +63,25 @@ class Registration:
             return PairRecord(self.name, reason=str(error))
 
     def _judged(self, scans: Scans) -> PairRecord:
-        prepared = prepare(scans.cbct, scans.planning, self.out.preprocessing, self.device)
-        grid, deformed = prepared.grid, deform(scans.planning, prepared)
+        calibrated = calibrate_cbct(aligned_inputs(scans.cbct, scans.planning, self.out.preprocessing, self.device))
+        grid, deformed = calibrated.inputs.grid, deform(scans.planning, calibrated)
         known = deformed.known
         if scans.outline:
             known &= values_on(grid, torch.from_numpy(scans.outline.hu).to(self.device), scans.outline.grid, 0) > 0.5
-        changed = changed_anatomy(prepared.hu, resize(deformed.hu, grid.shape), grid.spacing_mm)
-        target = Target(prepared, deformed.hu, known, changed)
-        match = edge_match(prepared.hu, target.hu, target.body & ~changed, grid.spacing_mm)
+        changed = changed_anatomy(calibrated.hu, resize(deformed.hu, grid.shape), grid.spacing_mm)
+        target = Target(calibrated, deformed.hu, known, changed)
+        match = edge_match(calibrated.hu, target.hu, target.body & ~changed, grid.spacing_mm)
         changed_percent = 100 * float(changed[target.body].float().mean())
         write_picture(target, self.out.folder, self.name)
         record = PairRecord(
-            self.name, "", "", scans.region(prepared.box), scans.alignment, match, deformed.shift_mm, changed_percent
+            self.name,
+            "",
+            "",
+            scans.region(calibrated.inputs.box),
+            scans.alignment,
+            match,
+            deformed.shift_mm,
+            changed_percent,
         )
         if reason := _objection(match, changed_percent, deformed):
             return replace(record, reason=reason)

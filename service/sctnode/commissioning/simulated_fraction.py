@@ -28,7 +28,11 @@ class SimulatedFraction:
 
     @classmethod
     def drawn(
-        cls, sources: Sequence[SourceCt], shares: Mapping[str, float], spacing_mm: tuple[float, ...], random: RandomSource
+        cls,
+        sources: Sequence[SourceCt],
+        shares: Mapping[str, float],
+        spacing_mm: tuple[float, ...],
+        random: RandomSource,
     ) -> "SimulatedFraction":
         planning, today, cbct = draw_fraction(sources, shares, spacing_mm, random)
         return cls.simulated(planning.cpu().numpy(), today.cpu().numpy(), spacing_mm, cbct)

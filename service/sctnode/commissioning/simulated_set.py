@@ -16,9 +16,9 @@ from sctnode.commissioning.parallel import in_parallel
 from sctnode.commissioning.records import VALIDATION, PairRecord, case_path
 from sctnode.commissioning.simulated_fraction import SimulatedFraction
 from sctnode.commissioning.sources.candidates import Scans
-from sctnode.conversion.preparation import prepare
+from sctnode.conversion.calibration import calibrate_cbct
+from sctnode.conversion.field_of_view import aligned_inputs
 from sctnode.errors import Refused
-from sctnode.imaging.volume import Volume
 
 # How often each kind of anatomy is drawn. Fine heads are few, and have the most bone and air to sharpen.
 _SHARES = {
@@ -68,10 +68,10 @@ class _Task:
         random = RandomSource(seed, self.device)
         for _ in range(_TRIES):
             day = simulate_fraction(self.sources, random)
-            cbct = Volume(day.cbct.hu, day.cbct.grid.moved(day.cbct_to_planning))
+            cbct = day.aligned_cbct
             with suppress(Refused):  # the field of view can miss a small patient
-                prepared = prepare(cbct, day.planning, self.out.preprocessing, self.device)
-                target = Target.true(prepared, torch.from_numpy(day.today.hu))
+                calibrated = calibrate_cbct(aligned_inputs(cbct, day.planning, self.out.preprocessing, self.device))
+                target = Target.true(calibrated, torch.from_numpy(day.today.hu))
                 return self._keep(f"{seed:07}", Scans(cbct, day.planning), target)
         raise Refused("No CBCT can be simulated from these CTs. Check that they are in HU and show a patient.")
 
@@ -80,7 +80,7 @@ class _Task:
         write_picture(target, self.out.folder, name)
         if self.split == VALIDATION:
             Case.of(scans, target).write(case_path(self.out.folder, name))
-        PairRecord(name, self.split, region=scans.region(target.prepared.box)).write(self.out.folder)
+        PairRecord(name, self.split, region=scans.region(target.calibrated.inputs.box)).write(self.out.folder)
         target.write_pair(self.out.path(self.split, name))
 
 

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from scipy.ndimage import map_coordinates
 
 from sctmodels.density import DensityCurve, electron_density
-from sctnode.conversion.scene import Coarse, Scene
+from sctnode.conversion.coarse_volumes import CoarseVolumes
 from sctnode.imaging.contours import Structure
 from sctnode.imaging.findings import BODY_VOLUME, BODY_VOLUME_CHANGE, LARGEST_PATH_CHANGE, Finding
 
@@ -18,8 +18,8 @@ _STEP_MM = 1.5  # along a ray
 _MIDDLE_RADIUS_MM = 10  # of what stands in for a target where there is none
 
 
-def report_changes(scene: Scene, targets: Sequence[Structure], curve: DensityCurve) -> tuple[Finding, ...]:
-    coarse, voxel_cc = scene.coarse, scene.coarse.voxel_cc
+def report_changes(coarse: CoarseVolumes, targets: Sequence[Structure], curve: DensityCurve) -> tuple[Finding, ...]:
+    voxel_cc = coarse.voxel_cc
     planned_cc, today_cc = (
         float((body * coarse.in_view).sum()) * voxel_cc for body in (coarse.planned_body, coarse.body)
     )
@@ -41,7 +41,7 @@ def report_changes(scene: Scene, targets: Sequence[Structure], curve: DensityCur
     return tuple(findings)
 
 
-def _middle(coarse: Coarse) -> NDArray[np.intp]:
+def _middle(coarse: CoarseVolumes) -> NDArray[np.intp]:
     """The voxels within about a centimetre of the centre of all that was seen of the body."""
     weight = (coarse.in_view * coarse.planned_body).numpy()
     seen = np.argwhere(weight >= weight.max() / 2)
@@ -50,7 +50,7 @@ def _middle(coarse: Coarse) -> NDArray[np.intp]:
 
 
 def _path_changes(
-    name: str, voxels: NDArray[np.intp], denser: NDArray[np.float32], coarse: Coarse
+    name: str, voxels: NDArray[np.intp], denser: NDArray[np.float32], coarse: CoarseVolumes
 ) -> Iterator[Finding]:
     """The change in water-equivalent depth, averaged over the voxels, from each gantry angle at a couch angle of 0."""
     points = voxels[np.random.default_rng(0).permutation(len(voxels))[:_POINTS_IN_A_TARGET]]

@@ -7,7 +7,7 @@ from pydicom import Dataset
 
 from sctnode.conversion.alignment import Alignment
 from sctnode.conversion.outlines import todays_outlines
-from sctnode.conversion.scene import Scene
+from sctnode.conversion.synthesis import Synthesis
 from sctnode.dicom.companions.registration import own_registration
 from sctnode.dicom.companions.structure_set import structure_set_on
 from sctnode.dicom.exports import CtSeries
@@ -18,9 +18,13 @@ from sctnode.imaging.findings import Finding
 
 
 def companion_makers(
-    cbct: CtSeries, alignment: Alignment, scene: Scene, planned: StructureSet | None, findings: Sequence[Finding]
+    cbct: CtSeries,
+    alignment: Alignment,
+    synthesis: Synthesis,
+    planned: StructureSet | None,
+    findings: Sequence[Finding],
 ) -> Makers:
-    outlines = cache(lambda: todays_outlines(scene, planned.body if planned else None))
+    outlines = cache(lambda: todays_outlines(synthesis, planned.body if planned else None))
 
     def report(images: Images) -> Dataset:
         from sctnode.dicom.companions.report import report_on  # highdicom is slow to import

@@ -13,9 +13,10 @@ from sctmodels.inference import Model, load_model
 from sctnode.conversion.alignment import AlignmentSource, align
 from sctnode.conversion.changes import report_changes
 from sctnode.conversion.companions import companion_makers
+from sctnode.conversion.field_of_view import aligned_inputs
 from sctnode.conversion.inputs import check_completeness, check_identity, check_plan, planned_structures
 from sctnode.conversion.review import review_of
-from sctnode.conversion.synthesis import lay_groundwork, synthesise_on
+from sctnode.conversion.synthesis import synthesise_from
 from sctnode.dicom.exports import open_export
 from sctnode.dicom.files import Paths
 from sctnode.dicom.folders import require_vacant
@@ -24,7 +25,7 @@ from sctnode.dicom.reading import read_cbct, read_planning_ct
 from sctnode.dicom.resolver import Pairing
 from sctnode.dicom.writing import Provenance, write_outputs
 from sctnode.imaging.findings import Finding
-from sctnode.imaging.volume import Matrix
+from sctnode.imaging.volume import Matrix, Volume
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,23 +91,25 @@ def convert(
         export = open_export(cbct, planning, pairing)
         findings = [check_identity(export), check_completeness(export), *check_plan(export)]
         cbct_volume, planning_volume = read_cbct(export.cbct), read_planning_ct(export.planning)
+        real_ct = read_planning_ct(export.grey_scale) if export.grey_scale else None
         planned, readable = planned_structures(export)
     with step("align"):
         alignment = align(export, cbct_volume, planning_volume)
-    with step("synthesise"):  # field of view, calibration, network, stitching and the image checks
+    with step("synthesise"):  # steps 3 to 7
         model = model or load_model()
-        ground = lay_groundwork(cbct_volume, planning_volume, alignment.cbct_to_planning, model)
-        del cbct_volume, planning_volume
-        synthesis = synthesise_on(ground, model)
-        changes = report_changes(synthesis.scene, planned.targets if planned else (), density_curve)
+        cbct_volume = Volume(cbct_volume.hu, cbct_volume.grid.moved(alignment.cbct_to_planning))
+        inputs = aligned_inputs(cbct_volume, planning_volume, model.card.preprocessing, model.device, real_ct)
+        del cbct_volume, planning_volume, real_ct
+        synthesis = synthesise_from(inputs, model)
+        changes = report_changes(synthesis.coarse, planned.targets if planned else (), density_curve)
         findings += [readable, *alignment.findings, *synthesis.findings, *changes]
     with step("write"):
         provenance = Provenance(
             export.cbct.first, alignment.source, version, model.sha256, model.commissioned, export.grey_scale
         )
-        makers = companion_makers(export.cbct, alignment, synthesis.scene, planned, findings)
+        makers = companion_makers(export.cbct, alignment, synthesis, planned, findings)
         wanted = profiles or {"default": Profile()}
         outputs = write_outputs(synthesis.volume, export.planning, provenance, Path(out), wanted, makers)
         if review:
-            review_of(synthesis.scene, planned.structures if planned else ()).save(review)
+            review_of(synthesis, planned.structures if planned else ()).save(review)
     return Conversion(outputs, alignment.source, tuple(findings), model.sha256, timings_s, alignment.cbct_to_planning)

@@ -6,40 +6,43 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
-from sctnode.conversion.scene import Scene
+from sctnode.conversion.synthesis import Synthesis
 from sctnode.imaging.contours import Structure
-from sctnode.imaging.review import Review
+from sctnode.imaging.review import CalibrationMaps, Review
 from sctnode.imaging.volume import AIR_HU, Box, Floats
 
 _ALONG_MM, _AROUND_MM = 60, 12
 _STRIDE = 4
 
 
-def review_of(scene: Scene, structures: Sequence[Structure]) -> Review[Iterable[NDArray]]:
+def review_of(synthesis: Synthesis, structures: Sequence[Structure]) -> Review[Iterable[NDArray]]:
     """Its slices are made as they are saved, so that no image is ever in memory whole."""
-    prepared, box = scene.prepared, _shown_box(scene, structures)
-    grid = scene.planning.grid.cropped(box)
-    along, *in_plane = (slice(a.start - b.start, a.stop - b.start) for a, b in zip(prepared.box, box, strict=True))
+    inputs, box = synthesis.cbct.inputs, _shown_box(synthesis, structures)
+    grid = synthesis.planning.grid.cropped(box)
+    along, *in_plane = (slice(a.start - b.start, a.stop - b.start) for a, b in zip(inputs.box, box, strict=True))
 
     def set_in(values: Tensor, outside: float) -> Iterator[NDArray[np.int16]]:
-        inner = scene.in_box(values).numpy()
+        inner = synthesis.in_box(values).numpy()
         for index in range(grid.shape[0]):
             image = np.full(grid.shape[1:], outside, np.int16)
             if along.start <= index < along.stop:
                 image[*in_plane] = _whole(inner[index - along.start])
             yield image
 
-    air = float(prepared.calibration.air.median())
+    calibration = synthesis.cbct.calibration
+    air, water = calibration.levels
+    maps = (_whole(hu.cpu().numpy()) for hu in (calibration.change_hu, calibration.correction_hu))
     return Review(
         grid=grid,
-        cbct=set_in(prepared.raw, AIR_HU),
-        synthetic=map(_whole, scene.synthetic.hu[box]),
-        planning=map(_whole, scene.planning.hu[box]),
-        disagreement=set_in(scene.today.disagreement_hu, 0),
-        field_of_view=scene.field_of_view[box],
+        cbct=set_in(inputs.raw, AIR_HU),
+        synthetic=map(_whole, synthesis.synthetic.hu[box]),
+        planning=map(_whole, synthesis.planning.hu[box]),
+        disagreement=set_in(synthesis.disagreement_hu, 0),
+        field_of_view=synthesis.field_of_view[box],
         cbct_air=air,
-        cbct_water=2 * prepared.calibration.skin_value - air,
+        cbct_water=water,
         structures=tuple(structure for structure in structures if structure.slabs),
+        maps=CalibrationMaps((along, *in_plane), *maps),
     )
 
 
@@ -48,12 +51,12 @@ def _whole(hu: Floats) -> NDArray[np.int16]:
     return rounded.clip(-(2**15), 2**15 - 1, out=rounded).astype(np.int16)
 
 
-def _shown_box(scene: Scene, structures: Sequence[Structure]) -> Box:
-    grid, (along, rows, columns) = scene.planning.grid, scene.prepared.box
+def _shown_box(synthesis: Synthesis, structures: Sequence[Structure]) -> Box:
+    grid, (along, rows, columns) = synthesis.planning.grid, synthesis.cbct.inputs.box
     extra, around = round(_ALONG_MM / grid.spacing_mm[0]), round(_AROUND_MM / grid.spacing_mm[1]) + _STRIDE
     targets = [each.box_on(grid)[0] for each in structures if each.is_target and each.slabs]
     along = _spanning([slice(along.start - extra, along.stop + extra), *targets], grid.shape[0])
-    matter = np.argwhere((scene.planning.hu[along, ::_STRIDE, ::_STRIDE] > -500).any(0)) * _STRIDE
+    matter = np.argwhere((synthesis.planning.hu[along, ::_STRIDE, ::_STRIDE] > -500).any(0)) * _STRIDE
     sides = [[side] for side in (rows, columns)]
     for side, indices in zip(sides, matter.T, strict=True):
         side.append(slice(int(indices.min(initial=side[0].stop)) - around, int(indices.max(initial=0)) + around))

@@ -1,66 +1,67 @@
-"""From two aligned volumes to a synthetic CT: field of view, calibration, network, stitching, image checks."""
+"""Steps 3 to 7, from two aligned volumes to a checked synthetic CT."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
+import numpy as np
+from torch import Tensor
+
+from sctmodels.arrays.filters import resize
 from sctmodels.inference import Model
+from sctnode.conversion.calibration import CalibratedCbct, calibrate_cbct
 from sctnode.conversion.checks import check_images
-from sctnode.conversion.preparation import Prepared, prepare
-from sctnode.conversion.scene import Scene
-from sctnode.errors import Refused
+from sctnode.conversion.coarse_volumes import CoarseVolumes
+from sctnode.conversion.field_of_view import AlignedInputs, aligned_inputs
+from sctnode.conversion.network import run_network
+from sctnode.conversion.stitching import stitch_into_planning_ct
 from sctnode.imaging.findings import Finding
-from sctnode.imaging.orientation import Reorientation
-from sctnode.imaging.resampling import thinned
-from sctnode.imaging.stitching import stitch
-from sctnode.imaging.volume import Grid, Matrix, Volume
-from sctnode.reasons import ReasonCode
-
-_SAMPLE_MM = 4
+from sctnode.imaging.volume import Mask, Matrix, Volume
 
 
 @dataclass(frozen=True)
 class Synthesis:
-    volume: Volume  # on the planning CT's grid
+    """All but `volume` is upright."""
+
+    cbct: CalibratedCbct
+    disagreement_hu: Tensor  # of the model's planes, on the inputs' grid
+    synthetic: Volume
+    coarse: CoarseVolumes
     findings: tuple[Finding, ...]
-    scene: Scene
+
+    @property
+    def planning(self) -> Volume:
+        return self.cbct.inputs.planning
+
+    @cached_property
+    def volume(self) -> Volume:
+        """The synthetic CT, laid out as the planning CT was given."""
+        inputs = self.cbct.inputs
+        return Volume(inputs.reorientation.undone(self.synthetic.hu), inputs.given_grid)
+
+    def in_box(self, values: Tensor) -> Tensor:
+        """From any grid over the inputs' box to the planning CT's voxels in it."""
+        return resize(values, self.planning.hu[self.cbct.inputs.box].shape).cpu()
+
+    @cached_property
+    def field_of_view(self) -> Mask:
+        """Where the synthetic CT is more today's than the planning CT's, on the whole grid."""
+        mask = np.zeros(self.planning.grid.shape, np.bool_)
+        mask[self.cbct.inputs.box] = (self.in_box(self.cbct.in_view) > 0.5).numpy()
+        return mask
 
 
-@dataclass(frozen=True)
-class Groundwork:
-    """All that the rest needs of the two scans, so that the CBCT can leave memory before the network runs."""
-
-    reorientation: (
-        Reorientation  # upright, the network sees the same arrays however the patient lay and the scanners stored them
-    )
-    written_grid: Grid
-    planning: Volume
-    cbct_sample: Volume
-    prepared: Prepared
+def synthesise_from(inputs: AlignedInputs, model: Model) -> Synthesis:
+    cbct = calibrate_cbct(inputs)
+    prediction = run_network(cbct, model)
+    synthetic = stitch_into_planning_ct(cbct, prediction.hu)
+    coarse = CoarseVolumes.of(cbct, prediction.hu, synthetic)
+    findings = check_images(cbct, prediction, synthetic, coarse, model.card.covers)
+    return Synthesis(cbct, prediction.disagreement_hu, synthetic, coarse, findings)
 
 
-def lay_groundwork(cbct: Volume, planning: Volume, cbct_to_planning: Matrix, model: Model) -> Groundwork:
-    reorientation = Reorientation.upright(planning.grid)
-    upright = reorientation.of(planning)
+def synthesise(
+    cbct: Volume, planning: Volume, cbct_to_planning: Matrix, model: Model, grey_scale_ct: Volume | None = None
+) -> Synthesis:
+    """`grey_scale_ct` is the real CT in the same frame, where `planning` is itself a synthetic one."""
     cbct = Volume(cbct.hu, cbct.grid.moved(cbct_to_planning))
-    cbct = Reorientation.upright(cbct.grid).of(cbct)
-    prepared = prepare(cbct, upright, model.card.preprocessing, model.device)
-    return Groundwork(reorientation, planning.grid, upright, thinned(cbct, _SAMPLE_MM), prepared)
-
-
-def synthesise_on(ground: Groundwork, model: Model) -> Synthesis:
-    prepared, planning = ground.prepared, ground.planning
-    today = model.predict(prepared.hu, prepared.region, prepared.conditions)
-    if not today.hu.sum().isfinite():
-        raise Refused(
-            "The model gave values that are not numbers. Check the model, and the CBCT's grey values.",
-            ReasonCode.MODEL_OUTPUT_INVALID,
-        )
-    today_hu = prepared.reference.trimmed_but_for_air(today.hu) if model.card.preprocessing.calibrate else today.hu
-    hu = stitch(planning.hu, prepared.box, today_hu, prepared.share)
-    scene = Scene(ground.cbct_sample, planning, Volume(hu, planning.grid), prepared, today)
-    return Synthesis(
-        Volume(ground.reorientation.undone(hu), ground.written_grid), check_images(scene, model.card.covers), scene
-    )
-
-
-def synthesise(cbct: Volume, planning: Volume, cbct_to_planning: Matrix, model: Model) -> Synthesis:
-    return synthesise_on(lay_groundwork(cbct, planning, cbct_to_planning, model), model)
+    return synthesise_from(aligned_inputs(cbct, planning, model.card.preprocessing, model.device, grey_scale_ct), model)

@@ -1,5 +1,6 @@
 """What a check found."""
 
+import math
 from dataclasses import dataclass, field
 
 # The names of figures that are followed from day to day. The last comes after a target's name.
@@ -33,6 +34,9 @@ class Finding:
         return self.problem is None and self.limit is None and self.value is not None
 
 
-def at_most(check: str, value: float, limit: float, unit: str, problem: str) -> Finding:
-    """A finding that fails if the value is over the limit, or is NaN. `problem` may hold a `{}` for the value."""
+def at_most(check: str, value: float | None, limit: float, unit: str, problem: str) -> Finding:
+    """A finding that fails if the value is over the limit, or is missing. `problem` may hold a `{}` for the value."""
+    if value is None or math.isnan(value):
+        unmeasured = f"The check “{check}” found nothing to measure. Look at how much of the patient the CBCT shows."
+        return Finding(check, unmeasured, None, limit, unit)
     return Finding(check, None if value <= limit else problem.format(value), value, limit, unit)

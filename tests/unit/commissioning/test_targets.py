@@ -10,7 +10,8 @@ from sctmodels.training.pairs import Pair, TrainingSet
 from sctnode.commissioning.deformation import changed_anatomy, deform
 from sctnode.commissioning.registering import PENDING, Registration
 from sctnode.commissioning.sources.candidates import Candidate, Scans
-from sctnode.conversion.preparation import prepare
+from sctnode.conversion.calibration import calibrate_cbct
+from sctnode.conversion.field_of_view import aligned_inputs
 from sctnode.imaging.volume import Volume
 
 CPU = torch.device("cpu")
@@ -32,9 +33,9 @@ def bent(volume, most_mm):
 
 def test_a_bent_neck_is_straightened(tiny_fraction, cbct):
     planning = bent(tiny_fraction.today, 7)
-    prepared = prepare(cbct, planning, Preprocessing(), CPU)
-    deformed, truth = deform(planning, prepared), torch.from_numpy(tiny_fraction.today.hu[prepared.box])
-    rigid, body = torch.from_numpy(planning.hu[prepared.box]), truth > -500
+    calibrated = calibrate_cbct(aligned_inputs(cbct, planning, Preprocessing(), CPU))
+    deformed, truth = deform(planning, calibrated), torch.from_numpy(tiny_fraction.today.hu[calibrated.inputs.box])
+    rigid, body = torch.from_numpy(planning.hu[calibrated.inputs.box]), truth > -500
     assert (deformed.hu - truth)[body].abs().mean() < 0.7 * (rigid - truth)[body].abs().mean()
     assert 5 < deformed.shift_mm < 10
     assert deformed.folded_percent == 0

@@ -1,14 +1,18 @@
 """The rules of the synthetic CT, on one generated head whose changes are drawn here."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
-from scipy.ndimage import binary_dilation, binary_erosion, gaussian_filter
+from scipy.ndimage import binary_dilation, binary_erosion
 
 from drawn import GRID, SEEN, WELL_INSIDE, X, Y, Z, ball, plain_head, scanned
-from sctmodels.design import Preprocessing
 from sctmodels.inference import load_model
-from sctnode.conversion.preparation import prepare
+from sctnode.conversion.checks.extent import overlap
+from sctnode.conversion.checks.scan import streaks
+from sctnode.conversion.checks.seam import step_in_outline, step_in_values
+from sctnode.conversion.checks.values import bands, bone, plausible_values, soft_tissue
 from sctnode.conversion.synthesis import synthesise
 from sctnode.demo.phantom import phantom_fraction
 from sctnode.errors import Refused
@@ -61,25 +65,6 @@ def test_the_couch_and_all_outside_the_field_of_view_are_the_planning_cts(change
     assert np.array_equal(hu[~SEEN | where["couch"]], planning[~SEEN | where["couch"]])
 
 
-@pytest.mark.parametrize(("today_hu", "within_hu"), [(0, 25), (120, 12)], ids=["faded", "still there"])
-def test_an_organ_that_was_bright_at_planning_has_todays_value(head, starter_model, today_hu, within_hu):
-    organ = ball(50, 0, 10, 22) & (abs(head) < 100)
-    blurred = gaussian_filter(organ.astype(np.float32), 0.5)
-    today, planning = head + today_hu * blurred, Volume(head + 120 * blurred, GRID)
-    result = synthesise(scanned(today), planning, np.eye(4), starter_model)
-    assert abs((result.volume.hu - today)[binary_erosion(organ)].mean()) < within_hu
-    assert not [finding.problem for finding in result.findings if finding.problem]
-
-
-def test_calibration_finds_the_grey_scale_and_the_blur(head):
-    sharp, soft = (
-        prepare(scanned(head, blur), Volume(head, GRID), Preprocessing(), torch.device("cpu")) for blur in (0, 0.8)
-    )
-    body = ((head > -500) & WELL_INSIDE)[sharp.box]
-    assert np.abs(sharp.hu.numpy() - head[sharp.box])[body].mean() < 40
-    assert soft.conditions[1] - sharp.conditions[1] == pytest.approx(0.8**2, abs=0.25)
-
-
 def test_a_ct_given_as_its_own_cbct_comes_back_as_it_was(starter_model):
     ct = phantom_fraction(seed=2, spacing_mm=(3, 1.4, 1.4)).today
     _, y, x = (np.indices(ct.hu.shape).T - np.array(ct.hu.shape) / 2).T
@@ -123,8 +108,8 @@ def test_a_scan_that_reaches_past_the_planning_ct_is_held(head, starter_model):
 
 
 def test_a_scan_full_of_streaks_is_held(head, starter_model):
-    streaks = 700 * np.sign(np.sin(X / 4 + Y / 9)) * (head > -500)
-    assert {"plausible HU", "streaks and noise"} <= problems(scanned(head + streaks), Volume(head, GRID), starter_model)
+    stripes = 700 * np.sign(np.sin(X / 4 + Y / 9)) * (head > -500)
+    assert {"plausible HU", "streaks and noise"} <= problems(scanned(head + stripes), Volume(head, GRID), starter_model)
 
 
 def test_a_scan_that_does_not_meet_the_planned_skin_at_its_end_is_held(head, starter_model):
@@ -137,28 +122,11 @@ def test_a_scan_with_a_few_bright_slices_is_held(head, starter_model):
     assert "bright or dark slices" in problems(scanned(head + band), Volume(head, GRID), starter_model)
 
 
-def in_fat(organ_hu, radius_mm):
-    values = np.select([ball(0, 0, 20, radius_mm), np.hypot(Y, X) < 105], [organ_hu, -100], -1000)
-    return gaussian_filter(values.astype(np.float32), 0.5)
-
-
-def test_a_large_organ_that_may_have_kept_its_contrast_agent_is_held(starter_model):
-    today = scanned(in_fat(45, 58))
-    assert "contrast agent" in problems(today, Volume(in_fat(145, 58), GRID), starter_model)
-    assert "contrast agent" not in problems(today, Volume(in_fat(45, 58), GRID), starter_model)
-
-
-def test_marrow_whose_edge_the_scan_has_weakened_keeps_its_value(starter_model):
-    planning = in_fat(150, 20)
-    hu = synthesise(scanned(in_fat(50, 20)), Volume(planning, GRID), np.eye(4), starter_model).volume.hu
-    assert hu[ball(0, 0, 20, 12)].mean() > 110
-
-
 def test_a_scan_whose_bone_was_clipped_is_held(head, starter_model):
     assert "amount of bone" in problems(scanned(head.clip(max=100)), Volume(head, GRID), starter_model)
 
 
-def test_a_model_that_is_too_dense_is_held_although_the_trim_would_hide_it(head):
+def test_a_model_that_is_too_dense_is_held_although_the_residual_correction_would_hide_it(head):
     model = load_model(device="cpu")
     for network in model.networks.values():
         network.head.bias.data += 0.2
@@ -180,3 +148,19 @@ def test_a_scan_that_misses_the_patient_is_refused(head, starter_model):
     far[2, 3] = 900
     with pytest.raises(Refused, match="overlap"):
         synthesise(scanned(head), Volume(head, GRID), far, starter_model)
+
+
+def test_the_grey_scale_is_the_real_cts_when_the_planning_ct_is_a_synthetic_one(head, starter_model):
+    drifted = Volume(np.where(head > -500, head + 60, head), GRID)
+    result = synthesise(scanned(head), drifted, np.eye(4), starter_model, grey_scale_ct=Volume(head, GRID))
+    hu = result.volume.hu
+    assert abs(np.median((hu - head)[(abs(head) < 100) & WELL_INSIDE])) < 10
+    assert np.array_equal(hu[~SEEN], drifted.hu[~SEEN])
+
+
+def test_a_scan_without_soft_tissue_fails_the_checks_that_need_it(head, starter_model):
+    coarse = synthesise(scanned(head), Volume(head, GRID), np.eye(4), starter_model).coarse
+    unseen = replace(coarse, in_view=torch.zeros_like(coarse.in_view))
+    for check in (overlap, streaks, step_in_values, step_in_outline, plausible_values, soft_tissue, bands, bone):
+        assert check(coarse).problem is None
+        assert "found nothing to measure" in check(unseen).problem

@@ -4,13 +4,16 @@ import numpy as np
 import pytest
 import torch
 
-from sctmodels.simulation.anatomy import SourceCt, draw_patient
-from sctmodels.simulation.canvas import Canvas, ellipsoid
-from sctmodels.simulation.changes import two_days
-from sctmodels.simulation.detector import BeamPhysics
 from sctmodels.arrays.projector import project, reconstruct
+from sctmodels.simulation.anatomy import SourceCt
+from sctmodels.simulation.canvas import Canvas, ellipsoid
+from sctmodels.simulation.detector import BeamPhysics
+from sctmodels.simulation.fractions import draw_fraction
 from sctmodels.simulation.random_source import RandomSource
-from sctmodels.simulation.scanner import Geometry, random_scan, scan
+from sctmodels.simulation.scanner import Geometry, scan
+from sctmodels.simulation.trunk import trunk
+from sctmodels.simulation.wide_changes import breathed, has_lungs
+from sctnode.commissioning.detector_set import SHARES
 
 COARSE_MM = (8.0, 4.0, 4.0)
 IDEAL = BeamPhysics(0, 0, 0, 60, 0, 0, 0, 0, 0, half_fan=False, short_arc=False)
@@ -62,12 +65,20 @@ def test_a_seed_gives_one_patient_who_changes_and_one_scan(seed, tiny_fraction):
     sources.append(SourceCt("fine", head.hu.astype(np.int16).repeat(2, 1).repeat(2, 2), (6, 2, 2)))
 
     def simulate():
-        canvas, hu = draw_patient(sources, COARSE_MM, RandomSource(seed))
-        planning, today = two_days(canvas, hu)
-        return planning, today, random_scan(canvas, today).values
+        planning, today, cbct = draw_fraction(sources, SHARES, COARSE_MM, RandomSource(seed))
+        return planning, today, cbct.values
 
     first, second = simulate(), simulate()
     assert all(torch.equal(a, b) and a.isfinite().all() for a, b in zip(first, second, strict=True))
     planning, today, _ = first
     assert (today.abs() < 150).float().mean() > 0.03
     assert 0.5 < (planning - today).abs().mean() < 200
+
+
+def test_a_deeper_breath_thins_the_lungs_and_leaves_the_bones():
+    canvas = Canvas((24, 80, 104), COARSE_MM, RandomSource(1))
+    hu = trunk(canvas)
+    deeper, lung = breathed(canvas, hu, 1), (hu > -900) & (hu < -650)
+    assert has_lungs(hu)
+    assert (deeper - hu)[lung].median() < -30
+    assert (deeper - hu)[hu > 400].abs().median() < 20

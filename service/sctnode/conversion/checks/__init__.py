@@ -1,31 +1,36 @@
-"""Checks on the images themselves. One that fails holds the job. `tests/benchmarks/checks.py` sets the limits."""
+"""Step 7: checks on the images themselves. One that fails holds the job.
+
+The limits lie between the good and the spoiled cases of `tests/benchmarks/checks.py`.
+"""
 
 from collections.abc import Collection
 from functools import partial
 
 from sctmodels.arrays.threads import side_by_side
+from sctmodels.inference import Prediction
+from sctnode.conversion.calibration import CalibratedCbct
+from sctnode.conversion.checks.correction import change_or_shading, crescents, local_correction, unchanged_tissue
 from sctnode.conversion.checks.extent import beyond_the_grid, covered_by_the_model, overlap
 from sctnode.conversion.checks.scan import streaks, usable_field_of_view
 from sctnode.conversion.checks.seam import step_in_outline, step_in_values
-from sctnode.conversion.checks.values import bands, bone, contrast_agent, planes_agree, plausible_values, soft_tissue
-from sctnode.conversion.scene import Scene
+from sctnode.conversion.checks.values import bands, bone, new_metal, planes_agree, plausible_values, soft_tissue
+from sctnode.conversion.coarse_volumes import CoarseVolumes
 from sctnode.imaging.findings import Finding
-
-COARSE_CHECKS = (
-    overlap,
-    usable_field_of_view,
-    streaks,
-    step_in_values,
-    step_in_outline,
-    plausible_values,
-    soft_tissue,
-    bands,
-    bone,
-)
+from sctnode.imaging.volume import Volume
 
 
-def check_images(scene: Scene, covers: Collection[str]) -> tuple[Finding, ...]:
-    checks = [partial(covered_by_the_model, scene, covers), partial(beyond_the_grid, scene)]
-    checks += [partial(check, scene.coarse) for check in COARSE_CHECKS]
-    checks += [partial(contrast_agent, scene), partial(planes_agree, scene)]
-    return tuple(side_by_side(checks, scene.today.hu.device))
+def check_images(
+    cbct: CalibratedCbct, prediction: Prediction, synthetic: Volume, coarse: CoarseVolumes, covers: Collection[str]
+) -> tuple[Finding, ...]:
+    of_the_scan = overlap, usable_field_of_view, streaks, step_in_values, step_in_outline
+    checks = [
+        partial(covered_by_the_model, cbct.inputs, covers),
+        partial(beyond_the_grid, cbct),
+        *(partial(check, coarse) for check in of_the_scan),
+        *(partial(check, cbct.calibration) for check in (local_correction, change_or_shading, unchanged_tissue)),
+        partial(crescents, cbct, coarse),
+        *(partial(check, coarse) for check in (plausible_values, soft_tissue, bands, bone)),
+        partial(new_metal, cbct.inputs, synthetic),
+        partial(planes_agree, cbct, prediction),
+    ]
+    return tuple(side_by_side(checks, prediction.hu.device))

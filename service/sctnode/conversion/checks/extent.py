@@ -6,29 +6,36 @@ from collections.abc import Collection
 import numpy as np
 from scipy.ndimage import binary_erosion
 
+from sctnode.conversion.calibration import CalibratedCbct
 from sctnode.conversion.checks.measures import percent
-from sctnode.conversion.scene import GAS_HU, Coarse, Scene
+from sctnode.conversion.coarse_volumes import GAS_HU, CoarseVolumes
+from sctnode.conversion.field_of_view import AlignedInputs
 from sctnode.imaging.findings import Finding, at_most
 from sctnode.imaging.regions import region_shares
 
+_UNCOVERED_LIMIT_PERCENT = 60
+_BEYOND_LIMIT_CC = 10
+_LOST_LIMIT_PERCENT = 25
+_TISSUE_HU = -300
 
-def covered_by_the_model(scene: Scene, covers: Collection[str]) -> Finding:
+
+def covered_by_the_model(inputs: AlignedInputs, covers: Collection[str]) -> Finding:
     """A card that names no regions makes no claim. Most scans reach into a neighbouring region, and pass."""
     check = "anatomy that the model covers"
     if not covers:
         return Finding(check)
-    shares = region_shares(scene.planning, scene.prepared.box[0])
+    shares = region_shares(inputs.planning, inputs.box[0])
     unknown = {region: share for region, share in shares.items() if region not in covers}
     problem = (
         f"{{:.0f}}% of the scan looks like {' or '.join(unknown)}, and the model's card covers only: "
         f"{', '.join(covers)}. Choose a model that was trained on this region, or look through the result."
     )
-    return at_most(check, 100 * sum(unknown.values()), 60, "%", problem)
+    return at_most(check, 100 * sum(unknown.values()), _UNCOVERED_LIMIT_PERCENT, "%", problem)
 
 
-def beyond_the_grid(scene: Scene) -> Finding:
-    cbct, planning = scene.cbct_sample, scene.planning.grid
-    solid = cbct.hu > scene.prepared.calibration.skin_value
+def beyond_the_grid(calibrated: CalibratedCbct) -> Finding:
+    cbct, planning = calibrated.inputs.cbct_sample, calibrated.inputs.planning.grid
+    solid = cbct.hu > sum(calibrated.calibration.levels) / 2
     solid = binary_erosion(solid, np.ones((1, 3, 3)), iterations=2)  # leaves neither couch nor mask
     matrix = np.linalg.inv(planning.index_to_patient) @ cbct.grid.index_to_patient
     at = np.argwhere(solid)[:, ::-1] @ matrix[:3, :3].T + matrix[:3, 3]
@@ -38,14 +45,14 @@ def beyond_the_grid(scene: Scene) -> Finding:
         "Approve it if no beam passes there; otherwise a longer planning CT is needed."
     )
     volume_cc = beyond * math.prod(cbct.grid.spacing_mm) / 1000
-    return at_most("beyond the planning CT", volume_cc, 10, "cc", problem)
+    return at_most("beyond the planning CT", volume_cc, _BEYOND_LIMIT_CC, "cc", problem)
 
 
-def overlap(coarse: Coarse) -> Finding:
+def overlap(coarse: CoarseVolumes) -> Finding:
     """Weight loss takes up to a fifth of a neck. A wrong alignment, or a cut that was taken for air, takes more."""
-    planned = coarse.inside & coarse.planned_body & (coarse.planning > -300)
+    planned = coarse.inside & coarse.planned_body & (coarse.planning > _TISSUE_HU)
     problem = (
         "After alignment, {:.0f}% of the planning CT's tissue in the field of view is air today. "
         "Check the REG, the planning CT, and that the CBCT is whole."
     )
-    return at_most("overlap", percent(coarse.synthetic < GAS_HU, planned), 25, "%", problem)
+    return at_most("overlap", percent(coarse.synthetic < GAS_HU, planned), _LOST_LIMIT_PERCENT, "%", problem)

@@ -3,6 +3,6 @@
 from torch import Tensor
 
 
-def percent(part: Tensor, whole: Tensor) -> float:
-    """Of nothing, it is 100: a check that has nothing to look at fails."""
-    return 100 * float(((part & whole).count_nonzero() + 1e-9) / (whole.count_nonzero() + 1e-9))
+def percent(part: Tensor, whole: Tensor) -> float | None:
+    """None if the whole is empty."""
+    return 100 * int((part & whole).count_nonzero()) / count if (count := int(whole.count_nonzero())) else None

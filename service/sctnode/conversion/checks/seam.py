@@ -7,15 +7,17 @@ from scipy.ndimage import minimum_filter
 from torch import Tensor
 
 from sctmodels.arrays.filters import bounding_box, gaussian_mm
-from sctnode.conversion.scene import Coarse
+from sctnode.conversion.coarse_volumes import CoarseVolumes
 from sctnode.imaging.findings import Finding, at_most
 
+_STEP_LIMIT_HU = 70
+_STEP_LIMIT_MM = 11
 _END_MM = 15
 _LEAST_TISSUE_CC = 15
 _LEAST_SKIN_CM2 = 10
 
 
-def step_in_values(coarse: Coarse) -> Finding:
+def step_in_values(coarse: CoarseVolumes) -> Finding:
     change, soft = coarse.synthetic - coarse.planning, coarse.deep_soft_tissue
     changes = {name: change[part & soft] for name, part in _parts(coarse)}
     steps = {
@@ -23,15 +25,15 @@ def step_in_values(coarse: Coarse) -> Finding:
         for name, values in changes.items()
         if len(values) * coarse.voxel_cc > _LEAST_TISSUE_CC
     }
-    where, step_hu = _worst(steps)
+    where, step_hu = _worst(steps, coarse)
     problem = (
         f"Soft tissue steps by {{:.0f}} HU where the CBCT meets the planning CT, {where} of the field of view. "
         "Look for a bright or dark rim in the CBCT. Approve it if no beam passes there."
     )
-    return at_most("step in HU at the seam", step_hu, 70, "HU", problem)
+    return at_most("step in HU at the seam", step_hu, _STEP_LIMIT_HU, "HU", problem)
 
 
-def step_in_outline(coarse: Coarse) -> Finding:
+def step_in_outline(coarse: CoarseVolumes) -> Finding:
     """The volume between the two days' skins, over its area. Weight loss alone stays under the limit."""
     slice_mm, row_mm, column_mm = coarse.grid.spacing_mm
     between, body = coarse.body != coarse.planned_body, coarse.planned_body
@@ -42,19 +44,22 @@ def step_in_outline(coarse: Coarse) -> Finding:
         for name, part in _ends(coarse)
         if (count := int((skin & part).sum())) * pixel_mm * slice_mm / 100 > _LEAST_SKIN_CM2
     }
-    where, step_mm = _worst(steps)
+    where, step_mm = _worst(steps, coarse)
     problem = (
         f"The skin steps by {{:.0f}} mm on average where the CBCT meets the planning CT, {where} of the field of view. "
         "Check the patient's posture and the alignment. Approve it if no beam passes there."
     )
-    return at_most("step in the skin at the seam", step_mm, 11, "mm", problem)
+    return at_most("step in the skin at the seam", step_mm, _STEP_LIMIT_MM, "mm", problem)
 
 
-def _worst(steps: dict[str, float]) -> tuple[str, float]:
+def _worst(steps: dict[str, float], coarse: CoarseVolumes) -> tuple[str, float | None]:
+    """A patient who does not reach the seam has no step there. With no tissue in view, nothing is known."""
+    if not coarse.deep_soft_tissue.any():
+        return "", None
     return max(steps.items(), key=lambda step: step[1], default=("", 0.0))
 
 
-def _ends(coarse: Coarse) -> Iterator[tuple[str, Tensor]]:
+def _ends(coarse: CoarseVolumes) -> Iterator[tuple[str, Tensor]]:
     """The last 15 mm before the planning CT takes over. Where that ends first, there is no seam."""
     inside, depth = coarse.inside, max(round(_END_MM / coarse.grid.spacing_mm[0]), 1)
     counts = inside.cumsum(0, dtype=torch.int16)
@@ -62,7 +67,7 @@ def _ends(coarse: Coarse) -> Iterator[tuple[str, Tensor]]:
     yield "at the upper end", inside & (counts > counts[-1] - depth) & ~inside[-1]
 
 
-def _parts(coarse: Coarse) -> Iterator[tuple[str, Tensor]]:
+def _parts(coarse: CoarseVolumes) -> Iterator[tuple[str, Tensor]]:
     yield from _ends(coarse)
     inside = coarse.inside
     if not inside.any():

@@ -1,0 +1,81 @@
+"""Whether the calibration could tell the scanner's faults from the patient's changes.
+
+A result is fitted to the planning CT, so comparing the two cannot show a change that was taken for shading. These
+checks look at what the fit did.
+"""
+
+import math
+
+from torch import Tensor
+
+from sctmodels.arrays.filters import gaussian_mm, resize
+from sctnode.conversion.calibration import CalibratedCbct
+from sctnode.conversion.checks.measures import percent
+from sctnode.conversion.coarse_volumes import CoarseVolumes
+from sctnode.imaging.calibration import Calibration
+from sctnode.imaging.calibration.arcs import find_crescents
+from sctnode.imaging.calibration.scans import SOFT_HU
+from sctnode.imaging.findings import Finding, at_most
+from sctnode.imaging.volume import Grid
+
+_LOCAL_CORRECTION_LIMIT_HU = 150
+_DOUBT_LIMIT_HU = 60
+_CHANGED_LIMIT_PERCENT = 75
+_CRESCENT_LIMIT_HU = 100
+_PATCH_CC = 15  # a ball of 3 cm
+_PATCH_BLUR_MM = 6
+_CRESCENT_CC = 5
+_LOOK = "Look at the changes and the correction in the review, and at the CBCT itself."
+
+
+def _reached_in(cc: float, values: Tensor, grid: Grid) -> float | None:
+    """The magnitude that so many cc of the values reach, or None if there are fewer."""
+    count = math.ceil(1000 * cc / math.prod(grid.spacing_mm))
+    return float(values.abs().topk(count).values[-1]) if len(values) >= count else None
+
+
+def _in_patches(hu: Tensor, calibration: Calibration) -> float | None:
+    grid, patient = calibration.comparison.grid, calibration.patient
+    return _reached_in(_PATCH_CC, gaussian_mm(hu * patient, _PATCH_BLUR_MM, grid.spacing_mm)[patient], grid)
+
+
+def local_correction(calibration: Calibration) -> Finding:
+    problem = (
+        "Part of the CBCT was corrected by {:.0f} HU that scatter and truncation do not explain. "
+        f"A change in the patient may have been taken for shading there. {_LOOK}"
+    )
+    value = _in_patches(calibration.local_correction_hu, calibration)
+    return at_most("local correction", value, _LOCAL_CORRECTION_LIMIT_HU, "HU", problem)
+
+
+def change_or_shading(calibration: Calibration) -> Finding:
+    problem = (
+        "Part of the CBCT differs from the planning CT, and the calibration cannot tell whether the patient has "
+        f"changed or the scan is shaded. It may be wrong by {{:.0f}} HU there. {_LOOK}"
+    )
+    return at_most("change or shading", _in_patches(calibration.doubt_hu, calibration), _DOUBT_LIMIT_HU, "HU", problem)
+
+
+def unchanged_tissue(calibration: Calibration) -> Finding:
+    soft = calibration.patient & calibration.soft_tissue
+    problem = (
+        "{:.0f}% of the soft tissue differs from the planning CT, which leaves too little to calibrate on. "
+        f"Check the planning CT and the alignment. {_LOOK}"
+    )
+    return at_most(
+        "changed soft tissue", percent(calibration.changed > 0.5, soft), _CHANGED_LIMIT_PERCENT, "%", problem
+    )
+
+
+def crescents(cbct: CalibratedCbct, coarse: CoarseVolumes) -> Finding:
+    """What is left of them in the result. A sharp one could pass for a change, so none is left out here."""
+    grid, soft = coarse.grid, (coarse.inside & (coarse.planning.abs() < SOFT_HU) & (coarse.synthetic > -500)).float()
+    misfit_hu = (coarse.synthetic - coarse.planning).clamp_(-500, 500)
+    arcs_hu = resize(find_crescents(misfit_hu, soft, grid, cbct.inputs.scan_pair.gantry), grid.shape)
+    problem = (
+        "A ring or crescent of {:.0f} HU around the scan's axis is left in the synthetic CT. "
+        "Approve it if no beam passes there; otherwise scan again with the patient centred, or calibrate the imager."
+    )
+    return at_most(
+        "rings and crescents", _reached_in(_CRESCENT_CC, arcs_hu[soft > 0], grid), _CRESCENT_LIMIT_HU, "HU", problem
+    )

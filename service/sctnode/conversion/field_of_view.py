@@ -1,0 +1,141 @@
+"""Step 3: find what the CBCT has seen, and carry it onto the planning CT's grid."""
+
+import math
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+import torch
+from torch import Tensor
+
+from sctmodels.arrays.filters import bounding_box, resize
+from sctmodels.arrays.slabs import shrunk
+from sctmodels.design import Preprocessing
+from sctnode.conversion.working_grid import reached_box, working_grid
+from sctnode.errors import NoOverlap
+from sctnode.imaging.body import find_body
+from sctnode.imaging.calibration import FIT_SPACING_MM, Gantry, ScanPair
+from sctnode.imaging.field_of_view import find_field_of_view
+from sctnode.imaging.orientation import Reorientation
+from sctnode.imaging.resampling import averaged_for, coarsened, resized, thinned, values_on
+from sctnode.imaging.volume import AIR_HU, Box, Grid, Mask, Volume
+
+_SAMPLE_MM = 4
+_SOLID_HU = -400
+_FLOOR_QUANTILE = 0.001  # of the CBCT's values, padding included
+
+
+@dataclass(frozen=True)
+class PlannedBody:
+    mask: Tensor
+    grid: Grid
+
+    @classmethod
+    def find(cls, planning: Volume, device: torch.device) -> "PlannedBody":
+        """On whole slices, so that a lung which the field of view cuts open still counts as inside."""
+        hu = torch.from_numpy(planning.hu).to(device)
+        if not (solid := hu > _SOLID_HU).any():
+            raise NoOverlap
+        box = bounding_box(solid, (0, 4, 4))
+        return cls(find_body(hu[box], planning.grid.spacing_mm), planning.grid.cropped(box))
+
+    def on(self, grid: Grid) -> Tensor:
+        return values_on(grid, self.mask.float(), self.grid, 0) > 0.5
+
+    def shadow_on(self, grid: Grid) -> Mask:
+        """Where any slice of that grid meets the body."""
+        return self.on(resized(grid, (min(grid.shape[0], 16), *grid.shape[1:]))).any(0).cpu().numpy()
+
+
+@dataclass(frozen=True)
+class AlignedInputs:
+    """All that the later steps need of the two scans, so that the CBCT can leave memory before the network runs.
+
+    Everything is upright and in the planning CT's frame. The tensors are on `grid`, which covers `box` of `planning`.
+    """
+
+    preprocessing: Preprocessing
+    reorientation: Reorientation  # upright, the network sees the same arrays however the patient lay
+    given_grid: Grid  # the planning CT's, before that
+    planning: Volume
+    planned_body: PlannedBody
+    box: Box
+    grid: Grid
+    planning_hu: Tensor
+    real_hu: Tensor  # the same, unless the planning CT is a synthetic one: then the real CT that it was made on
+    raw: Tensor  # the CBCT in its own grey scale
+    measured: Tensor
+    cbct_sample: Volume  # a voxel every few millimetres, on the CBCT's whole grid
+    scan_pair: ScanPair
+
+
+def _whole_slices(ct: Volume, cbct: Grid, device: torch.device) -> Volume:
+    """A coarse copy of those that the CBCT reaches."""
+    slices = reached_box(cbct, ct.grid)[0]
+    grid = coarsened(ct.grid.cropped((slices, *(slice(0, size) for size in ct.grid.shape[1:]))), FIT_SPACING_MM)
+    return Volume(shrunk(torch.from_numpy(ct.hu[slices]).to(device), grid.shape).cpu().numpy(), grid)
+
+
+def _resampled(cbct: Volume, seen: Mask, grid: Grid, device: torch.device) -> tuple[Tensor, Tensor]:
+    """The CBCT's values on the grid, and where it has any."""
+    # NaN marks the unseen, so that one interpolation carries both the image and the field of view.
+    measured = averaged_for(cbct, grid.spacing_mm)
+    np.copyto(measured, np.nan, where=~seen)
+    values = values_on(grid, torch.from_numpy(measured).to(device), cbct.grid, math.nan)
+    known = ~values.isnan()
+    return values.nan_to_num_(AIR_HU), known
+
+
+def _gantry(cbct: Grid, seen: Mask, grid: Grid) -> Gantry:
+    """The axis runs through the middle of the field of view, which an export may have cropped or set off centre."""
+    middle = int(np.median(np.flatnonzero(seen.any((1, 2)))))
+    outlines, _ = cv2.findContours(seen[middle].view(np.uint8), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
+    (column, row), radius = cv2.minEnclosingCircle(np.concatenate(outlines))
+    x, y, _, _ = np.linalg.inv(grid.index_to_patient) @ cbct.index_to_patient @ [column, row, middle, 1]
+    return Gantry(((y + 0.5) * grid.spacing_mm[1], (x + 0.5) * grid.spacing_mm[2]), radius * cbct.spacing_mm[2])
+
+
+def aligned_inputs(
+    cbct: Volume,
+    planning: Volume,
+    preprocessing: Preprocessing,
+    device: torch.device,
+    grey_scale_ct: Volume | None = None,
+) -> AlignedInputs:
+    """All volumes are in one frame. The calibration gets `grey_scale_ct`, or else the planning CT."""
+    reorientation, given_grid = Reorientation.upright(planning.grid), planning.grid
+    cbct, planning = Reorientation.upright(cbct.grid).of(cbct), reorientation.of(planning)
+    whole = _whole_slices(planning, cbct.grid, device)
+    body = PlannedBody.find(whole, device)
+    seen = find_field_of_view(cbct, lambda: body.shadow_on(cbct.grid))
+    box, grid = working_grid(cbct.grid, seen, planning.grid, preprocessing)
+    planning_hu = resize(torch.from_numpy(planning.hu[box]).to(device), grid.shape)
+    raw, measured = _resampled(cbct, seen, grid, device)
+
+    real_hu, coarse, sample = planning_hu, coarsened(grid, FIT_SPACING_MM), thinned(cbct, _SAMPLE_MM)
+    if grey_scale_ct:
+        real_hu = values_on(grid, torch.from_numpy(grey_scale_ct.hu).to(device), grey_scale_ct.grid, AIR_HU)
+    scan_pair = ScanPair(
+        grid=coarse,
+        cbct=shrunk(raw, coarse.shape),
+        seen=shrunk(measured, coarse.shape),
+        planning_hu=shrunk(real_hu, coarse.shape),
+        whole_planning=whole,
+        gantry=_gantry(cbct.grid, seen, grid),
+        floor=float(np.quantile(sample.hu, _FLOOR_QUANTILE)),
+    )
+    return AlignedInputs(
+        preprocessing,
+        reorientation,
+        given_grid,
+        planning,
+        body,
+        box,
+        grid,
+        planning_hu,
+        real_hu,
+        raw,
+        measured,
+        sample,
+        scan_pair,
+    )

@@ -1,0 +1,90 @@
+"""Inside the field of view the density is today's: a change in the patient survives, or the job is held."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from chest import X, Y, Z, ball_in, chest, fraction, lung
+from sctnode.conversion.review import review_of
+from sctnode.conversion.synthesis import synthesise
+from sctnode.imaging.volume import Volume
+
+
+def converted(day, model):
+    """The result, its error, and the checks that it fails."""
+    result = synthesise(day.cbct, day.planning, day.cbct_to_planning, model)
+    error = torch.from_numpy(result.volume.hu - day.today.hu)
+    return result, error, {finding.check for finding in result.findings if finding.problem}
+
+
+@pytest.mark.parametrize("day", ["today", "at planning"])
+def test_a_scan_whose_values_are_right_keeps_100_hu_in_3_cm(day, starter_model):
+    hu = chest()
+    balls = ball_in(hu.abs() < 100, 30), ball_in(lung(hu), 30, side=-1)
+    changed = hu + 100 * sum(balls)
+    planning, today = (hu, changed) if day == "today" else (changed, hu)
+    _, error, failed = converted(fraction(planning, today, "flawless"), starter_model)
+    assert [float(error[ball > 0.9].mean()) for ball in balls] == pytest.approx([0, 0], abs=15)
+    assert not failed
+
+
+@pytest.fixture(scope="module")
+def under_scatter(starter_model):
+    hu = chest()
+    shares = {
+        "infiltrate": ball_in(lung(hu), 45) * lung(hu),
+        "whole lung": (lung(hu) & (X < 0)).float(),
+        "contrast agent": ball_in(hu.abs() < 100, 50) * (hu.abs() < 150),
+        "oedema": ball_in((hu.abs() < 150) & (Y > 60), 35, side=-1) * (hu.abs() < 150),
+    }
+    today = hu + 300 * shares["infiltrate"] + 170 * shares["whole lung"] + 100 * shares["oedema"]
+    return shares, *converted(fraction(hu + 150 * shares["contrast agent"], today, "heavy scatter"), starter_model)
+
+
+@pytest.mark.parametrize("change", ["infiltrate", "whole lung", "contrast agent", "oedema"])
+def test_a_wide_change_survives_heavy_scatter(under_scatter, change):
+    shares, _, error, failed = under_scatter
+    assert abs(error[(shares[change] > 0.9) & (Z.abs() < 45)].mean()) < 35
+    assert not failed
+
+
+def test_the_lung_that_has_not_changed_keeps_its_density(under_scatter):
+    shares, _, error, _ = under_scatter
+    assert abs(error[lung(chest()) & (X > 0) & (shares["infiltrate"] < 0.01) & (Z.abs() < 45)].mean()) < 15
+
+
+def test_the_review_shows_each_change_and_the_correction(under_scatter):
+    shares, result, _, _ = under_scatter
+    review = review_of(result, ())
+    to_review = np.linalg.inv(review.grid.index_to_patient) @ result.planning.grid.index_to_patient
+
+    def at(name, share):
+        x, y, z, _ = np.rint(to_review @ [*(share > 0.9).nonzero().float().mean(0).tolist()[::-1], 1]).astype(int)
+        return review.maps.slice_of(name, review.grid.shape, 0, z)[y, x]
+
+    assert at("change", shares["infiltrate"]) == pytest.approx(300, abs=70)
+    assert at("change", shares["contrast agent"]) == pytest.approx(-150, abs=50)
+    assert at("correction", shares["infiltrate"]) != 0
+    assert (review.maps.change == 0).mean() > 0.7
+
+
+def with_artefact(artefact_hu):
+    day = fraction(chest(), chest(), "flawless")
+    values = day.cbct.hu + (artefact_hu * (chest() > -900)).numpy() * (day.cbct.hu > -1000)
+    return replace(day, cbct=Volume(values, day.cbct.grid))
+
+
+def test_a_sharp_crescent_is_removed(starter_model):
+    crescent = torch.exp(-(((torch.hypot(Y, X) - 125) / 3) ** 2) / 2) * torch.exp(
+        3 * (torch.atan2(Y, X) - 0.7).cos() - 3
+    )
+    _, error, _ = converted(with_artefact(300 * crescent), starter_model)
+    assert abs(error[(crescent > 0.7) & (chest().abs() < 150) & (Z.abs() < 45)].mean()) < 60
+
+
+def test_a_scan_with_blotches_that_could_be_either_is_held(starter_model):
+    blotches_hu = 220 * torch.sin(X / 22) * torch.sin(Y / 19 + 1) * torch.cos(Z / 30)
+    _, _, failed = converted(with_artefact(blotches_hu), starter_model)
+    assert failed & {"local correction", "change or shading", "changed soft tissue"}

@@ -1,0 +1,69 @@
+"""The calibration's parts, without the network."""
+
+import pytest
+import torch
+
+import chest
+import drawn
+from sctmodels.design import Preprocessing
+from sctnode.conversion.calibration import calibrate_cbct
+from sctnode.conversion.field_of_view import aligned_inputs
+from sctnode.imaging.calibration import Gantry
+from sctnode.imaging.calibration.arcs import find_crescents
+from sctnode.imaging.calibration.comparison import compare
+from sctnode.imaging.calibration.residual import Reference
+from sctnode.imaging.flow import Neighbourhoods
+from sctnode.imaging.volume import Grid, Volume
+
+CPU = torch.device("cpu")
+AS_GIVEN = Preprocessing(True, chest.SPACING_MM, chest.SPACING_MM)
+
+
+def evidence_of(today, scanner):
+    day = chest.fraction(chest.chest(), today, scanner)
+    return compare(aligned_inputs(day.aligned_cbct, day.planning, AS_GIVEN, CPU).scan_pair).evidence
+
+
+def test_the_scans_faults_alone_give_the_density_of_lungs_that_have_both_changed():
+    hu = chest.chest()
+    evidence = evidence_of(hu + 120 * chest.lung(hu), "heavy scatter")
+    deep_in_lung = (evidence.seen > 0) & (evidence.planned_hu > -900) & (evidence.planned_hu < -700)
+    deep_in_lung &= chest.lung(evidence.planned_hu)
+    assert float((evidence.today_hu - evidence.planned_hu)[deep_in_lung].median()) == pytest.approx(120, abs=30)
+    assert evidence.gain[deep_in_lung].median() < 0.8
+
+
+def test_a_flawless_scan_is_left_alone():
+    evidence = evidence_of(chest.chest(), "flawless")
+    inside = (evidence.seen > 0) & (evidence.planned_hu > -900)
+    assert (evidence.today_hu - evidence.planned_hu)[inside].abs().median() < 4
+    assert evidence.gain[inside].min() > 0.93
+
+
+def test_the_grey_scale_and_the_blur_are_found():
+    head = drawn.plain_head()
+    inputs = (
+        aligned_inputs(drawn.scanned(head, blur), Volume(head, drawn.GRID), Preprocessing(), CPU) for blur in (0, 0.8)
+    )
+    sharp, soft = map(calibrate_cbct, inputs)
+    box = sharp.inputs.box
+    assert abs(sharp.hu.numpy() - head[box])[((head > -500) & drawn.WELL_INSIDE)[box]].mean() < 40
+    assert soft.conditions[1] - sharp.conditions[1] == pytest.approx(0.8**2, abs=0.25)
+
+
+def test_a_crescent_is_found_and_a_round_change_is_not():
+    grid = Grid.axial(chest.SHAPE, chest.SPACING_MM)
+    crescent = torch.exp(-(((torch.hypot(chest.Y, chest.X) - 100) / 3) ** 2) / 2) * (chest.X > 0)
+    ball = torch.sqrt(chest.Z**2 + chest.Y**2 + (chest.X + 100) ** 2) < 15
+    found = find_crescents(200 * (crescent + ball), torch.ones(chest.SHAPE), grid, Gantry((150, 200), 150))
+    middle = found[len(found) // 2]
+    assert middle[75, 150] > 120
+    assert middle[:, :90].abs().max() < 30
+
+
+def test_the_residual_correction_takes_out_an_offset_and_spares_what_is_not_trusted():
+    planned, ball = chest.chest(), chest.ball_in(chest.chest().abs() < 100, 30)
+    reference = Reference(planned, (ball < 0.001).float(), Neighbourhoods(chest.SHAPE, chest.SPACING_MM))
+    left = reference.corrected(planned + 40 + 60 * ball) - planned
+    assert float(left[ball > 0.9].mean()) == pytest.approx(60, abs=10)
+    assert float(left[(ball == 0) & (planned.abs() < 100)].median()) == pytest.approx(0, abs=5)
