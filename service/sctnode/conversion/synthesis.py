@@ -1,5 +1,6 @@
 """Steps 3 to 7, from two aligned volumes to a checked synthetic CT."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -14,6 +15,8 @@ from sctnode.conversion.coarse_volumes import CoarseVolumes
 from sctnode.conversion.field_of_view import AlignedInputs, aligned_inputs
 from sctnode.conversion.network import run_network
 from sctnode.conversion.stitching import stitch_into_planning_ct
+from sctnode.imaging.deformable import Deformation
+from sctnode.imaging.deformable.match import local_match
 from sctnode.imaging.findings import Finding
 from sctnode.imaging.volume import Mask, Matrix, Volume
 
@@ -37,6 +40,19 @@ class Synthesis:
         """The synthetic CT, laid out as the planning CT was given."""
         inputs = self.cbct.inputs
         return Volume(inputs.reorientation.undone(self.synthetic.hu), inputs.given_grid)
+
+    @cached_property
+    def deformation(self) -> Deformation:
+        return Deformation.fading_out(self.cbct.calibration.shift_mm, self.cbct.in_view, self.cbct.inputs.grid)
+
+    @cached_property
+    def residual_match(self) -> Tensor:
+        """`local_match` of today's image and the deformed planning CT, on the coarse grid. NaN outside the view."""
+        coarse = self.coarse
+        moved_hu = self.deformation.carried(coarse.planning, coarse.grid, coarse.grid)
+        unchanged = 1 - resize(self.cbct.calibration.changed, coarse.grid.shape).cpu().clamp(0, 1)
+        match = local_match(coarse.synthetic, moved_hu, unchanged * coarse.inside * coarse.body, coarse.grid.spacing_mm)
+        return match.masked_fill_(~coarse.inside, math.nan)
 
     def in_box(self, values: Tensor) -> Tensor:
         """From any grid over the inputs' box to the planning CT's voxels in it."""

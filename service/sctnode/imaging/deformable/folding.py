@@ -1,0 +1,59 @@
+"""Keeping a shift invertible."""
+
+import itertools
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from sctmodels.arrays.filters import bounding_box, gaussian
+
+LEAST_JACOBIAN = 0.1
+_SAFE_STRAIN = 0.5  # under this Frobenius norm, the determinant is over 0.35
+_SMOOTHINGS = 30
+_MARGIN = (5, 5, 5)
+
+
+def determinant(along_z: Tensor, along_y: Tensor, along_x: Tensor) -> Tensor:
+    """Of three vectors, whose components are stacked in front."""
+    return (along_z * torch.linalg.cross(along_y, along_x, dim=0)).sum(0)
+
+
+def least_jacobian(shift_mm: Tensor, spacing_mm: Sequence[float], enough: float = _SAFE_STRAIN) -> Tensor:
+    """For each cell between eight nodes, the smallest Jacobian determinant at its corners.
+
+    A cell whose strain is under `enough` is not worked out, and gets 1.
+    """
+    cells = [size - 1 for size in shift_mm.shape[1:]]
+    strains = [shift_mm.diff(dim=axis + 1).div_(step) for axis, step in enumerate(spacing_mm)]
+    squares = shift_mm.new_zeros(cells)
+    for axis, strain in enumerate(strains):
+        longest = strain.square().sum(0)
+        for other in {0, 1, 2} - {axis}:
+            longest = torch.maximum(longest.narrow(other, 0, cells[other]), longest.narrow(other, 1, cells[other]))
+        squares += longest
+    at, unit = (squares >= enough**2).nonzero().T, torch.eye(3, device=shift_mm.device)
+    corners = at[:, None] + at.new_tensor(list(itertools.product((0, 1), repeat=3))).T[..., None]
+    edges = (
+        strain[:, *(at[each] if each == axis else corners[each] for each in range(3))] + unit[axis].view(3, 1, 1)
+        for axis, strain in enumerate(strains)
+    )
+    return torch.ones_like(squares).index_put_(tuple(at), determinant(*edges).amin(0))
+
+
+def unfolded(shift_mm: Tensor, spacing_mm: Sequence[float], free: Tensor | None = None) -> Tensor:
+    """Smoothed where tissue would fold or all but vanish. Only the `free` nodes change."""
+    shift_mm = shift_mm.clone()
+    for attempt in itertools.count():
+        tight = least_jacobian(shift_mm, spacing_mm) < LEAST_JACOBIAN
+        if not tight.any():
+            break
+        if attempt >= _SMOOTHINGS:
+            shift_mm *= 0.9  # no shift at all does not fold, so this ends
+            continue
+        nodes = torch.nn.functional.pad(tight, (0, 1) * 3) | torch.nn.functional.pad(tight, (1, 0) * 3)
+        box = bounding_box(nodes, _MARGIN)
+        share = gaussian(nodes[box].float(), (1 + attempt / 10,) * 3).mul_(5 + attempt).clamp_(max=1)
+        part = shift_mm[:, *box]
+        part.lerp_(gaussian(part, (0.7 + attempt / 20,) * 3), share if free is None else share * free[box])
+    return shift_mm
