@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from sctnode.imaging.contours import Slab, Structure
-from sctnode.imaging.review import CalibrationMaps, Review
+from sctnode.imaging.review import CalibrationMaps, Review, TodaysOutline
 from sctnode.imaging.volume import Grid
 
 SHAPE, SPACING_MM = (20, 40, 60), (3.0, 2.0, 1.0)
@@ -26,6 +26,14 @@ def numbered_review(structure_name="PTV"):
     target = box_structure(structure_name, (0, -20, -6), (10, 0, 9))
     layers = synthetic + 1, synthetic, synthetic - 50, np.full(SHAPE, 7, np.int16), x >= 5
     return Review(Grid.axial(SHAPE, SPACING_MM), *layers, -1000.0, 0.0, (target,))
+
+
+def with_todays_contours(review):
+    """All has moved 6 mm to the patient's left, and the target's contour of today is doubtful."""
+    shift = np.zeros((3, 4, 4, 4), np.int16)
+    shift[2] = 60
+    today = box_structure(review.structures[0].name, (6, -20, -6), (16, 0, 9))
+    return replace(review, todays=(TodaysOutline(today, doubtful=True),), shift=shift)
 
 
 def with_maps(review):

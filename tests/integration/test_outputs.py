@@ -1,6 +1,7 @@
 """What one conversion writes for several destinations: series, companions and review images."""
 
 from dataclasses import dataclass, replace
+from typing import get_args
 
 import highdicom
 import numpy as np
@@ -17,7 +18,7 @@ from sctnode.demo.trial import RODS_HU, write_trial
 from sctnode.dicom.attributes import item
 from sctnode.dicom.exports import CtSeries, open_instances
 from sctnode.dicom.headers import Scan
-from sctnode.dicom.profiles import Equipment, Profile
+from sctnode.dicom.profiles import Companion, Equipment, Profile
 from sctnode.dicom.reading import read_planning_ct
 from sctnode.dicom.reg import read_transform
 from sctnode.dicom.rois import Roi, contour_item
@@ -218,9 +219,9 @@ def test_the_review_images_are_upright_and_on_one_grid(case):
 
 
 def test_the_trial_series_has_its_rods_and_companions(tmp_path):
-    output = write_trial(tmp_path, replace(OLD_SYSTEM, companions=EVERYTHING))
+    output = write_trial(tmp_path, replace(OLD_SYSTEM, companions=frozenset(get_args(Companion))))
     assert set(np.unique(volume_of(output).hu)) == {0, *np.clip(RODS_HU, -1000, 1500)}
-    assert [scans.dciodvfy_errors(path) for path in output.files[-4:]] == [[]] * 4
+    assert [scans.dciodvfy_errors(path) for path in output.files[-6:]] == [[]] * 6
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ import typer
 from sctnode.cli.options import node_session
 from sctnode.dicom.profiles import Companion, Profile
 from sctnode.errors import SctnodeError
+from sctnode.imaging.structure_rules import Action, StructureRule
 from sctnode.method import METHOD_VERSION
 
 HELD = 3
@@ -22,13 +23,23 @@ def convert(
     device: Annotated[str, typer.Option(help="auto, cpu or cuda.")] = "auto",
     config: Annotated[
         Path | None,
-        typer.Option(metavar="FILE", help="A node's configuration, for its commissionings and density curve."),
+        typer.Option(
+            metavar="FILE", help="A node's configuration, for its commissionings, density curve and structure rules."
+        ),
     ] = None,
     destination: Annotated[
         str | None, typer.Option(metavar="NAME", help="Write what this destination in --config would get.")
     ] = None,
     companion: Annotated[
-        list[str] | None, typer.Option(metavar="KIND", help="Also write rtstruct, reg or sr. May be repeated.")
+        list[str] | None,
+        typer.Option(metavar="KIND", help="Also write contours, deformation, rtstruct, reg or sr. May be repeated."),
+    ] = None,
+    structure: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME=ACTION",
+            help="deform, rigid or omit, for a name such as 'CTV*' or for type:PTV. May be repeated.",
+        ),
     ] = None,
 ) -> None:
     """Convert one CBCT into a synthetic CT.
@@ -39,6 +50,7 @@ def convert(
     from sctmodels.inference import load_model
     from sctnode import conversion
 
+    rules = tuple(map(_rule, structure or []))
     profile, loaded = _profile(config, destination, companion or []), load_model(model, device)
     curve: DensityCurve = GENERIC_CURVE
     lapse = None
@@ -48,8 +60,10 @@ def convert(
         with node_session(config) as (session, settings):
             loaded = replace(loaded, commissioned=is_commissioned(session, loaded.sha256))
             lapse = lapse_of(model_with_hash(session, loaded.sha256))
-        curve = settings.dose.density_curve
-    result = conversion.convert(cbct, planning, out, loaded, profiles={"out": profile}, density_curve=curve)
+        curve, rules = settings.dose.density_curve, rules + settings.structures
+    result = conversion.convert(
+        cbct, planning, out, loaded, profiles={"out": profile}, density_curve=curve, structure_rules=rules
+    )
     typer.echo(f"Wrote {len(result.files)} slices to {out} in {sum(result.timings_s.values()):.1f} s.")
     typer.echo(
         f"Alignment: {result.alignment}. Model: {loaded.name} ({result.model_hash[:12]}). Method: {METHOD_VERSION}."
@@ -57,12 +71,25 @@ def convert(
     for finding in result.findings:
         if finding.is_reported:
             typer.echo(f"  {finding.check}: {finding.value:.1f} {finding.unit}")
+    if result.contours:
+        typer.echo(" ".join(["Today's contours:", *result.contours.deformation_doubts]))
+        for each in result.contours.structures:
+            typer.echo(f"  {each.name}: {each.summary}")
     if not loaded.commissioned:
         typer.echo(lapse or "No physicist has commissioned this model, so the series is marked NONCLINICAL.")
     for reason in result.hold_reasons:
         typer.echo(f"Held: {reason}", err=True)
     if result.hold_reasons:
         raise typer.Exit(HELD)
+
+
+def _rule(option: str) -> StructureRule:
+    what, _, action = option.rpartition("=")
+    kind, name = (what.removeprefix("type:"), "") if what.startswith("type:") else ("", what)
+    try:
+        return StructureRule(cast(Action, action), kind, name)
+    except ValueError as error:
+        raise SctnodeError(f"--structure takes NAME=ACTION or type:TYPE=ACTION: {error}.") from None
 
 
 def _profile(config: Path | None, destination: str | None, companions: list[str]) -> Profile:

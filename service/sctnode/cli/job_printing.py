@@ -58,6 +58,9 @@ def print_job(detail: JobDetail, folder: Path | None) -> None:
     if folder:
         print(f"\nThe synthetic CT is in {folder}\n")
         print_table(("Check", "Value", "Limit", "Outcome"), map(_check_row, detail.checks))
+    if detail.contours:
+        print()
+        print_table(("Structure", "Today"), ((each.name, each.summary) for each in detail.contours.structures))
     if detail.dose:
         _print_dose(detail.dose)
     _print_choices(detail)

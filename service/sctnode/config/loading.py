@@ -71,7 +71,7 @@ def _describe(problem: ErrorDetails) -> str:
         "missing": "this key is required",
         "tuple_type": 'must be a list, such as ["A", "B"]',
     }
-    if key in ("sources", "destinations", "archives", "scanners"):
+    if key in ("sources", "destinations", "archives", "scanners", "structures"):
         plain["tuple_type"] = f"write each entry under [[{key}]], with double brackets"
     rule = plain.get(problem["type"], problem["msg"].removeprefix("Value error, "))
     return f"{key}: {rule}" if key else rule

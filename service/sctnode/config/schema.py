@@ -23,6 +23,7 @@ from sctnode.config.fields import (
 from sctnode.config.operations import Alerts, Retention
 from sctnode.config.web import Replanning, Web
 from sctnode.dicom.profiles import DEFAULT_DESCRIPTION, Companion, Equipment, Profile
+from sctnode.imaging.structure_rules import StructureRule
 
 NEEDS_TLS = "tls = true needs a [dicom.tls] table, with certificate, key and trust"
 
@@ -170,6 +171,7 @@ class Config(Section):
     destinations: tuple[Destination, ...] = ()
     archives: tuple[Archive, ...] = ()
     scanners: tuple[Scanner, ...] = ()
+    structures: tuple[StructureRule, ...] = ()
 
     @field_validator("destinations", "archives", mode="before")
     @classmethod

@@ -8,6 +8,8 @@ from pydicom import Dataset
 from sctnode.conversion.alignment import Alignment
 from sctnode.conversion.outlines import todays_outlines
 from sctnode.conversion.synthesis import Synthesis
+from sctnode.dicom.companions.contours import contours_on
+from sctnode.dicom.companions.deformation import deformable_registration
 from sctnode.dicom.companions.registration import own_registration
 from sctnode.dicom.companions.structure_set import structure_set_on
 from sctnode.dicom.exports import CtSeries
@@ -15,6 +17,7 @@ from sctnode.dicom.references import Referenced
 from sctnode.dicom.structures import StructureSet
 from sctnode.dicom.writing import Images, Makers
 from sctnode.imaging.findings import Finding
+from sctnode.imaging.todays_contours import TodaysContours
 
 
 def companion_makers(
@@ -23,6 +26,7 @@ def companion_makers(
     synthesis: Synthesis,
     planned: StructureSet | None,
     findings: Sequence[Finding],
+    contours: TodaysContours | None,
 ) -> Makers:
     outlines = cache(lambda: todays_outlines(synthesis, planned.body if planned else None))
 
@@ -32,6 +36,10 @@ def companion_makers(
         return report_on(findings, images)
 
     makers: Makers = {"rtstruct": lambda images: structure_set_on(planned, outlines(), images), "sr": report}
+    if contours:
+        grid, doubtful = synthesis.deformation.grid, bool(contours.report.deformation_doubts)
+        deformation = partial(deformable_registration, synthesis.deformation.displacement_mm(grid), grid, doubtful)
+        makers = {**makers, "contours": partial(contours_on, contours, planned), "deformation": deformation}
     if alignment.source not in ("own registration", "typed shifts"):
         return makers
     scan = Referenced.of([instance.header for instance in cbct.slices])

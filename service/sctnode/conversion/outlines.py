@@ -1,5 +1,6 @@
 """Today's body and the field of view, as contours for the planning system."""
 
+import cv2
 import numpy as np
 import torch
 from scipy.ndimage import binary_dilation
@@ -9,40 +10,74 @@ from sctnode.conversion.coarse_volumes import COARSE_MM
 from sctnode.conversion.synthesis import Synthesis
 from sctnode.dicom.rois import Roi
 from sctnode.imaging.body import filled, find_body
+from sctnode.imaging.carrying import carry, on_slices, polygons_on
 from sctnode.imaging.contours import Structure
+from sctnode.imaging.level_sets import zero_contours
+from sctnode.imaging.new_air import SKIN_HU
 from sctnode.imaging.resampling import coarsened
-from sctnode.imaging.volume import Mask, Volume
+from sctnode.imaging.structure_rules import FIELD_OF_VIEW_NAME
+from sctnode.imaging.volume import Box, Mask, Volume
 
-_SKIN_HU = -500  # halfway from air to water
+UNPLANNED_BODY = Structure(0, "Body_today", "EXTERNAL", (0, 200, 0), np.array([0.0, 0.0, 1.0]), ())
+
 _SMALLEST_MM2 = 10  # a smaller island or hole gets no contour
 _PLANNERS_MARGIN_MM = 3  # by which today's body may pass the planned outline, where the planning CT is solid too
 # The coarse body is blurred by so much. Between these two shares of it, each voxel's own HU place the skin.
 _SKIN_BLUR_MM, _OUTSIDE_SHARE, _INSIDE_SHARE = 2, 0.2, 0.9
+_SMOOTHING_PIXELS, _TOLERANCE_PIXELS = 1, 0.35  # they take the pixels' steps out of the skin
 
 
 def todays_outlines(synthesis: Synthesis, planned_body: Structure | None) -> tuple[Roi, ...]:
-    grid = synthesis.synthetic.grid
-    body = Roi.around(_todays_body(synthesis, planned_body), grid, _SMALLEST_MM2)
-    seen = Roi.around(synthesis.field_of_view, grid, _SMALLEST_MM2)
+    grid, new = synthesis.synthetic.grid, UNPLANNED_BODY
+    mask = planned_body.mask(grid) if planned_body else np.zeros(grid.shape, np.bool_)
+    box = _redrawn_box(synthesis, planned_body)
+    mask[box] = _todays_body(synthesis, planned_body, box)
+    body, seen = (Roi.around(each, grid, _SMALLEST_MM2) for each in (mask, synthesis.field_of_view))
     return (
-        Roi("Body_today", "EXTERNAL", body, (0, 200, 0), "The outline in the synthetic CT"),
-        Roi("CBCT_FOV", "CONTROL", seen, (255, 160, 0), "Outside it, the image is the planning CT"),
+        Roi(new.name, new.kind, body, new.colour, "The outline in the synthetic CT"),
+        Roi(FIELD_OF_VIEW_NAME, "CONTROL", seen, (255, 160, 0), "Outside it, the image is the planning CT"),
     )
 
 
-def _todays_body(synthesis: Synthesis, planned: Structure | None) -> Mask:
-    """The planner's outline stands in the stitched part, and what they left out, such as a couch, stays out."""
-    body, grid = _body(synthesis.synthetic), synthesis.synthetic.grid
+def smooth_body(synthesis: Synthesis, planned: Structure | None) -> Structure:
+    """The same body, with smooth contours, and under the planned one's name."""
+    grid, box = synthesis.synthetic.grid, _redrawn_box(synthesis, planned)
+    mask, along = _todays_body(synthesis, planned, box), box[0]
+    left, top, width, height = cv2.boundingRect(np.asarray(mask.any(0)).view(np.uint8))
+    sides = slice(max(top - 4, 0), top + height + 4), slice(max(left - 4, 0), left + width + 4)
+    level = mask[:, *sides] - np.float32(0.5)
+    for image in level:
+        cv2.GaussianBlur(image, (5, 5), _SMOOTHING_PIXELS, image)
+    part, tolerance_mm = grid.cropped((along, *sides)), _TOLERANCE_PIXELS * grid.spacing_mm[1]
+    traced = {along.start + at: each for at, each in zero_contours(level, part, tolerance_mm, _SMALLEST_MM2).items()}
+    drawn = polygons_on(carry(planned, grid, None).structure, grid) if planned else None
+    beyond = {index: each for index, each in (drawn or {}).items() if not along.start <= index < along.stop}
+    return on_slices(planned or UNPLANNED_BODY, beyond | traced, grid)
+
+
+def _redrawn_box(synthesis: Synthesis, planned: Structure | None) -> Box:
+    """The slices that differ from the planning CT's. On the others, the planner's outline stands if there is one."""
+    today, planning = synthesis.synthetic.hu, synthesis.planning.hu
+    changed = [at for at in range(len(today)) if not planned or not np.array_equal(today[at], planning[at])] or [0]
+    return slice(changed[0], changed[-1] + 1), *(slice(0, size) for size in today.shape[1:])
+
+
+def _todays_body(synthesis: Synthesis, planned: Structure | None, box: Box) -> Mask:
+    """What the planner left out, such as a couch, stays out."""
+    grid = synthesis.synthetic.grid.cropped(box)
+    body = _body(Volume(synthesis.synthetic.hu[box], grid))
     if planned is None:
         return body
     drawn = planned.mask(grid)
     near = binary_dilation(drawn, np.ones((1, 3, 3)), max(round(_PLANNERS_MARGIN_MM / grid.spacing_mm[1]), 1))
-    body &= near | ~_body(synthesis.planning) | ~drawn.any((1, 2), keepdims=True)
-    return filled(torch.from_numpy(np.where(synthesis.field_of_view, body, drawn))).numpy()
+    undrawn = ~drawn.any((1, 2), keepdims=True)
+    body &= near | ~_body(Volume(synthesis.planning.hu[box], grid)) | undrawn
+    body &= ~undrawn | synthesis.field_of_view[box]
+    return filled(torch.from_numpy(body)).numpy()
 
 
 def _body(volume: Volume) -> Mask:
     hu, coarse = torch.from_numpy(volume.hu), coarsened(volume.grid, COARSE_MM)
     rough = find_body(resize(hu, coarse.shape), coarse.spacing_mm).float()
     nearby = resize(gaussian_mm(rough, _SKIN_BLUR_MM, coarse.spacing_mm), hu.shape)
-    return filled((nearby > _INSIDE_SHARE) | (nearby > _OUTSIDE_SHARE) & (hu > _SKIN_HU)).numpy()
+    return filled((nearby > _INSIDE_SHARE) | (nearby > _OUTSIDE_SHARE) & (hu > SKIN_HU)).numpy()

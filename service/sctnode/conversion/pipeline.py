@@ -1,7 +1,7 @@
 """The conversion from files to files: the one path of the command line, the worker and Python users."""
 
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +13,7 @@ from sctmodels.inference import Model, load_model
 from sctnode.conversion.alignment import AlignmentSource, align
 from sctnode.conversion.changes import report_changes
 from sctnode.conversion.companions import companion_makers
+from sctnode.conversion.contours import todays_contours
 from sctnode.conversion.field_of_view import aligned_inputs
 from sctnode.conversion.inputs import check_completeness, check_identity, check_plan, planned_structures
 from sctnode.conversion.review import review_of
@@ -24,7 +25,9 @@ from sctnode.dicom.profiles import Output, Profile
 from sctnode.dicom.reading import read_cbct, read_planning_ct
 from sctnode.dicom.resolver import Pairing
 from sctnode.dicom.writing import Provenance, write_outputs
+from sctnode.imaging.contour_report import ContourReport
 from sctnode.imaging.findings import Finding
+from sctnode.imaging.structure_rules import StructureRule
 from sctnode.imaging.volume import Matrix, Volume
 
 
@@ -36,6 +39,7 @@ class Conversion:
     model_hash: str
     timings_s: Mapping[str, float]
     cbct_to_planning: Matrix
+    contours: ContourReport | None = None  # if a companion needs them, or a review with planned structures
 
     @property
     def files(self) -> tuple[Path, ...]:
@@ -64,6 +68,7 @@ def convert(
     on_step: Callable[[str], None] | None = None,
     density_curve: DensityCurve = GENERIC_CURVE,
     pairing: Pairing | None = None,
+    structure_rules: Sequence[StructureRule] = (),
 ) -> Conversion:
     """Write the synthetic CT of a CBCT into `out`, a new or empty folder.
 
@@ -72,6 +77,7 @@ def convert(
     `profiles` say what each destination gets, `review` is a folder for `open_review`, and `on_step` hears the name of
     each step as it starts. `density_curve` is the planning scanner's, for the changes in water-equivalent path length.
     `pairing` is the resolver's answer for these files, from a caller that knows more of the patient than they show.
+    `structure_rules` come before the default ones, for today's contours.
     Raises Refused, with nothing written, for input that cannot be converted, and its subclass IncompleteSeries
     where slices are missing. A doubtful result is written, and has `hold_reasons`.
     """
@@ -103,13 +109,19 @@ def convert(
         synthesis = synthesise_from(inputs, model)
         changes = report_changes(synthesis.coarse, planned.targets if planned else (), density_curve)
         findings += [readable, *alignment.findings, *synthesis.findings, *changes]
+    wanted, contours = profiles or {"default": Profile()}, None
+    if (review and planned) or any(each.companions & {"contours", "deformation"} for each in wanted.values()):
+        with step("contour"):
+            contours = todays_contours(synthesis, planned, structure_rules)
     with step("write"):
         provenance = Provenance(
             export.cbct.first, alignment.source, version, model.sha256, model.commissioned, export.grey_scale
         )
-        makers = companion_makers(export.cbct, alignment, synthesis, planned, findings)
-        wanted = profiles or {"default": Profile()}
+        makers = companion_makers(export.cbct, alignment, synthesis, planned, findings, contours)
         outputs = write_outputs(synthesis.volume, export.planning, provenance, Path(out), wanted, makers)
         if review:
-            review_of(synthesis, planned.structures if planned else ()).save(review)
-    return Conversion(outputs, alignment.source, tuple(findings), model.sha256, timings_s, alignment.cbct_to_planning)
+            review_of(synthesis, planned.structures if planned else (), contours).save(review)
+    report = contours.report if contours else None
+    return Conversion(
+        outputs, alignment.source, tuple(findings), model.sha256, timings_s, alignment.cbct_to_planning, report
+    )

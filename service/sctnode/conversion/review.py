@@ -8,14 +8,19 @@ from torch import Tensor
 
 from sctnode.conversion.synthesis import Synthesis
 from sctnode.imaging.contours import Structure
-from sctnode.imaging.review import CalibrationMaps, Review
+from sctnode.imaging.resampling import coarsened, values_on
+from sctnode.imaging.review import CalibrationMaps, Review, TodaysOutline
+from sctnode.imaging.todays_contours import TodaysContours
 from sctnode.imaging.volume import AIR_HU, Box, Floats
 
 _ALONG_MM, _AROUND_MM = 60, 12
 _STRIDE = 4
+_SHIFT_MM = 5
 
 
-def review_of(synthesis: Synthesis, structures: Sequence[Structure]) -> Review[Iterable[NDArray]]:
+def review_of(
+    synthesis: Synthesis, structures: Sequence[Structure], contours: TodaysContours | None = None
+) -> Review[Iterable[NDArray]]:
     """Its slices are made as they are saved, so that no image is ever in memory whole."""
     inputs, box = synthesis.cbct.inputs, _shown_box(synthesis, structures)
     grid = synthesis.planning.grid.cropped(box)
@@ -32,6 +37,9 @@ def review_of(synthesis: Synthesis, structures: Sequence[Structure]) -> Review[I
     calibration = synthesis.cbct.calibration
     air, water = calibration.levels
     maps = (_whole(hu.cpu().numpy()) for hu in (calibration.change_hu, calibration.correction_hu))
+    followed = [each for each in contours.kept if each.report.action == "deform"] if contours else []
+    deformation, nodes = synthesis.deformation, coarsened(grid, _SHIFT_MM)
+    shift_mm = np.stack([values_on(nodes, each, deformation.grid, 0).numpy() for each in deformation.shift_mm])
     return Review(
         grid=grid,
         cbct=set_in(inputs.raw, AIR_HU),
@@ -43,6 +51,10 @@ def review_of(synthesis: Synthesis, structures: Sequence[Structure]) -> Review[I
         cbct_water=water,
         structures=tuple(structure for structure in structures if structure.slabs),
         maps=CalibrationMaps((along, *in_plane), *maps),
+        todays=tuple(
+            TodaysOutline(each.structure, bool(each.report.doubts)) for each in followed if each.structure.slabs
+        ),
+        shift=_whole(-10 * shift_mm),
     )
 
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from sctnode.dicom.resolver.pairing import Pairing
+from sctnode.imaging.contour_report import ContourReport
 from sctnode.imaging.findings import Finding
 from sctnode.method import FIRST_METHOD_VERSION
 
@@ -56,6 +57,7 @@ class Result:
     sha256s: tuple[str, ...] = ()  # of `all_files`
     method: int = FIRST_METHOD_VERSION
     cbct_to_planning: tuple[float, ...] = ()  # the alignment's matrix, row by row
+    contours: ContourReport | None = None
 
     @property
     def position_note(self) -> str:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, get_args
 
-Companion = Literal["rtstruct", "reg", "sr"]
+Companion = Literal["rtstruct", "contours", "deformation", "reg", "sr"]
 
 DEFAULT_DESCRIPTION = "sCT {date} {time} v{version} {alignment}"
 NONCLINICAL = "NONCLINICAL "

@@ -57,9 +57,12 @@ def contour_item(geometric_type: str, points: Points, image_at: ImageAt | None) 
     if image_at and (image := image_at(points)):
         contour.ContourImageSequence = [image]
     # Left as encoded text, which pydicom would otherwise check and format number by number.
-    value = "\\".join(map(str, (points.round(3) + 0.0).ravel().tolist())).encode()
-    value += b" " * (len(value) % 2)
-    tag = Tag("ContourData")
+    tag, value = Tag("ContourData"), contour_data(points)
     contour[tag] = RawDataElement(tag, "DS", len(value), value, 0, True, True)
     contour.set_original_encoding(True, True, "iso8859")
     return contour
+
+
+def contour_data(points: Points) -> bytes:
+    value = "\\".join(map(str, (points.round(3) + 0.0).ravel().tolist())).encode()
+    return value + b" " * (len(value) % 2)

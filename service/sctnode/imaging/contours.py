@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from functools import cached_property
 
 import cv2
 import numpy as np
@@ -13,8 +14,10 @@ from sctnode.imaging.volume import Box, Floats, Grid, Mask, Matrix
 Points = NDArray[np.float64]  # [count, (x, y, z)] in mm
 
 _LINES_A_ROW = 4
+_CHORDS_A_PLANE = 256  # and up to twice as many, but no closer than a quarter of a millimetre
 _PARALLEL_SLICES = 0.1  # how far a plane may stray from a grid's own, over the structure's width
 _TIE_BREAK = 1e-4  # in voxels: of two centres that lie exactly on opposite borders, one is inside
+_HALF_A_ROW = np.array([[1, 0, 0, 0], [0, 1, 0, 0.5], [0, 0, 1, 0], [0, 0, 0, 1]])
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,12 +59,54 @@ class Structure:
     @property
     def volume_cc(self) -> float:
         """The volume of the whole structure, whatever a grid may hold of it."""
-        if not self.slabs:
-            return 0.0
-        own = self._own_grid(1.0, 1.0)
-        thicknesses = [slab.below_mm + slab.above_mm for slab in self.slabs]
-        areas = [_area_shares(_indices(slab, own), own.shape[1:]).sum() for slab in self.slabs]
-        return float(np.dot(thicknesses, areas)) / 1000
+        return float(self._chords[2].sum()) / 1000 if self.slabs else 0.0
+
+    @property
+    def centre_mm(self) -> Points:
+        """The centre of a structure that has a volume."""
+        starts, ends, volumes = self._chords
+        return volumes @ (starts + ends) / (2 * volumes.sum())
+
+    @property
+    def thickness_mm(self) -> float:
+        """Twice the area of its planes over the length of their contours: a rod's radius, or a wall's thickness."""
+        points, following = _edges([polygon for slab in self.slabs for polygon in slab.polygons])
+        slab_mm = np.mean([slab.below_mm + slab.above_mm for slab in self.slabs])
+        return float(2000 * self.volume_cc / slab_mm / np.linalg.norm(following - points, axis=1).sum())
+
+    def points_inside(self, count: int) -> Points:
+        """Points on the planes of a structure that has a volume, each of which stands for the same share of it."""
+        return _spread(*self._chords, count)
+
+    def points_on_contours(self, count: int) -> Points:
+        """Points that are evenly spread along its contours."""
+        starts, ends = _edges([polygon for slab in self.slabs for polygon in slab.polygons])
+        return _spread(starts, ends, np.linalg.norm(ends - starts, axis=1), count)
+
+    def plane_shares(self, pixel_mm: float) -> tuple[Floats, Grid]:
+        """The share of each pixel inside, for each slab. The grid has those rows and columns, and slices of 1 mm."""
+        own = self.own_grid(1.0, pixel_mm)
+        _, rows, columns = own.shape
+        return _area_shares(self._stacked(own), (len(self.slabs) * rows, columns)).reshape(-1, rows, columns), own
+
+    def _stacked(self, own: Grid) -> list[Points]:
+        """The polygons as indices of one tall image, in which each slab has the grid's rows to itself."""
+        to_index = np.linalg.inv(own.index_to_patient)
+        turn, shift, down = to_index[:3, :3].T, to_index[:3, 3], np.array([0, own.shape[1], 0])
+        return [points @ turn + (shift + at * down) for at, slab in enumerate(self.slabs) for points in slab.polygons]
+
+    @cached_property
+    def _chords(self) -> tuple[Points, Points, NDArray[np.float64]]:
+        """The starts and ends of evenly spread lines through each plane, and the volume in mm³ that each stands for."""
+        pitch_mm = 2 ** max(np.floor(np.log2(self.own_grid(1.0, 1.0).shape[1] / _CHORDS_A_PLANE)), -2)
+        own = self.own_grid(1.0, pitch_mm)
+        own = Grid(own.shape, own.index_to_patient @ _HALF_A_ROW)  # off the whole millimetres, where corners often lie
+        line, x, _ = _crossings(self._stacked(own), len(self.slabs) * own.shape[1], 1)
+        slab, row = np.divmod(line[::2], own.shape[1])
+        heights = _to_indices(np.array([each.polygons[0].mean(0) for each in self.slabs]), own)[slab, 2]
+        starts, ends = (_moved(np.c_[at, row, heights], own.index_to_patient) for at in (x[::2], x[1::2]))
+        thicknesses_mm = np.array([each.below_mm + each.above_mm for each in self.slabs])[slab]
+        return starts, ends, (x[1::2] - x[::2]) * pitch_mm**2 * thicknesses_mm
 
     def mask(self, grid: Grid) -> Mask:
         """The voxels whose centres lie inside."""
@@ -111,22 +156,29 @@ class Structure:
     def _drawn_obliquely(self, grid: Grid, fractional: bool) -> Floats:
         """Draw on a grid that lies as the planes do, and interpolate; for shares, at eight points a voxel."""
         step_mm = min(grid.spacing_mm) / 2
-        own = self._own_grid(step_mm, max(step_mm, 0.5))
+        own = self.own_grid(step_mm, max(step_mm, 0.5))
         shares, matrix = self.coverage(own), np.linalg.inv(own.index_to_patient) @ grid.index_to_patient
         turn, shift = matrix[2::-1, 2::-1], matrix[2::-1, 3]
         offsets = [np.array(corner) / 2 - 0.25 for corner in np.ndindex(2, 2, 2)] if fractional else [np.zeros(3)]
         samples = (affine_transform(shares, turn, shift + turn @ at, grid.shape, order=1) for at in offsets)
         return np.asarray(sum(samples) / len(offsets), np.float32)
 
-    def _own_grid(self, slice_mm: float, pixel_mm: float) -> Grid:
+    def own_grid(self, slice_mm: float, pixel_mm: float) -> Grid:
+        """A grid that lies as its planes do, and holds it with a voxel to spare."""
+        axes, ends_mm = self._own_extent
+        steps_mm, matrix = np.array([pixel_mm, pixel_mm, slice_mm]), np.eye(4)
+        matrix[:3, :3] = axes * steps_mm
+        low, high = np.floor(ends_mm / steps_mm + 0.5).astype(int)[:, ::-1].tolist()
+        return Grid((1, 1, 1), matrix).cropped(tuple(slice(a - 1, b + 2) for a, b in zip(low, high, strict=True)))
+
+    @cached_property
+    def _own_extent(self) -> tuple[Matrix, Points]:
+        """Its planes' two directions and their normal as columns, and its least and greatest coordinates along them."""
         row = np.cross(np.eye(3)[np.abs(self.normal).argmin()], self.normal)
         row /= np.linalg.norm(row)
-        matrix = np.eye(4)
-        matrix[:3, :3] = np.column_stack(
-            [row * pixel_mm, np.cross(self.normal, row) * pixel_mm, self.normal * slice_mm]
-        )
-        anywhere = Grid((1, 1, 1), matrix)
-        return anywhere.cropped(tuple(slice(side.start - 1, side.stop + 1) for side in self.box_on(anywhere)))
+        axes = np.column_stack([row, np.cross(self.normal, row), self.normal])
+        along_mm = axes.T @ self._hull_points().T
+        return axes, np.array([along_mm.min(1), along_mm.max(1)])
 
 
 def borders(image: Mask) -> list[NDArray[np.float64]]:
@@ -158,9 +210,24 @@ def _indices(slab: Slab, grid: Grid) -> list[Points]:
     return [_to_indices(polygon, grid) for polygon in slab.polygons]
 
 
+def _spread(starts: Points, ends: Points, weights: NDArray[np.float64], count: int) -> Points:
+    """Points on lines, each of which gets its share by weight. Steps of the golden ratio never bunch."""
+    chosen = np.searchsorted(weights.cumsum(), (np.arange(count) + 0.5) / count * weights.sum())
+    along = np.arange(count)[:, None] * (5**0.5 - 1) / 2 % 1
+    return starts[chosen] + along * (ends[chosen] - starts[chosen])
+
+
+def _edges(polygons: list[Points]) -> tuple[Points, Points]:
+    """Every point, and the next one of its polygon."""
+    points, sizes = np.concatenate(polygons), np.array([len(polygon) for polygon in polygons])
+    following = np.arange(1, len(points) + 1)
+    following[sizes.cumsum() - 1] -= sizes
+    return points, points[following]
+
+
 def _crossings(polygons: list[Points], rows: int, lines_a_row: int) -> tuple[NDArray[np.intp], Points, Points]:
     """Where edges cross evenly spread lines along the rows: the row, the column, and 1 on entering or -1 on leaving."""
-    starts, ends = np.concatenate(polygons), np.concatenate([np.roll(polygon, -1, 0) for polygon in polygons])
+    starts, ends = _edges(polygons)
     from_y, to_y = ((points[:, 1] + 0.5) * lines_a_row - 0.5 - _TIE_BREAK for points in (starts, ends))
     first, stop = (np.ceil(y).clip(0, rows * lines_a_row).astype(np.intp) for y in np.sort([from_y, to_y], 0))
     counts = stop - first
@@ -174,7 +241,7 @@ def _crossings(polygons: list[Points], rows: int, lines_a_row: int) -> tuple[NDA
 def _summed_along_rows(row: NDArray[np.intp], column: Points, steps: Points, shape: tuple[int, ...]) -> Floats:
     rows, columns = shape
     at = row * (columns + 1) + column.clip(0, columns).astype(np.intp)
-    return np.bincount(at, steps, rows * (columns + 1)).reshape(rows, -1)[:, :-1].cumsum(1).astype(np.float32)
+    return np.bincount(at, steps, rows * (columns + 1)).reshape(rows, -1)[:, :-1].cumsum(1, np.float32)
 
 
 def _centres_inside(polygons: list[Points], shape: tuple[int, ...]) -> Floats:

@@ -5,9 +5,10 @@ import itertools
 import cv2
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
-from sctmodels.arrays.sampling import sample_affine
+from sctmodels.arrays.sampling import sample, sample_affine
 from sctnode.imaging.volume import AIR_HU, Box, Floats, Grid, Volume
 
 
@@ -15,6 +16,13 @@ def values_on(grid: Grid, values: Tensor, source: Grid, outside: float) -> Tenso
     """Trilinear values of a volume on `source`, at the voxels of `grid`."""
     matrix = np.linalg.inv(source.index_to_patient) @ grid.index_to_patient
     return sample_affine(values, grid.shape, matrix, outside)
+
+
+def values_at(points_mm: NDArray[np.float64], values: Tensor, source: Grid, outside: float | None = None) -> Floats:
+    """Trilinear values of a volume on `source`, at (n, 3) points. Beyond it: `outside`, or else its edge's value."""
+    to_index = np.linalg.inv(source.index_to_patient)[2::-1]
+    at = values.new_tensor(to_index[:, :3] @ points_mm.T + to_index[:, 3:])
+    return sample(values, at[:, None, None], outside)[0, 0].numpy()
 
 
 def resample(volume: Volume, grid: Grid) -> Volume:

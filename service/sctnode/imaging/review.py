@@ -1,11 +1,13 @@
 """What a physicist looks through before approving a series, kept so that any one slice is quick to read."""
 
 import json
+import zlib
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic, TypeVar
+from zipfile import BadZipFile
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,7 +18,8 @@ from sctnode.imaging.volume import Box, Grid
 
 LAYERS = "cbct", "synthetic", "planning", "disagreement", "field_of_view"
 MAPS = "change", "correction"
-_INDEX, _POINTS = "review.json", "points.npy"
+SHIFTS = "shift_z", "shift_y", "shift_x"
+_INDEX, _POINTS, _SHIFT = "review.json", "points.npy", "shift.npz"
 
 Layer = TypeVar("Layer", bound=Iterable[NDArray])  # a volume, or its slices one by one
 
@@ -31,10 +34,13 @@ class CalibrationMaps:
 
     def slice_of(self, name: str, shape: tuple[int, ...], axis: int, index: int) -> NDArray[np.int16]:
         """Interpolate one of the MAPS on a slice of the review's grid, which has that shape. It is zero off the box."""
-        coarse = getattr(self, name)
-        weights = list(map(_interpolation, shape, self.box, coarse.shape))
-        plane = np.tensordot(weights.pop(axis)[index], coarse, (0, axis))
-        return np.rint(weights[0] @ plane @ weights[1].T).astype(np.int16)
+        return _slice_of(getattr(self, name), self.box, shape, axis, index)
+
+
+def _slice_of(coarse: NDArray, box: Box, shape: tuple[int, ...], axis: int, index: int) -> NDArray[np.int16]:
+    weights = list(map(_interpolation, shape, box, coarse.shape))
+    plane = np.tensordot(weights.pop(axis)[index], coarse, (0, axis))
+    return np.rint(weights[0] @ plane @ weights[1].T).astype(np.int16)
 
 
 def _interpolation(size: int, side: slice, coarse_size: int) -> NDArray[np.float32]:
@@ -42,6 +48,12 @@ def _interpolation(size: int, side: slice, coarse_size: int) -> NDArray[np.float
     at = ((np.arange(size) - side.start + 0.5) * coarse_size / (side.stop - side.start) - 0.5)[:, None]
     weights = (1 - np.abs(at.clip(0, coarse_size - 1) - np.arange(coarse_size))).clip(0)
     return (weights * (at > -0.5) * (at < coarse_size - 0.5)).astype(np.float32)
+
+
+@dataclass(frozen=True, eq=False)
+class TodaysOutline:
+    structure: Structure  # with the planned one's number
+    doubtful: bool
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,16 +71,29 @@ class Review(Generic[Layer]):
     field_of_view: Layer
     cbct_air: float
     cbct_water: float
-    structures: tuple[Structure, ...]
-    maps: CalibrationMaps | None = None  # a review of method 1 has none
+    structures: tuple[Structure, ...]  # as planned
+    # A review of method 1 has none of the following.
+    maps: CalibrationMaps | None = None
+    todays: tuple[TodaysOutline, ...] = ()  # of the structures that follow the anatomy
+    # The SHIFTS of today's tissue since planning, in tenths of a mm, on coarse voxels that fill the grid.
+    shift: NDArray[np.int16] | None = None
+
+    def shift_on_slice(self, axis: int, index: int) -> list[NDArray[np.int16]]:
+        whole = tuple(slice(0, size) for size in self.grid.shape)
+        return (
+            [] if self.shift is None else [_slice_of(each, whole, self.grid.shape, axis, index) for each in self.shift]
+        )
 
     def save(self, folder: Path) -> None:
         """The index comes last, so a folder that has one is whole, unless the power has failed."""
-        polygons = [polygon for each in self.structures for slab in each.slabs for polygon in slab.polygons]
+        drawn = *self.structures, *(each.structure for each in self.todays)
+        polygons = [polygon for each in drawn for slab in each.slabs for polygon in slab.polygons]
         index: dict[str, object] = {
             "index_to_patient": self.grid.index_to_patient.tolist(),
             "cbct_levels": [self.cbct_air, self.cbct_water],
             "structures": list(map(_entry, self.structures)),
+            "todays": [_entry(each.structure) | {"doubtful": each.doubtful} for each in self.todays],
+            "has_shift": self.shift is not None,
         }
         try:
             folder.mkdir(parents=True, exist_ok=True)
@@ -79,6 +104,8 @@ class Review(Generic[Layer]):
                 index["maps_box"] = [[int(side.start), int(side.stop)] for side in self.maps.box]
                 for name in MAPS:
                     np.save(folder / f"{name}.npy", getattr(self.maps, name))
+            if self.shift is not None:
+                np.savez_compressed(folder / _SHIFT, shift=self.shift)
             (folder / _INDEX).write_text(json.dumps(index))
         except OSError as error:
             raise SctnodeError(f"The review images cannot be written: {error.strerror}. Free some space.") from None
@@ -97,13 +124,17 @@ def open_review(folder: Path) -> Review[NDArray]:
     try:
         index = json.loads((folder / _INDEX).read_bytes())
         layers = {layer: np.load(folder / f"{layer}.npy", mmap_mode="r") for layer in LAYERS}
-        points, maps = np.load(folder / _POINTS), None
+        points, maps, shift = np.load(folder / _POINTS), None, None
+        if index.get("has_shift"):
+            with np.load(folder / _SHIFT) as archive:
+                shift = archive["shift"]
         if "maps_box" in index:
             box = tuple(slice(*ends) for ends in index["maps_box"])
             maps = CalibrationMaps(box, *(np.load(folder / f"{name}.npy") for name in MAPS))
-    except (OSError, ValueError, EOFError):
+    except (OSError, ValueError, EOFError, BadZipFile, zlib.error):
         raise SctnodeError("The review images of this job are missing or damaged. Compute it again.") from None
-    sizes = [size for entry in index["structures"] for slab in entry["slabs"] for size in slab["sizes"]]
+    entries = [*index["structures"], *index.get("todays", ())]
+    sizes = [size for entry in entries for slab in entry["slabs"] for size in slab["sizes"]]
     polygons = iter(np.split(points, np.cumsum(sizes, dtype=int)))
 
     def structure(entry: dict[str, Any]) -> Structure:
@@ -114,7 +145,10 @@ def open_review(folder: Path) -> Review[NDArray]:
     air, water = index["cbct_levels"]
     grid = Grid(layers["planning"].shape, np.array(index["index_to_patient"]))
     structures = tuple(map(structure, index["structures"]))
-    return Review(grid, **layers, cbct_air=air, cbct_water=water, structures=structures, maps=maps)
+    todays = tuple(TodaysOutline(structure(entry), entry["doubtful"]) for entry in index.get("todays", ()))
+    return Review(
+        grid, **layers, cbct_air=air, cbct_water=water, structures=structures, maps=maps, todays=todays, shift=shift
+    )
 
 
 def _entry(structure: Structure) -> dict[str, object]:

@@ -16,6 +16,8 @@ from sctnode.errors import SctnodeError
 
 log = logging.getLogger(__name__)
 
+_STRUCTURE_SETS = "rtstruct", "contours"
+
 
 def file_own_output(session: Session, cbct: Series, companions: Sequence[Header], config: Config) -> bool:
     """File the structure sets and series of ours that these objects refer to. Return whether there were any."""
@@ -37,7 +39,7 @@ def _file_structure_sets(session: Session, cbct: Series, uids: set[str], config:
     filed = []
     for job in session.scalars(select(Job).join(Job.cbct).where(Series.patient_id == cbct.patient_id)).all():
         outputs = job.result.outputs.values() if job.result else ()
-        names = {each.file for output in outputs for each in output.companions if each.name == "rtstruct"}
+        names = {each.file for output in outputs for each in output.companions if each.name in _STRUCTURE_SETS}
         filed += _file(session, job, [name for name in names if any(f".{uid}.dcm" in name for uid in uids)], config)
     return filed
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from sctnode.imaging.contours import Structure, borders
-from sctnode.imaging.review import LAYERS, MAPS, Review, open_review
+from sctnode.imaging.review import LAYERS, MAPS, SHIFTS, Review, open_review
 from sctnode.imaging.volume import Grid
 
 REVIEWS_KEPT_OPEN = 4
@@ -23,6 +23,8 @@ class StructureView:
     name: str
     colour: tuple[int, ...]
     is_target: bool
+    deformed: bool  # it has today's contours too
+    doubtful: bool
 
 
 @dataclass(frozen=True)
@@ -45,15 +47,21 @@ class Layout:
 class Outline:
     structure: int  # its place in the layout's list
     points: list[float]  # x, y, x, y... of a closed line; (0, 0) is the outer corner of the slice's first pixel
+    today: bool
 
 
 class OpenReview:
     def __init__(self, folder: Path) -> None:
         self._review = open_review(folder)
-        self._structures = [each for each in self._review.structures if each.slabs]
+        todays = {each.structure.number: each.structure for each in self._review.todays}
+        planned = [each for each in self._review.structures if each.slabs]
+        numbers = {each.number for each in planned}
+        listed = planned + [each for number, each in todays.items() if number not in numbers]
+        self._structures = [(place, False, each) for place, each in enumerate(planned)]
+        self._structures += [(at, True, todays[each.number]) for at, each in enumerate(listed) if each.number in todays]
         self._drawing = threading.Lock()
         self._drawn: list[_StructureMask] = []
-        self.layout = _layout(self._review, self._structures)
+        self.layout = _layout(self._review, listed)
 
     def pixels(self, plane: int, index: int) -> bytes:
         """The layout's layers one after another, as little-endian int16."""
@@ -62,12 +70,13 @@ class OpenReview:
         if review.maps:  # outside the field of view, the synthetic CT has nothing of the calibration
             seen = review.field_of_view[at]
             images += [review.maps.slice_of(name, review.grid.shape, plane, index) * seen for name in MAPS]
-        return np.stack(images, dtype="<i2").tobytes()
+        return np.stack(images + review.shift_on_slice(plane, index), dtype="<i2").tobytes()
 
     def outlines(self, plane: int, index: int) -> list[Outline]:
         with self._drawing:
-            self._drawn = self._drawn or [_StructureMask(each, self._review.grid) for each in self._structures]
-        return [Outline(number, line) for number, each in enumerate(self._drawn) for line in each.lines(plane, index)]
+            self._drawn = self._drawn or [_StructureMask(each, self._review.grid) for *_, each in self._structures]
+        drawn = zip(self._structures, self._drawn, strict=True)
+        return [Outline(place, line, today) for (place, today, _), mask in drawn for line in mask.lines(plane, index)]
 
 
 class _StructureMask:
@@ -108,6 +117,7 @@ def _layout(review: Review, structures: list[Structure]) -> Layout:
         if (low <= centre).all() and (centre <= high).all():
             start = centre
             break
+    doubts = {each.structure.number: each.doubtful for each in review.todays}
     return Layout(
         shape=grid.shape,
         spacing_mm=grid.spacing_mm,
@@ -115,8 +125,11 @@ def _layout(review: Review, structures: list[Structure]) -> Layout:
         start=tuple(start.clip(0, shape - 1).astype(int).tolist()),
         low=tuple((low - margin).clip(0).astype(int).tolist()),
         high=tuple((high + 1 + margin).clip(0, shape).astype(int).tolist()),
-        layers=LAYERS + MAPS if review.maps else LAYERS,
+        layers=LAYERS + (MAPS if review.maps else ()) + (() if review.shift is None else SHIFTS),
         cbct_air=review.cbct_air,
         cbct_water=review.cbct_water,
-        structures=tuple(StructureView(each.name, each.colour, each.is_target) for each in structures),
+        structures=tuple(
+            StructureView(each.name, each.colour, each.is_target, each.number in doubts, doubts.get(each.number, False))
+            for each in structures
+        ),
     )

@@ -147,6 +147,7 @@ class Uploads:
             commissioned_hashes=frozenset(each.sha256 for each in list_models(session) if each.commissioning),
             max_bytes=config.web.max_upload_mb * 1_000_000,
             density_curve=config.dose.density_curve,
+            structure_rules=config.structures,
         )
 
     def _run(self, task: UploadTask) -> Result | str:

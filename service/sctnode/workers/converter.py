@@ -96,6 +96,7 @@ class ModelConverter:
             on_step=on_step,
             density_curve=self._config.dose.density_curve,
             pairing=claim.inputs.pairing,
+            structure_rules=self._config.structures,
         )
         self._last_timings_s = dict(conversion.timings_s)
         outputs = {to.name: _output(conversion.outputs[to.name], to.form, data_dir) for to in destinations}
@@ -129,6 +130,7 @@ def result_of(conversion: Conversion, model: Model, data_dir: Path) -> Result:
         method=METHOD_VERSION,
         timings_s=dict(conversion.timings_s),
         cbct_to_planning=tuple(conversion.cbct_to_planning.ravel().tolist()),
+        contours=conversion.contours,
     )
 
 

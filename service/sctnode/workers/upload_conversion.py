@@ -10,6 +10,7 @@ from sctmodels.density import DensityCurve
 from sctnode.db.records import Result
 from sctnode.dicom.files import MAX_FILES, reading
 from sctnode.errors import Refused
+from sctnode.imaging.structure_rules import StructureRule
 
 INPUTS = "cbct", "planning"
 DOWNLOAD = "synthetic-ct.zip"
@@ -24,6 +25,7 @@ class UploadTask:
     commissioned_hashes: frozenset[str]
     max_bytes: int
     density_curve: DensityCurve
+    structure_rules: tuple[StructureRule, ...] = ()
 
 
 def require_room(data_dir: Path, size_bytes: int) -> None:
@@ -75,7 +77,15 @@ def convert_upload(task: UploadTask) -> Result:
     model = replace(model, commissioned=model.sha256 in task.commissioned_hashes)
     cbct, planning = (task.folder / name for name in INPUTS)
     out, review = task.folder / "synthetic-ct", task.folder / "review"
-    conversion = convert(cbct, planning, out, model, review=review, density_curve=task.density_curve)
+    conversion = convert(
+        cbct,
+        planning,
+        out,
+        model,
+        review=review,
+        density_curve=task.density_curve,
+        structure_rules=task.structure_rules,
+    )
     result = result_of(conversion, model, task.data_dir)
     shutil.make_archive(str((task.folder / DOWNLOAD).with_suffix("")), "zip", task.folder, out.name)
     shutil.rmtree(out)

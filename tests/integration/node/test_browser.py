@@ -16,12 +16,13 @@ from playwright.sync_api import expect, sync_playwright
 from clinic import inline
 from clinic.bench import Bench, config_for
 from clinic.peers import free_port
-from clinic.reviews import SHAPE, numbered_review, with_maps
+from clinic.reviews import SHAPE, numbered_review, with_maps, with_todays_contours
 from sctnode.accounts.users import Person, add_account, hashed
 from sctnode.clock import utc_now
 from sctnode.db.account_roles import AccountRole
 from sctnode.db.database import open_database
 from sctnode.demo.examples import Patient, cbct_slices, planning_ct_slices, write_example
+from sctnode.imaging.contour_report import ContourReport, StructureReport
 from sctnode.imaging.findings import Finding
 from sctnode.web.app import create_app
 from sctnode.web.server import serving
@@ -150,6 +151,7 @@ def test_a_physicist_picks_the_planning_ct_by_its_picture_and_types_the_shifts(b
 
 
 def open_review(bench, page, review, **result):
+    page.goto("about:blank")  # the queue reloads itself when its first job comes, which would abort the next visit
     review.save(bench.config.data_dir / "review")
     bench.push_fraction()
     bench.convert(review="review", **{"hold_reasons": ("Look.",)} | result)
@@ -184,6 +186,42 @@ def test_the_review_washes_what_the_calibration_found_and_did_and_reads_it_out(b
     assert right > 0 > left
 
 
+def test_planned_and_todays_contours_and_the_deformation_are_shown_and_doubts_are_named(bench, page):
+    flat = np.full(SHAPE, 40, np.int16)
+    review = with_todays_contours(replace(numbered_review("<u>CTV"), synthetic=flat, cbct=flat, planning=flat))
+    report = StructureReport("<u>CTV", "deform", (), ("The images match poorly.",), 3.0, 3.3, (6, 0, -0.5), 12)
+    open_review(bench, page, review, contours=ContourReport((), (report,)))
+    expect(page.locator("#decision")).to_contain_text("Doubtful: <u>CTV.")
+    expect(page.locator("#structures")).to_contain_text("Doubtful", use_inner_text=True)
+    expect(page.locator("[data-value=moved]")).to_have_text("6.0 mm")
+    page.get_by_label("Cursor").uncheck()
+    page.wait_for_load_state("networkidle")
+
+    def red_span_mm(column):
+        red, green, _ = np.moveaxis(pixels_of(page, "axial", column).astype(int), 2, 0)
+        columns = np.flatnonzero((red - green > 80).any(0))
+        return (columns[[0, -1]] - red.shape[1] / 2) * 80 / len(red)
+
+    assert red_span_mm(1) == pytest.approx([0, 16], abs=1)
+    page.get_by_label("As planned").uncheck()
+    assert red_span_mm(1) == pytest.approx([6, 16], abs=1)
+    assert red_span_mm(2) == pytest.approx([0, 10], abs=1)
+    page.get_by_label("Contours", exact=True).uncheck()
+    page.get_by_label("Comparison").select_option(label="Deformation")
+    image = pixels_of(page, "axial", 2).astype(int)
+    red, _, blue = np.median(image[:, image.shape[1] // 2], axis=0)
+    assert red - blue == pytest.approx(0.8 * 0.6 * 255, abs=2)
+    assert (image.min(2) > 200).any(), "the arrows"
+
+    page.goto(f"{bench.config.web.url}jobs/1")
+    row = page.get_by_role("table", name="Today's contours").get_by_role("row").nth(1)
+    expect(row).to_contain_text(
+        re.compile(r"<u>CTV.*match poorly.*3\.3 cc\+10 %\s+6 mm\s+L 6\.0.*I 0\.5.*12 %.*Doubtful", re.S)
+    )
+    page.goto(bench.config.web.url)
+    expect(page.get_by_role("link", name="Check the contours")).to_be_visible()
+
+
 def test_the_review_scrolls_in_step_and_reads_out_the_voxel_under_the_pointer(bench, page):
     open_review(bench, page, numbered_review("<u>PTV"))
     axial, coronal, _ = page.locator("[data-plane]").all()
@@ -191,6 +229,8 @@ def test_the_review_scrolls_in_step_and_reads_out_the_voxel_under_the_pointer(be
     expect(page.get_by_label("<u>PTV")).to_be_checked()
     expect(page.get_by_role("option", name="Changes found")).to_have_count(0)  # this review has no maps
     expect(page.locator("#readout")).not_to_contain_text("Correction")
+    expect(page.get_by_role("option", name="Deformation")).to_have_count(0)
+    expect(page.get_by_label("As planned")).to_be_hidden()
     z, y = (int(plane.get_attribute("data-index")) for plane in (axial, coronal))
     page.keyboard.press("ArrowUp")
     page.keyboard.press("2")

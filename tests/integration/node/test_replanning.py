@@ -24,7 +24,9 @@ from sctnode.web.views.job import detail_of
 
 @pytest.fixture
 def bench(tmp_path):
-    config = config_for(tmp_path, destinations=[TPS | {"companions": ["rtstruct", "reg"]}], device="cpu")
+    config = config_for(
+        tmp_path, destinations=[TPS | {"companions": ["rtstruct", "contours", "deformation", "reg"]}], device="cpu"
+    )
     with open_database(config) as database:
         yield Bench(database, config)
 
@@ -35,7 +37,8 @@ def written(bench, job):
     return slices, {each.name: dcmread(bench.config.data_dir / each.file) for each in output.companions}
 
 
-def test_later_cbcts_lie_on_the_synthetic_ct_that_was_planned_on(bench, varian_example, tiny_fraction):
+@pytest.mark.parametrize("planned_on", ["rtstruct", "contours"])
+def test_later_cbcts_lie_on_the_synthetic_ct_that_was_planned_on(bench, varian_example, tiny_fraction, planned_on):
     planning, cbct = (list(map(dcmread, paths)) for paths in (varian_example.planning, varian_example.cbct))
     isocentre = tiny_fraction.planning.grid.index_to_patient @ [*np.divide(tiny_fraction.planning.hu.shape[::-1], 2), 1]
     beams, worker = [beam(isocentre=isocentre[:3].round(1))], inline.converter(bench)
@@ -46,7 +49,7 @@ def test_later_cbcts_lie_on_the_synthetic_ct_that_was_planned_on(bench, varian_e
     ours, companions = written(bench, bench.job)
 
     # The planning system sends back nothing but a plan on our structure set.
-    replan = rtplan(beams, ours[0], companions["rtstruct"])
+    replan = rtplan(beams, ours[0], companions[planned_on])
     replan.RTPlanLabel, later = "Replan", deepcopy(cbct)
     uids = {"SeriesInstanceUID": generate_uid(), "FrameOfReferenceUID": generate_uid(), "AcquisitionDate": "20990101"}
     for image in later:
@@ -57,14 +60,14 @@ def test_later_cbcts_lie_on_the_synthetic_ct_that_was_planned_on(bench, varian_e
     assert set(first.result.files) < set(second.inputs.planning)
     assert set(second.inputs.grey_scale) < set(first.inputs.planning)
 
-    store(bench, *ours, companions["rtstruct"])  # an echo changes nothing
+    store(bench, *ours, *companions.values())  # an echo changes nothing
     inline.convert(bench, worker)
     bench.send()
     assert bench.states == ["delivered", "delivered"]
     slices, carried = written(bench, bench.job)
     assert planning[0].SeriesInstanceUID in slices[0].DerivationDescription
-    (predecessor,) = carried["rtstruct"].PredecessorStructureSetSequence
-    assert predecessor.ReferencedSOPInstanceUID == companions["rtstruct"].SOPInstanceUID
+    (predecessor,) = carried[planned_on].PredecessorStructureSetSequence
+    assert predecessor.ReferencedSOPInstanceUID == companions[planned_on].SOPInstanceUID
     with bench.database.reading() as session:
         job = session.get_one(Job, 2)
         course, inputs = course_of(session, job, bench.config), inputs_for(session, job, bench.config)

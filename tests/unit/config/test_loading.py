@@ -76,6 +76,9 @@ def test_the_limits_in_the_template_are_the_defaults(load, tmp_path):
     ("text", "message"),
     [
         ("datadir = 'x'", "datadir: unknown key"),
+        ("[[structures]]\naction = 'rigid'", "structures[1]: a structure's rule needs a type, a name or both"),
+        ("[[structures]]\naction = 'rigid'\nnames = 'x'", "structures[1].names: unknown key"),
+        ("[[structures]]\naction = 'keep'\nname = 'x'", "structures[1].action: Input should be 'deform'"),
         ("_env_file = 'x'", "_env_file: unknown key"),
         ("self = 1", "self: unknown key"),
         ("DATA_DIR = 'x'", "DATA_DIR: unknown key"),

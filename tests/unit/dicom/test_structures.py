@@ -11,14 +11,10 @@ from sctnode.dicom.rois import Roi
 from sctnode.dicom.structures import read_structures
 from sctnode.errors import Refused
 from sctnode.imaging.volume import Grid
+from shapes import circle
 
 GRID = Grid.axial((15, 50, 60), (2.0, 1.0, 1.0))
 SLICES = slices_of(noise_volume((3, 4, 4)))
-
-
-def circle(radius_mm, z_mm, x_mm=0.0):
-    angles = np.linspace(0, 2 * np.pi, 200, endpoint=False)
-    return np.c_[x_mm + radius_mm * np.cos(angles), radius_mm * np.sin(angles), np.full(200, z_mm)]
 
 
 def saved(folder, *drawn, syntax=None):
@@ -68,6 +64,19 @@ def test_slices_without_a_contour_stay_empty(tmp_path):
     nodes, clip = read_structures(saved(tmp_path, two_parts, lone)).structures
     assert np.flatnonzero(nodes.mask(GRID).any((1, 2))).tolist() == [3, 4, 10, 11]
     assert clip.volume_cc == pytest.approx(np.pi * 25 * 2 / 1000, rel=0.01)
+
+
+@pytest.mark.parametrize(
+    ("degrees", "first_mm", "step_mm"), [(0, -15, 1), (0, -7.5, 3), (0, 20, 1), (10, -6, 3), (90, 0, 2)]
+)
+def test_a_structure_on_planes_of_its_own_leaves_the_others_as_they_are(tmp_path, degrees, first_mm, step_mm):
+    turn = Rotation.from_euler("x", degrees, degrees=True).as_matrix()
+    own = Roi("From MR", "ORGAN", [circle(5, first_mm + step_mm * k) @ turn.T for k in range(6)])
+    ptv, other = read_structures(
+        saved(tmp_path, Roi("PTV", "PTV", [circle(20, z) for z in range(-15, 16, 3)]), own)
+    ).structures
+    assert ptv.volume_cc == pytest.approx(np.pi * 400 * 33 / 1000, rel=0.005)
+    assert other.volume_cc == pytest.approx(np.pi * 25 * 6 * step_mm / 1000, rel=0.005)
 
 
 def test_uneven_slices_leave_no_gap(tmp_path):

@@ -1,1 +1,1 @@
-"""The objects that can go with a synthetic CT: a structure set, a registration and a report of the checks."""
+"""The objects that can go with a synthetic CT: structure sets, registrations and a report of the checks."""

@@ -12,26 +12,42 @@ from sctnode.dicom.slices import decimal_strings
 from sctnode.dicom.writing import Images
 from sctnode.imaging.volume import Matrix
 
-# A description, and the code of the method with its meaning.
-AUTOMATIC = "Automatic match on bone, not the treatment's", "125024", "Image Content-based Alignment"
-TYPED = "Shifts typed in by a physicist", "125025", "Visual Alignment"
+# The codes of the methods, with their meanings.
+IDENTITY = "125021", "Frame of Reference Identity"
+IMAGE_CONTENT = "125024", "Image Content-based Alignment"
+VISUAL = "125025", "Visual Alignment"
+AUTOMATIC = "Automatic match on bone, not the treatment's", IMAGE_CONTENT
+TYPED = "Shifts typed in by a physicist", VISUAL
+
+
+def new_registration(sop_class_uid: str, images: Images) -> Dataset:
+    reg = images.companion(sop_class_uid, "REG")
+    reg.ContentDate, reg.ContentTime = reg.SeriesDate, reg.SeriesTime
+    reg.Laterality = reg.ContentCreatorName = None
+    return reg
+
+
+def method_code(code: str, meaning: str) -> Dataset:
+    return item(CodeValue=code, CodingSchemeDesignator="DCM", CodeMeaning=meaning)
 
 
 def own_registration(cbct: Referenced, cbct_to_planning: Matrix, images: Images) -> Dataset:
-    reg = images.companion(SpatialRegistrationStorage, "REG")
-    reg.ContentDate, reg.ContentTime, reg.Laterality = reg.SeriesDate, reg.SeriesTime, None
-    reg.ContentLabel, reg.ContentCreatorName = "SCT_ALIGNMENT", None
-    reg.ContentDescription, code, meaning = TYPED if images.provenance.alignment == "typed shifts" else AUTOMATIC
-    method = item(CodeValue=code, CodingSchemeDesignator="DCM", CodeMeaning=meaning)
-    link(reg, cbct, images.referenced, cbct_to_planning, [method])
+    reg = new_registration(SpatialRegistrationStorage, images)
+    reg.ContentLabel = "SCT_ALIGNMENT"
+    reg.ContentDescription, method = TYPED if images.provenance.alignment == "typed shifts" else AUTOMATIC
+    link(reg, cbct, images.referenced, cbct_to_planning, [method_code(*method)])
     return reg
 
 
 def link(reg: Dataset, cbct: Referenced, ct: Referenced, cbct_to_ct: Matrix, method: Sequence[Dataset] = ()) -> None:
     """Fill a REG that lies in the CT's frame, listing every slice of both series."""
-    identity = item(CodeValue="125021", CodingSchemeDesignator="DCM", CodeMeaning="Frame of Reference Identity")
+    identity = method_code(*IDENTITY)
     reg.RegistrationSequence = [_registration(ct, np.eye(4), [identity]), _registration(cbct, cbct_to_ct, method)]
-    for series in (ct, cbct):
+    list_series(reg, ct, cbct)
+
+
+def list_series(reg: Dataset, *listed: Referenced) -> None:
+    for series in listed:
         study = reg
         if series.study_uid != reg.StudyInstanceUID:
             study = item(StudyInstanceUID=series.study_uid)

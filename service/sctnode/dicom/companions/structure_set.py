@@ -22,7 +22,7 @@ KEPT_OBSERVATIONS = "ROIPhysicalPropertiesSequence", "RTROIIdentificationCodeSeq
 
 
 @dataclass(frozen=True, eq=False)
-class _Slices:
+class Slices:
     """Heights along the normal, of the synthetic CT's slices and of the planning CT's, which may be uneven."""
 
     normal: Values
@@ -30,7 +30,7 @@ class _Slices:
     old_mm: Values
 
     @classmethod
-    def of(cls, images: Images) -> "_Slices":
+    def of(cls, images: Images) -> "Slices":
         matrix, step_mm = images.grid.index_to_patient, images.grid.spacing_mm[0]
         normal = matrix[:3, 2] / step_mm
         positions = [plane.position_mm for header in images.planning.headers for plane in header.planes]
@@ -53,34 +53,44 @@ class _Slices:
             yield polygon
 
 
-def structure_set_on(planned: StructureSet | None, added: Sequence[Roi], images: Images) -> Dataset:
-    structures, ct, slices = images.companion(RTStructureSetStorage, "RTSTRUCT"), images.referenced, _Slices.of(images)
+def new_structure_set(label: str, planned: StructureSet | None, images: Images) -> Dataset:
+    """An unapproved set on the images, with no structure yet. The day and the version follow the label."""
+    structures = images.companion(RTStructureSetStorage, "RTSTRUCT")
     acquired, version = images.provenance.cbct.acquired, images.provenance.version
-    structures.StructureSetLabel = f"sCT {acquired:%y%m%d} v{version}"[:16] if acquired else f"sCT v{version}"
+    structures.StructureSetLabel = f"{label} {acquired:%y%m%d} v{version}"[:16] if acquired else f"{label} v{version}"
     structures.StructureSetName = structures.SeriesDescription
     structures.StructureSetDate, structures.StructureSetTime = structures.SeriesDate, structures.SeriesTime
     structures.OperatorsName, structures.ApprovalStatus = None, "UNAPPROVED"
-    start_rois(structures, ct)
+    start_rois(structures, images.referenced)
+    if planned:
+        predecessor = item(
+            ReferencedSOPClassUID=RTStructureSetStorage, ReferencedSOPInstanceUID=planned.sop_instance_uid
+        )
+        structures.PredecessorStructureSetSequence = [predecessor]
+    return structures
+
+
+def observations_of(planned: StructureSet | None) -> dict[int, Dataset]:
+    return {roi_number(each): each for each in items(planned.dataset, "RTROIObservationsSequence")} if planned else {}
+
+
+def structure_set_on(planned: StructureSet | None, added: Sequence[Roi], images: Images) -> Dataset:
+    structures, ct, slices = new_structure_set("sCT", planned, images), images.referenced, Slices.of(images)
 
     def image_at(points: Points) -> Dataset | None:
         return None if (index := slices.index_of(points)) is None else ct.image(index)
 
     names = {drawn.name.casefold() for drawn in added}
     if planned:
-        source = planned.dataset
         with reading("The structure set"):
-            drawings = {roi_number(each): each for each in items(source, "ROIContourSequence")}
-            observations = {roi_number(each): each for each in items(source, "RTROIObservationsSequence")}
+            drawings = {roi_number(each): each for each in items(planned.dataset, "ROIContourSequence")}
+            observations = observations_of(planned)
             for old in planned.structures:
                 add_roi(structures, old.number, _renamed(old, names, structures), ct.frame_uid)
                 structures.StructureSetROISequence[-1].ROIGenerationAlgorithm = None
-                _copy_observation(observations.get(old.number, Dataset()), structures)
+                copy_observation(observations.get(old.number, Dataset()), structures)
                 if contours := list(_contours(drawings.get(old.number, Dataset()), slices)):
                     structures.ROIContourSequence[-1].ContourSequence = [contour_item(*c, image_at) for c in contours]
-        predecessor = item(
-            ReferencedSOPClassUID=RTStructureSetStorage, ReferencedSOPInstanceUID=planned.sop_instance_uid
-        )
-        structures.PredecessorStructureSetSequence = [predecessor]
     last = max((roi.ROINumber for roi in structures.StructureSetROISequence), default=0)
     for number, drawn in enumerate(added, last + 1):
         add_roi(structures, number, drawn, ct.frame_uid, image_at)
@@ -97,14 +107,14 @@ def _renamed(old: Structure, taken: set[str], structures: Dataset) -> Roi:
     return Roi(name[:64], kind, (), old.colour, "As planned, not adapted to today's anatomy")
 
 
-def _contours(drawing: Dataset, slices: _Slices) -> Iterator[tuple[str, Points]]:
+def _contours(drawing: Dataset, slices: Slices) -> Iterator[tuple[str, Points]]:
     for contour in items(drawing, "ContourSequence"):
         kind, points = text(contour, "ContourGeometricType"), contour_points(contour)
         if len(points):
             yield from ((kind, each) for each in (slices.carried(points) if kind in CLOSED_TYPES else [points]))
 
 
-def _copy_observation(old: Dataset, structures: Dataset) -> None:
+def copy_observation(old: Dataset, structures: Dataset) -> None:
     new = structures.RTROIObservationsSequence[-1]
     for keyword in (keyword for keyword in KEPT_OBSERVATIONS if old.get(keyword)):
         list(item(**{keyword: old.get(keyword)}).iterall())  # decodes its text in the old character set

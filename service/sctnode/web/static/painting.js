@@ -3,6 +3,8 @@
 export const DIFFERENCE_HU = 300;
 export const DISAGREEMENT_HU = 200;
 export const WASH_HU = 200;
+export const SHIFT_MM = 10;
+const ARROW_MM = 12; // between two arrows
 const WASH_OPACITY = 0.8; // at WASH_HU, so that the anatomy still shows through
 const SQUARE_MM = 25;
 
@@ -49,6 +51,9 @@ function wash(hu, grey) {
   return hu > 0 ? pixel(under + 255 * share, under + 130 * share, under) : pixel(under, under + 90 * share, under + 255 * share);
 }
 
+/** How far a pixel's tissue has moved since planning. The layers hold tenths of a millimetre. */
+export const movedMm = (z, y, x) => Math.sqrt(z * z + y * y + x * x) / 10;
+
 /** `picture` is {layer, effect, map}, where `map` names the layer of a wash; `stepsMm` is a pixel's height and width. */
 export function paint(slice, { layer, effect, map }, window, layout, stepsMm) {
   const image = new ImageData(slice.columns, slice.rows);
@@ -58,6 +63,7 @@ export function paint(slice, { layer, effect, map }, window, layout, stepsMm) {
   if (effect === "difference") for (let at = 0; at < out.length; at++) out[at] = difference(slice.synthetic[at] - slice.planning[at]);
   else if (effect === "disagreement") for (let at = 0; at < out.length; at++) out[at] = disagreement(slice.disagreement[at], grey[at]);
   else if (effect === "wash") for (let at = 0; at < out.length; at++) out[at] = wash(slice[map][at], grey[at]);
+  else if (effect === "shift") for (let at = 0; at < out.length; at++) out[at] = wash((slice.synthetic[at] > -950) * movedMm(slice.shift_z[at], slice.shift_y[at], slice.shift_x[at]) * WASH_HU / SHIFT_MM, grey[at]);
   else for (let at = 0; at < out.length; at++) out[at] = pixel(grey[at], grey[at], grey[at]);
   return image;
 }
@@ -73,6 +79,28 @@ export function border({ field_of_view: inside, rows, columns }) {
       if (here !== above) path.moveTo(column, row), path.lineTo(column + 1, row);
       if (here !== left) path.moveTo(column, row), path.lineTo(column, row + 1);
       left = here;
+    }
+  }
+  return path;
+}
+
+/** Arrows, true to scale, from where tissue lay at planning to where it lies today. `axes` are those of rows and columns. */
+export function arrows(slice, axes, spacingMm) {
+  const path = new Path2D();
+  const [down, across] = axes.map((axis) => slice[`shift_${"zyx"[axis]}`]);
+  const [height, width] = axes.map((axis) => spacingMm[axis]);
+  const [rowStep, columnStep] = [height, width].map((mm) => Math.max(1, Math.round(ARROW_MM / mm)));
+  for (let row = rowStep >> 1; row < slice.rows; row += rowStep) {
+    for (let column = columnStep >> 1; column < slice.columns; column += columnStep) {
+      const at = row * slice.columns + column;
+      const [x, y] = [across[at] / 10, down[at] / 10];
+      const length = Math.hypot(x, y);
+      if (length < 0.5 || slice.synthetic[at] <= -950) continue;
+      const head = Math.min(0.5, 1.5 / length);
+      for (const [backX, backY] of [[x, y], [head * (x - y / 2), head * (y + x / 2)], [head * (x + y / 2), head * (y - x / 2)]]) {
+        path.moveTo(column + 0.5, row + 0.5);
+        path.lineTo(column + 0.5 - backX / width, row + 0.5 - backY / height);
+      }
     }
   }
   return path;

@@ -1,6 +1,6 @@
 // One plane of the review: its slices, and the three panes that show them. Axes are 0 z, 1 y and 2 x.
 
-import { border, paint, polygon } from "./painting.js";
+import { arrows, border, paint, polygon } from "./painting.js";
 
 const SLICES_KEPT = 24;
 
@@ -74,7 +74,7 @@ export class Plane {
     slice.contours = [];
     try {
       const outlines = await getJson(`${this.#address(slice.index)}/contours`);
-      slice.contours = outlines.map(({ structure, points }) => ({ structure, path: polygon(points) }));
+      slice.contours = outlines.map(({ structure, points, today }) => ({ structure, today, path: polygon(points) }));
       if (slice === this.shown) this.draw();
     } catch (error) {
       slice.contours = null;
@@ -116,7 +116,7 @@ export class Plane {
 
   draw() {
     if (!this.shown || this.element.hidden) return;
-    this.canvases.forEach((canvas, column) => this.#drawPane(canvas, this.#sheet(column)));
+    this.canvases.forEach((canvas, column) => this.#drawPane(canvas, this.#sheet(column), this.view.pictures[column]));
     const where = Object.assign([...this.view.cursor], { [this.axis]: this.shown.index });
     this.element.querySelector("[data-position]").textContent = `${"zyx"[this.axis]} ${this.view.millimetres(where)[2 - this.axis]} mm`;
     this.element.dataset.index = this.shown.index;
@@ -136,7 +136,7 @@ export class Plane {
     return sheet;
   }
 
-  #drawPane(canvas, sheet) {
+  #drawPane(canvas, sheet, picture) {
     const { overlays, hiddenStructures, layout, cursor, density } = this.view;
     const [width, height] = [canvas.clientWidth, canvas.clientHeight].map((size) => Math.max(1, Math.round(size * density)));
     if (canvas.width !== width || canvas.height !== height) Object.assign(canvas, { width, height });
@@ -146,16 +146,23 @@ export class Plane {
     pen.setTransform(matrix);
     pen.drawImage(sheet, 0, 0);
     pen.resetTransform();
-    const stroke = (path, colour, weight) => {
+    const stroke = (path, colour, weight, dashed = false) => {
       const placed = new Path2D();
       placed.addPath(path, matrix);
       Object.assign(pen, { strokeStyle: colour, lineWidth: weight * density, lineJoin: "round" });
+      pen.setLineDash(dashed ? [3 * density, 3 * density] : []);
       pen.stroke(placed);
+      pen.setLineDash([]);
     };
     if (overlays.border) stroke(this.shown.border, "#4fd8ff", 1);
-    for (const { structure, path } of overlays.contours ? (this.shown.contours ?? []) : []) {
-      const { colour, is_target } = layout.structures[structure];
-      if (!hiddenStructures.has(structure)) stroke(path, `rgb(${colour})`, is_target ? 1.8 : 1);
+    if (picture.effect === "shift") stroke((this.shown.arrows ??= arrows(this.shown, [this.rowAxis, this.columnAxis], layout.spacing_mm)), "#fff", 1);
+    for (const { structure, today, path } of overlays.contours ? (this.shown.contours ?? []) : []) {
+      const { colour, is_target, deformed } = layout.structures[structure];
+      // The planning CT has only the planned contours. On today's images, those that have been replaced are dashed.
+      const onPlanning = picture.layer === "planning";
+      const replaced = deformed && !today && !onPlanning;
+      if (hiddenStructures.has(structure) || (today && onPlanning) || (replaced && !overlays.planned)) continue;
+      stroke(path, `rgb(${colour})`, is_target && !replaced ? 1.8 : 1, replaced);
     }
     if (overlays.cursor) {
       const { x, y } = matrix.transformPoint({ x: cursor[this.columnAxis] + 0.5, y: cursor[this.rowAxis] + 0.5 });

@@ -1,6 +1,6 @@
 // The review screen: its controls, the keys and the pointer. The report uses it without controls.
 
-import { DIFFERENCE_HU, DISAGREEMENT_HU, WASH_HU } from "./painting.js";
+import { DIFFERENCE_HU, DISAGREEMENT_HU, SHIFT_MM, WASH_HU, movedMm } from "./painting.js";
 import { Plane, getJson } from "./plane.js";
 
 const WHEEL_STEP = 40; // of a touchpad's pixels, for one slice
@@ -15,6 +15,7 @@ const PICTURES = {
   disagreement: [CBCT, SYNTHETIC, { ...SYNTHETIC, effect: "disagreement", caption: "Planes' spread", scale: [0, `${DISAGREEMENT_HU} HU`] }],
   change: [PLANNING, SYNTHETIC, { ...SYNTHETIC, ...WASH, map: "change", caption: "Changes found" }],
   correction: [CBCT, SYNTHETIC, { ...CBCT, ...WASH, map: "correction", caption: "Added to the CBCT" }],
+  shift: [PLANNING, SYNTHETIC, { ...SYNTHETIC, effect: "shift", caption: "Moved since planning", scale: [0, `${SHIFT_MM} mm`] }],
 };
 
 const stage = document.querySelector("[data-images]");
@@ -43,7 +44,7 @@ const view = {
   density: controls ? devicePixelRatio : 3, // paper is finer than a screen
   window: { level: 40, width: 400 },
   pictures: PICTURES.plain,
-  overlays: { border: true, contours: true, cursor: Boolean(controls) },
+  overlays: { border: true, contours: true, planned: true, cursor: Boolean(controls) },
   hiddenStructures: new Set(),
   report,
   readOut,
@@ -66,6 +67,7 @@ function readOut() {
     difference: signed(values.synthetic - values.planning),
     change: inView(signed(values.change)),
     correction: inView(signed(values.correction)),
+    moved: `${movedMm(values.shift_z, values.shift_y, values.shift_x).toFixed(1)} mm`,
     position: view.millimetres(voxel).join(", "),
   };
   for (const field of line.querySelectorAll("[data-value]")) field.textContent = texts[field.dataset.value];
@@ -178,9 +180,11 @@ function wire(plane) {
 function listStructures() {
   const list = document.getElementById("structures");
   list.closest("section").hidden = !layout.structures.length;
-  layout.structures.forEach(({ name, colour }, number) => {
+  for (const element of document.querySelectorAll("[data-today]")) element.hidden = !layout.structures.some((each) => each.deformed);
+  layout.structures.forEach(({ name, colour, doubtful }, number) => {
     const item = document.getElementById("structure").content.cloneNode(true);
     item.querySelector("bdi").textContent = name;
+    item.querySelector(".mark").hidden = !doubtful;
     item.querySelector("i").style.borderColor = `rgb(${colour})`;
     item.querySelector("input")?.addEventListener("change", ({ target }) => {
       view.hiddenStructures[target.checked ? "delete" : "add"](number);

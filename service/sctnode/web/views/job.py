@@ -13,6 +13,7 @@ from sctnode.course.dose_views import DoseView, dose_views
 from sctnode.db.records import Result
 from sctnode.db.states import State
 from sctnode.db.tables import Job, Series
+from sctnode.imaging.contour_report import ContourReport
 from sctnode.imaging.findings import Finding
 from sctnode.jobs.actions import Action, find_job, possible_actions
 from sctnode.method import METHOD_VERSION
@@ -56,6 +57,7 @@ class JobDetail(JobInputs):
     method: int | None  # that made its series
     node_method: int  # that a conversion uses now
     checks: tuple[Finding, ...]
+    contours: ContourReport | None
     dose: DoseView | None  # of the day; None until the job is delivered
     has_images: bool  # for the review
     approved_by: str | None
@@ -79,6 +81,7 @@ def detail_of(session: Session, job_id: int, config: Config) -> JobDetail:
         method=result.method if result else None,
         node_method=METHOD_VERSION,
         checks=result.checks if result else (),
+        contours=result.contours if result else None,
         dose=dose_views(session, [job.id]).get(job.id),
         has_images=review_folder(result, config) is not None,
         approved_by=job.approved_by,

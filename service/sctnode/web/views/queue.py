@@ -72,6 +72,7 @@ class JobView:
     deliveries: tuple[DeliveryView, ...]
     replanning: tuple[str, ...]  # the changes since planning that are beyond the thresholds
     dose_alerts: tuple[str, ...]  # likewise, of the dose of the day
+    doubtful_structures: tuple[str, ...]  # the names of those whose contours of today must be checked
 
 
 def list_jobs(
@@ -149,6 +150,7 @@ def _view(job: Job, thresholds: Replanning | None, alerts: tuple[str, ...]) -> J
         deliveries=tuple(DeliveryView(to.destination, to.state, to.attempts, to.note) for to in job.deliveries),
         replanning=replanning_reasons(job, thresholds) if thresholds else (),
         dose_alerts=alerts if job.counts else (),
+        doubtful_structures=result.contours.doubtful_names if result and result.contours and job.counts else (),
     )
 
 

@@ -1,0 +1,91 @@
+"""The checks of AAPM TG-132 that need no truth, on the deformation and around each structure. None holds a job."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sctmodels.arrays.filters import gradient
+from sctnode.imaging.contour_report import StructureReport
+from sctnode.imaging.contours import Points, Structure
+from sctnode.imaging.deformable import Deformation
+from sctnode.imaging.deformable.folding import determinant
+from sctnode.imaging.findings import Finding
+from sctnode.imaging.resampling import values_at
+from sctnode.imaging.structure_rules import is_hollow
+from sctnode.imaging.volume import Grid
+
+# The limits on the match come from the simulated pairs of docs/contours.md. The others are judgement.
+_LEAST_MATCH_OVERALL, _LEAST_MATCH = 0.6, 0.7
+_JACOBIAN_RANGE = 0.25, 4
+_MOST_CHANGED_SHARE = 0.25  # of a surface, where the registration had nothing to follow
+_MOST_CUT_SHARE = 0.1
+_MOST_VOLUME_PERCENT, _SMALLEST_JUDGED_CC = 30, 1  # one slice more or less is that much of a smaller structure
+_SURFACE_POINTS = 1000
+
+
+@dataclass(frozen=True, eq=False)
+class DeformationEvidence:
+    """The volumes are today's, on `grid`."""
+
+    deformation: Deformation
+    grid: Grid
+    in_view: Tensor  # the share of each voxel
+    match: Tensor  # NaN where nothing was compared
+    changed: Tensor  # the probability that tissue has come or gone
+    voxel_mm: float  # the image's largest voxel dimension, which is TG-132's tolerance
+
+    def checks(self) -> tuple[Finding, ...]:
+        deformation = self.deformation
+        # A fold of the shift has no inverse to show in, so both directions are looked at.
+        strain = gradient(deformation.shift_mm, deformation.grid.spacing_mm) + torch.eye(3).view(3, 3, 1, 1, 1)
+        jacobian = float(min(deformation.jacobian.min(), determinant(*strain).min()))
+        error_mm = float(np.percentile(deformation.inverse_error_mm.numpy(), 99.9))
+        compared = self.match[self.match.isfinite()]
+        match = float(compared.mean()) if len(compared) else 0.0
+        folds = None if jacobian > 0 else "The deformation folds."
+        one_way = None if error_mm <= self.voxel_mm else f"The deformation and its inverse differ by {error_mm:.1f} mm."
+        poor = None if match >= _LEAST_MATCH_OVERALL else "The deformed planning CT does not match today's image."
+        return (
+            Finding("smallest Jacobian determinant", folds, jacobian, 0, at_least=True),
+            Finding("inverse consistency error", one_way, error_mm, self.voxel_mm, "mm"),
+            Finding("match after the deformation", poor, match, _LEAST_MATCH_OVERALL, at_least=True),
+        )
+
+    def outside_percent(self, points_mm: Points) -> float:
+        return 100 * float((values_at(points_mm, self.in_view, self.grid, 0) < 0.5).mean())
+
+    def judged(self, report: StructureReport, inside_mm: Points, today: Structure, cut_share: float) -> StructureReport:
+        """The report of a deformed structure with its figures and doubts. `inside_mm` lie in the planned one."""
+        deformation = self.deformation
+        jacobians = values_at(inside_mm, deformation.jacobian, deformation.grid, 1)
+        returned_mm = deformation.to_planning(deformation.to_today(inside_mm))
+        surface_mm = today.points_on_contours(_SURFACE_POINTS) if today.slabs else inside_mm
+        matches = values_at(surface_mm, self.match, self.grid, np.nan)
+        changed = values_at(surface_mm, self.changed, self.grid, 0) > 0.5
+        seen = values_at(surface_mm, self.in_view, self.grid, 0) > 0.5
+        report = replace(
+            report,
+            jacobian=(float(jacobians.min()), float(jacobians.max())),
+            inverse_error_mm=float(np.linalg.norm(returned_mm - inside_mm, axis=1).max()),
+            match=float(np.nanmean(matches)) if np.isfinite(matches).any() else None,
+        )
+        return replace(report, doubts=tuple(self._doubts(report, float((changed & seen).mean()), cut_share)))
+
+    def _doubts(self, report: StructureReport, changed_share: float, cut_share: float) -> Iterator[str]:
+        (least, most), change_percent = report.jacobian or (1, 1), report.change_percent or 0
+        if not _JACOBIAN_RANGE[0] <= least <= most <= _JACOBIAN_RANGE[1]:
+            yield f"Its tissue is squeezed or stretched too far (Jacobian {least:.2f} to {most:.2f})."
+        if not (report.inverse_error_mm or 0) <= self.voxel_mm:
+            yield f"The deformation and its inverse differ by {report.inverse_error_mm:.1f} mm in it."
+        if report.match is not None and report.match < _LEAST_MATCH:
+            yield f"The images match poorly along its surface ({report.match:.2f})."
+        if changed_share > _MOST_CHANGED_SHARE:
+            yield f"{changed_share:.0%} of its surface lies where tissue, gas or fluid has come or gone."
+        if cut_share > _MOST_CUT_SHARE:
+            yield f"{cut_share:.0%} of it lay in air, and was cut off."
+        judged = (report.planned_cc or 0) >= _SMALLEST_JUDGED_CC and not is_hollow(report.name)
+        if judged and abs(change_percent) > _MOST_VOLUME_PERCENT:
+            yield f"Its volume has changed by {change_percent:+.0f}%."
