@@ -24,11 +24,12 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# On generated data, each beside its peer. About 30 minutes on two cores; docs/figures.md has the results.
-BENCHMARKS := turnaround conversion inference receiving backlog scheduler status_page scaling
+# Each beside its peer, on generated data or TEST_DATA. About 30 minutes on two cores; docs/figures.md has the results.
+BENCHMARKS := turnaround conversion inference receiving backlog scheduler status_page scaling $(if $(TEST_DATA),deformation)
 
 benchmark: install
 	deploy/install-packages.sh $(TEST_PACKAGES)
+	$(BIN)/pip install --quiet --editable '.[benchmark]'
 	set -e; for name in $(BENCHMARKS); do echo "== $$name"; $(BIN)/python tests/benchmarks/$$name.py; done
 
 install: $(INSTALLED)

@@ -85,6 +85,11 @@ def length_squared(vectors: Tensor) -> Tensor:
     return (z * z).addcmul_(y, y).addcmul_(x, x)
 
 
+def ramp(values: Tensor, levels: tuple[float, float]) -> Tensor:
+    """From 0 at the first level to 1 at the second."""
+    return (values - levels[0]).div_(levels[1] - levels[0]).clamp_(0, 1)
+
+
 def bounding_box(mask: Tensor, margin: Sequence[int]) -> tuple[slice, ...]:
     """The smallest box around a mask that is not empty, widened by `margin` as far as the array reaches."""
     sides = []

@@ -27,6 +27,11 @@ def sample(volume: Tensor, at: Tensor, outside: float | None = None) -> Tensor:
     return _sampled(volume, grid, outside)
 
 
+def sample_points(volume: Tensor, at: Tensor, outside: float | None = None) -> Tensor:
+    """`sample` at a list of points, whose z, y and x are the rows of `at`."""
+    return sample(volume, at[:, None, None], outside)[..., 0, 0, :]
+
+
 def sample_affine(volume: Tensor, shape: Sequence[int], matrix: NDArray[np.float64], outside: float) -> Tensor:
     """`sample` at the `positions` of that shape and matrix, in much less time and memory."""
     sizes = np.array(volume.shape[::-1])

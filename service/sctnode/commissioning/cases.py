@@ -22,7 +22,7 @@ _IMAGES = ("deformed_hu", "reference_hu", "raw")
 class Case:
     """A patient to score on.
 
-    The tensors are on the planning CT's voxels in `box`, and stitched into it as a synthetic CT is.
+    The tensors are on the planning CT's voxels in `box`, and stitched into it without bending the seam.
     """
 
     cbct: Volume
@@ -47,7 +47,9 @@ class Case:
         reference_hu = torch.where(unknown, resize(calibrated.hu, shape), target.ct_hu)
         share = resize(calibrated.share, shape)
         deformed_hu, reference_hu, raw = (
-            torch.from_numpy(stitch(scans.planning.hu, calibrated.inputs.box, hu, share)[calibrated.inputs.box].copy())
+            torch.from_numpy(
+                stitch(scans.planning.hu.copy(), calibrated.inputs.box, hu, share)[calibrated.inputs.box].copy()
+            )
             for hu in (target.ct_hu, reference_hu, resize(calibrated.uncalibrated, shape))
         )
         masks_on_cpu = computed.cpu(), body.cpu(), changed.cpu()

@@ -1,24 +1,19 @@
 """Bending the planning CT onto a calibrated CBCT, and finding the anatomy that no bending explains."""
 
-import math
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 from torch.nn.functional import max_pool3d
 
-from sctmodels.arrays.filters import gaussian_mm, gradient, resize
-from sctmodels.arrays.sampling import positions, sample, sample_sharp
+from sctmodels.arrays.filters import gaussian_mm
+from sctmodels.arrays.sampling import sample_sharp
 from sctnode.conversion.calibration import CalibratedCbct
+from sctnode.conversion.deformation import registration_to
 from sctnode.imaging.calibration.scans import HIGHEST_HU
-from sctnode.imaging.flow import Neighbourhoods, flow_step
-from sctnode.imaging.resampling import resized
-from sctnode.imaging.volume import AIR_HU, Grid, Volume
+from sctnode.imaging.resampling import box_around, values_on
+from sctnode.imaging.volume import AIR_HU, Volume
 
-# From coarse to fine: the voxels' size and the window for matching in mm, and the number of steps.
-_LEVELS = ((6, 30, 6), (3.5, 16, 5), (2, 9, 6))
-_STIFFNESS_MM = 4  # the whole field is smoothed by so much at every step
-_REACH_MM = 25  # how far beyond the field of view the planning CT is drawn on
 _CHANGE_HU, _CHANGE_SHARE = 250, 0.3
 _BLOB_HU, _BLOB_MM = 75, 3
 
@@ -28,55 +23,20 @@ class Deformed:
     hu: Tensor  # on the planning CT's voxels in the inputs' box
     known: Tensor  # on the inputs' grid; False where the tissue would come from beyond the planning CT
     shift_mm: float  # the 95th percentile in the patient
-    folded_percent: float
-
-
-def _bent_positions(grid: Grid, source: Grid, shift_mm: Tensor) -> Tensor:
-    """Where in `source` each voxel of `grid` comes from. The two have the same axes."""
-    matrix = torch.linalg.solve(*map(torch.from_numpy, (source.index_to_patient, grid.index_to_patient))).numpy()
-    shift = shift_mm / shift_mm.new_tensor(source.spacing_mm).view(3, 1, 1, 1)
-    return positions(grid.shape, shift_mm.device, matrix) + resize(shift, grid.shape)
-
-
-def no_finer_than(grid: Grid, spacing_mm: tuple[float, ...]) -> Grid:
-    sizes = zip(grid.shape, grid.spacing_mm, spacing_mm, strict=True)
-    return resized(grid, tuple(max(round(size * min(step / finest, 1)), 2) for size, step, finest in sizes))
-
-
-def _find_shift_mm(planning_hu: Tensor, source: Grid, calibrated: CalibratedCbct) -> Tensor:
-    today, planning_hu = calibrated.hu.clamp(AIR_HU, HIGHEST_HU), planning_hu.clamp(AIR_HU, HIGHEST_HU)
-    shift_mm = today.new_zeros(3, 1, 1, 1)
-    for voxel_mm, window_mm, steps in _LEVELS:
-        grid, few = (no_finer_than(each, (voxel_mm,) * 3) for each in (calibrated.inputs.grid, source))
-        local = Neighbourhoods(grid.shape, grid.spacing_mm)
-        fixed = gaussian_mm(resize(today, grid.shape), voxel_mm / 3, grid.spacing_mm)
-        moving = gaussian_mm(resize(planning_hu, few.shape), voxel_mm / 3, few.spacing_mm)
-        trust = resize(calibrated.share, grid.shape)
-        shift_mm = resize(shift_mm, local.lattice)
-        for _ in range(steps):
-            moved = sample(moving, _bent_positions(grid, few, shift_mm))
-            shift_mm = local.blurred(shift_mm, _STIFFNESS_MM) + flow_step(fixed, moved, trust, local, window_mm)
-    return shift_mm
 
 
 def deform(planning: Volume, calibrated: CalibratedCbct) -> Deformed:
-    """The field is too smooth to close a cavity or to follow a streak."""
-    reach = (math.ceil(_REACH_MM / step) for step in planning.grid.spacing_mm)
-    sides = zip(calibrated.inputs.box, reach, planning.grid.shape, strict=True)
-    wide = tuple(slice(max(side.start - more, 0), min(side.stop + more, size)) for side, more, size in sides)
-    source, planning_hu = planning.grid.cropped(wide), torch.from_numpy(planning.hu[wide]).to(calibrated.hu.device)
-    shift_mm = _find_shift_mm(planning_hu, source, calibrated)
-
-    hu = sample_sharp(planning_hu, _bent_positions(planning.grid.cropped(calibrated.inputs.box), source, shift_mm))
-    z = _bent_positions(calibrated.inputs.grid, source, shift_mm)[0]
-    lattice = resized(calibrated.inputs.grid, tuple(shift_mm.shape[1:]))
-    inside = resize(calibrated.region.float(), lattice.shape) > 0.5
-    strain = gradient(shift_mm, lattice.spacing_mm).permute(2, 3, 4, 0, 1)[inside]
+    inputs, device = calibrated.inputs, calibrated.hu.device
+    deformation = registration_to(calibrated.hu, calibrated).refined
+    wide = box_around(deformation.grid, planning.grid)
+    source, planning_hu = planning.grid.cropped(wide), torch.from_numpy(planning.hu[wide]).to(device)
+    hu = sample_sharp(planning_hu, deformation.origins(planning.grid.cropped(inputs.box), source).to(device))
+    z = deformation.origins(inputs.grid, source)[0].to(device)
+    inside = values_on(deformation.grid, calibrated.region.float(), inputs.grid, 0).cpu() > 0.5
     return Deformed(
         hu=hu.clamp(min=AIR_HU),
         known=(z > -0.5) & (z < source.shape[0] - 0.5),
-        shift_mm=float(shift_mm.norm(dim=0)[inside].quantile(0.95)),
-        folded_percent=100 * float((torch.linalg.det(strain + torch.eye(3, device=z.device)) <= 0).float().mean()),
+        shift_mm=float(deformation.shift_mm.norm(dim=0)[inside].quantile(0.95)),
     )
 
 

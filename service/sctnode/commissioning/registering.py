@@ -21,7 +21,6 @@ PENDING = "pending"  # a pair waits here until it is known to be good, and gets 
 # Empirical limits, past which a pair is rejected.
 LEAST_MATCH = 0.7  # the correlation of the two scans' edges
 MOST_SHIFT_MM = 15
-MOST_FOLDED_PERCENT = 1
 MOST_CHANGED_PERCENT = 25
 
 
@@ -36,8 +35,6 @@ def _objection(match: float, changed_percent: float, deformed: Deformed) -> str:
             f"The planning CT had to be deformed by {deformed.shift_mm:.0f} mm (limit {MOST_SHIFT_MM} mm), "
             "so it is no longer a trustworthy target. Look for another posture or another patient."
         )
-    if deformed.folded_percent > MOST_FOLDED_PERCENT:
-        return f"The deformation folds {deformed.folded_percent:.1f}% of the tissue (limit {MOST_FOLDED_PERCENT}%)."
     if changed_percent > MOST_CHANGED_PERCENT:
         return (
             f"{changed_percent:.0f}% of the body differs between the scans (limit {MOST_CHANGED_PERCENT}%). "

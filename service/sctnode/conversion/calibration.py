@@ -9,7 +9,7 @@ from functools import cached_property, partial
 import torch
 from torch import Tensor
 
-from sctmodels.arrays.filters import gaussian_mm
+from sctmodels.arrays.filters import gaussian_mm, ramp
 from sctmodels.arrays.slabs import shrunk, voxelwise
 from sctmodels.arrays.threads import side_by_side
 from sctmodels.design import CONDITIONS
@@ -52,20 +52,16 @@ class CalibratedCbct:
         return torch.where(self.usable, self.inputs.raw, self.inputs.planning_hu)
 
 
-def _between(levels: tuple[float, float], blurred: Tensor) -> Tensor:
-    return (blurred - levels[0]).div_(levels[1] - levels[0]).clamp_(0, 1)
-
-
 def _patient_of_either_day(hu: Tensor, inputs: AlignedInputs) -> Tensor:
     coarse = inputs.scan_pair.grid
     either = filled(find_body(shrunk(hu, coarse.shape), coarse.spacing_mm) | inputs.planned_body.on(coarse))
     return voxelwise(
-        partial(_between, _PATIENT_LEVELS), hu.shape, gaussian_mm(either.float(), _FADE_MM, coarse.spacing_mm)
+        partial(ramp, levels=_PATIENT_LEVELS), hu.shape, gaussian_mm(either.float(), _FADE_MM, coarse.spacing_mm)
     )
 
 
 def _in_view(usable: Tensor, grid: Grid) -> Tensor:
-    return _between(_IN_VIEW_LEVELS, gaussian_mm(usable.float(), _FADE_MM, grid.spacing_mm)).masked_fill_(~usable, 0)
+    return ramp(gaussian_mm(usable.float(), _FADE_MM, grid.spacing_mm), _IN_VIEW_LEVELS).masked_fill_(~usable, 0)
 
 
 def _conditions(calibration: Calibration, grid: Grid) -> tuple[float, ...]:

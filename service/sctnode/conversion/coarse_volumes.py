@@ -13,6 +13,7 @@ from sctmodels.arrays.threads import side_by_side
 from sctnode.conversion.calibration import CalibratedCbct
 from sctnode.imaging.body import find_body
 from sctnode.imaging.calibration.scans import SOFT_HU
+from sctnode.imaging.deformable import Registration
 from sctnode.imaging.resampling import coarsened
 from sctnode.imaging.volume import Grid, Volume
 
@@ -31,9 +32,12 @@ class CoarseVolumes:
     unusable: Tensor  # the share that was measured, but too dark or bright to use
     planned_body: Tensor
     body: Tensor
+    bent: Tensor  # the planning CT's patient alone, deformed as at the seam
 
     @classmethod
-    def of(cls, cbct: CalibratedCbct, answer_hu: Tensor, synthetic_ct: Volume) -> "CoarseVolumes":
+    def of(
+        cls, cbct: CalibratedCbct, answer_hu: Tensor, synthetic_ct: Volume, registration: Registration
+    ) -> "CoarseVolumes":
         inputs, grid = cbct.inputs, coarsened(cbct.inputs.grid, COARSE_MM)
         scans = (torch.from_numpy(scan.hu[inputs.box]) for scan in (inputs.planning, synthetic_ct))
         volumes = *scans, answer_hu, cbct.in_view, inputs.measured & ~cbct.usable, inputs.raw
@@ -41,8 +45,10 @@ class CoarseVolumes:
         bodies = side_by_side(
             [partial(find_body, hu, grid.spacing_mm) for hu in (planning, synthetic)], planning.device
         )
+        planned = registration.planned
+        bent = registration.rough.carried(planned.hu, planned.grid, grid)
         others = answer, cbct.calibration.hu(raw), in_view, unusable
-        return cls(grid, planning, synthetic, *(volume.cpu() for volume in (*others, *bodies)))
+        return cls(grid, planning, synthetic, *(volume.cpu() for volume in (*others, *bodies, bent)))
 
     @property
     def voxel_cc(self) -> float:

@@ -15,6 +15,7 @@ from sctnode.conversion.working_grid import reached_box, working_grid
 from sctnode.errors import NoOverlap
 from sctnode.imaging.body import find_body
 from sctnode.imaging.calibration import FIT_SPACING_MM, Gantry, ScanPair
+from sctnode.imaging.deformable.deformation import REACH_MM
 from sctnode.imaging.field_of_view import find_field_of_view
 from sctnode.imaging.orientation import Reorientation
 from sctnode.imaging.resampling import averaged_for, coarsened, resized, thinned, values_on
@@ -28,16 +29,15 @@ _FLOOR_QUANTILE = 0.001  # of the CBCT's values, padding included
 @dataclass(frozen=True)
 class PlannedBody:
     mask: Tensor
+    hu: Tensor
     grid: Grid
 
     @classmethod
     def find(cls, planning: Volume, device: torch.device) -> "PlannedBody":
         """On whole slices, so that a lung which the field of view cuts open still counts as inside."""
         hu = torch.from_numpy(planning.hu).to(device)
-        if not (solid := hu > _SOLID_HU).any():
-            raise NoOverlap
-        box = bounding_box(solid, (0, 4, 4))
-        return cls(find_body(hu[box], planning.grid.spacing_mm), planning.grid.cropped(box))
+        box = bounding_box(hu > _SOLID_HU, (4, 4, 4))
+        return cls(find_body(hu[box], planning.grid.spacing_mm), hu[box].clone(), planning.grid.cropped(box))
 
     def on(self, grid: Grid) -> Tensor:
         return values_on(grid, self.mask.float(), self.grid, 0) > 0.5
@@ -69,9 +69,10 @@ class AlignedInputs:
     scan_pair: ScanPair
 
 
-def _whole_slices(ct: Volume, cbct: Grid, device: torch.device) -> Volume:
-    """A coarse copy of those that the CBCT reaches."""
-    slices = reached_box(cbct, ct.grid)[0]
+def _whole_slices(ct: Volume, cbct: Grid, device: torch.device, beyond_mm: float = 0) -> Volume:
+    """A coarse copy of those that the CBCT reaches, or misses by no more than that."""
+    reached, more = reached_box(cbct, ct.grid)[0], math.ceil(beyond_mm / ct.grid.spacing_mm[0])
+    slices = slice(max(reached.start - more, 0), min(reached.stop + more, len(ct.hu)))
     grid = coarsened(ct.grid.cropped((slices, *(slice(0, size) for size in ct.grid.shape[1:]))), FIT_SPACING_MM)
     return Volume(shrunk(torch.from_numpy(ct.hu[slices]).to(device), grid.shape).cpu().numpy(), grid)
 
@@ -106,7 +107,9 @@ def aligned_inputs(
     reorientation, given_grid = Reorientation.upright(planning.grid), planning.grid
     cbct, planning = Reorientation.upright(cbct.grid).of(cbct), reorientation.of(planning)
     whole = _whole_slices(planning, cbct.grid, device)
-    body = PlannedBody.find(whole, device)
+    if whole.hu.max() <= _SOLID_HU:
+        raise NoOverlap
+    body = PlannedBody.find(_whole_slices(planning, cbct.grid, device, REACH_MM), device)
     seen = find_field_of_view(cbct, lambda: body.shadow_on(cbct.grid))
     box, grid = working_grid(cbct.grid, seen, planning.grid, preprocessing)
     planning_hu = resize(torch.from_numpy(planning.hu[box]).to(device), grid.shape)

@@ -12,10 +12,11 @@ from sctmodels.inference import Model
 from sctnode.conversion.calibration import CalibratedCbct, calibrate_cbct
 from sctnode.conversion.checks import check_images
 from sctnode.conversion.coarse_volumes import CoarseVolumes
+from sctnode.conversion.deformation import registration_to
 from sctnode.conversion.field_of_view import AlignedInputs, aligned_inputs
 from sctnode.conversion.network import run_network
-from sctnode.conversion.stitching import stitch_into_planning_ct
-from sctnode.imaging.deformable import Deformation
+from sctnode.conversion.stitching import on_the_planning_grey_scale, stitch_into_planning_ct
+from sctnode.imaging.deformable import Deformation, Registration
 from sctnode.imaging.deformable.match import local_match
 from sctnode.imaging.findings import Finding
 from sctnode.imaging.volume import Mask, Matrix, Volume
@@ -28,6 +29,7 @@ class Synthesis:
     cbct: CalibratedCbct
     disagreement_hu: Tensor  # of the model's planes, on the inputs' grid
     synthetic: Volume
+    registration: Registration
     coarse: CoarseVolumes
     findings: tuple[Finding, ...]
 
@@ -41,17 +43,19 @@ class Synthesis:
         inputs = self.cbct.inputs
         return Volume(inputs.reorientation.undone(self.synthetic.hu), inputs.given_grid)
 
-    @cached_property
+    @property
     def deformation(self) -> Deformation:
-        return Deformation.fading_out(self.cbct.calibration.shift_mm, self.cbct.in_view, self.cbct.inputs.grid)
+        """The one that has bent the seam, refined inside the field of view when it is first read."""
+        return self.registration.refined
 
     @cached_property
     def residual_match(self) -> Tensor:
         """`local_match` of today's image and the deformed planning CT, on the coarse grid. NaN outside the view."""
-        coarse = self.coarse
-        moved_hu = self.deformation.carried(coarse.planning, coarse.grid, coarse.grid)
+        coarse, planned = self.coarse, self.registration.planned
+        moved_hu = self.deformation.carried(planned.hu.cpu(), planned.grid, coarse.grid)
+        today_hu = resize(self.registration.today.hu, coarse.grid.shape).cpu()
         unchanged = 1 - resize(self.cbct.calibration.changed, coarse.grid.shape).cpu().clamp(0, 1)
-        match = local_match(coarse.synthetic, moved_hu, unchanged * coarse.inside * coarse.body, coarse.grid.spacing_mm)
+        match = local_match(today_hu, moved_hu, unchanged * coarse.inside * coarse.body, coarse.grid.spacing_mm)
         return match.masked_fill_(~coarse.inside, math.nan)
 
     def in_box(self, values: Tensor) -> Tensor:
@@ -69,10 +73,12 @@ class Synthesis:
 def synthesise_from(inputs: AlignedInputs, model: Model) -> Synthesis:
     cbct = calibrate_cbct(inputs)
     prediction = run_network(cbct, model)
-    synthetic = stitch_into_planning_ct(cbct, prediction.hu)
-    coarse = CoarseVolumes.of(cbct, prediction.hu, synthetic)
+    today_hu = on_the_planning_grey_scale(cbct, prediction.hu)
+    registration = registration_to(today_hu, cbct)
+    synthetic = stitch_into_planning_ct(cbct, today_hu, registration)
+    coarse = CoarseVolumes.of(cbct, prediction.hu, synthetic, registration)
     findings = check_images(cbct, prediction, synthetic, coarse, model.card.covers)
-    return Synthesis(cbct, prediction.disagreement_hu, synthetic, coarse, findings)
+    return Synthesis(cbct, prediction.disagreement_hu, synthetic, registration, coarse, findings)
 
 
 def synthesise(

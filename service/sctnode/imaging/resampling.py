@@ -1,6 +1,7 @@
 """Carrying volumes from one grid to another."""
 
 import itertools
+from dataclasses import dataclass
 
 import cv2
 import numpy as np
@@ -8,21 +9,44 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from sctmodels.arrays.sampling import sample, sample_affine
-from sctnode.imaging.volume import AIR_HU, Box, Floats, Grid, Volume
+from sctmodels.arrays.lines import LineMap
+from sctmodels.arrays.sampling import sample_affine, sample_points
+from sctnode.imaging.volume import AIR_HU, Box, Floats, Grid, Matrix, Volume
+
+
+def index_to_index(grid: Grid, other: Grid) -> Matrix:
+    return np.linalg.inv(other.index_to_patient) @ grid.index_to_patient
 
 
 def values_on(grid: Grid, values: Tensor, source: Grid, outside: float) -> Tensor:
     """Trilinear values of a volume on `source`, at the voxels of `grid`."""
-    matrix = np.linalg.inv(source.index_to_patient) @ grid.index_to_patient
-    return sample_affine(values, grid.shape, matrix, outside)
+    return sample_affine(values, grid.shape, index_to_index(grid, source), outside)
+
+
+@dataclass(frozen=True)
+class AlongAxes:
+    """`values_on` between two grids with the same axes, much more quickly. Beyond the source: its edge's value."""
+
+    lines: tuple[LineMap, ...]
+
+    @classmethod
+    def between(cls, source: Grid, grid: Grid) -> "AlongAxes":
+        matrix, lines = index_to_index(grid, source), []
+        for axis, old, new in zip((2, 1, 0), source.shape, grid.shape, strict=True):
+            at = (np.arange(new) * matrix[axis, axis] + matrix[axis, 3]).clip(0, old - 1)
+            lines.append(LineMap((1 - np.abs(at[:, None] - np.arange(old))).clip(0).astype(np.float32)))
+        return cls(tuple(lines))
+
+    def __call__(self, values: Tensor, slices: slice) -> Tensor:
+        along_z, along_y, along_x = self.lines
+        return along_y.along(along_x.along(along_z.along(values, 0, slices), 2), 1)
 
 
 def values_at(points_mm: NDArray[np.float64], values: Tensor, source: Grid, outside: float | None = None) -> Floats:
     """Trilinear values of a volume on `source`, at (n, 3) points. Beyond it: `outside`, or else its edge's value."""
     to_index = np.linalg.inv(source.index_to_patient)[2::-1]
     at = values.new_tensor(to_index[:, :3] @ points_mm.T + to_index[:, 3:])
-    return sample(values, at[:, None, None], outside)[0, 0].numpy()
+    return sample_points(values, at, outside).numpy()
 
 
 def resample(volume: Volume, grid: Grid) -> Volume:
@@ -56,7 +80,7 @@ def averaged_for(volume: Volume, spacing_mm: tuple[float, ...]) -> Floats:
 def box_around(part: Grid, grid: Grid) -> Box:
     """The voxels of `grid` that `part` reaches; empty on some axis if they do not meet."""
     corners = np.array([[*corner, 1] for corner in itertools.product(*((-0.5, n - 0.5) for n in part.shape[::-1]))])
-    indices = (np.linalg.inv(grid.index_to_patient) @ part.index_to_patient @ corners.T)[2::-1]
+    indices = (index_to_index(part, grid) @ corners.T)[2::-1]
     starts, stops = np.floor(indices.min(1) + 0.5), np.ceil(indices.max(1) + 0.5)
     return tuple(
         slice(*np.clip(ends, 0, size).astype(int).tolist())
@@ -70,6 +94,11 @@ def resized(grid: Grid, shape: tuple[int, ...]) -> Grid:
     matrix = np.diag([*scale, 1.0])
     matrix[:3, 3] = (scale - 1) / 2
     return Grid(shape, grid.index_to_patient @ matrix)
+
+
+def no_finer_than(grid: Grid, spacing_mm: tuple[float, ...]) -> Grid:
+    sizes = zip(grid.shape, grid.spacing_mm, spacing_mm, strict=True)
+    return resized(grid, tuple(max(round(size * min(step / finest, 1)), 2) for size, step, finest in sizes))
 
 
 def coarsened(grid: Grid, spacing_mm: float) -> Grid:

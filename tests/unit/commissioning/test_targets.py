@@ -38,7 +38,6 @@ def test_a_bent_neck_is_straightened(tiny_fraction, cbct):
     rigid, body = torch.from_numpy(planning.hu[calibrated.inputs.box]), truth > -500
     assert (deformed.hu - truth)[body].abs().mean() < 0.7 * (rigid - truth)[body].abs().mean()
     assert 5 < deformed.shift_mm < 10
-    assert deformed.folded_percent == 0
 
 
 @pytest.mark.parametrize(("hu", "radius_mm"), [(-1000, 4), (1500, 3), (150, 9)])

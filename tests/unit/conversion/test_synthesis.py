@@ -5,13 +5,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from scipy.ndimage import binary_dilation, binary_erosion
+from scipy.ndimage import binary_dilation, binary_erosion, binary_fill_holes, distance_transform_edt, map_coordinates
 
 from drawn import GRID, SEEN, WELL_INSIDE, X, Y, Z, ball, plain_head, scanned
 from sctmodels.inference import load_model
 from sctnode.conversion.checks.extent import overlap
 from sctnode.conversion.checks.scan import streaks
-from sctnode.conversion.checks.seam import step_in_outline, step_in_values
+from sctnode.conversion.checks.seam import posture, step_in_outline, step_in_values
 from sctnode.conversion.checks.values import bands, bone, plausible_values, soft_tissue
 from sctnode.conversion.synthesis import synthesise
 from sctnode.demo.phantom import phantom_fraction
@@ -60,9 +60,26 @@ def test_inside_the_field_of_view_the_anatomy_is_todays(changed, change, low, hi
     assert low <= np.median(hu[where[change]]) <= high
 
 
-def test_the_couch_and_all_outside_the_field_of_view_are_the_planning_cts(changed):
+def test_the_couch_and_all_far_from_the_field_of_view_are_the_planning_cts(changed):
     planning, hu, where = changed
-    assert np.array_equal(hu[~SEEN | where["couch"]], planning[~SEEN | where["couch"]])
+    stays = where["couch"] | (~SEEN & ~binary_dilation(planning > -500, iterations=3))
+    assert np.array_equal(hu[stays], planning[stays])
+
+
+def test_a_thinner_patient_in_a_small_field_meets_the_planning_ct_without_a_step(head, starter_model):
+    _, y, x = at = np.indices(GRID.shape).astype(float)
+    at[1:] += 0.08 * np.stack([y - y.mean(), x - x.mean()])
+    thinner, seen = map_coordinates(head, at, order=1, cval=-1000), (np.hypot(Y, X - 40) < 85) & (abs(Z) < 45)
+    cbct = Volume(np.where(seen, scanned(thinner).hu, -1024), GRID)
+    result = synthesise(cbct, Volume(head, GRID), np.eye(4), starter_model)
+    hu, away_mm = result.volume.hu, distance_transform_edt(~seen, GRID.spacing_mm)
+    assert np.array_equal(hu[away_mm > 50], head[away_mm > 50])
+    lost = binary_fill_holes(head > -500, np.ones((1, 3, 3))) & ~binary_fill_holes(thinner > -500, np.ones((1, 3, 3)))
+    for part in (abs(Z) < 35, np.hypot(Y, X - 40) < 75):  # the sides, and the ends
+        flaps = lost & (away_mm > 0) & (away_mm < 7) & part
+        assert (hu[flaps] > -500).mean() < 0.3 < 0.9 < (head[flaps] > -500).mean()
+    assert step_in_outline(result.coarse).value < 2 < posture(result.coarse).value
+    assert step_in_outline(replace(result.coarse, bent=result.coarse.planning)).problem
 
 
 def test_a_ct_given_as_its_own_cbct_comes_back_as_it_was(starter_model):
@@ -88,7 +105,8 @@ def test_any_slice_thickness_is_written_on_the_planning_cts_own_grid(head, start
     planning = resample(Volume(head, GRID), grid)
     hu = synthesise(scanned(head), planning, np.eye(4), starter_model).volume.hu
     assert 0 < np.abs(hu - planning.hu)[planning.hu > -500].mean() < 50
-    assert np.array_equal(hu[[0, -1]], planning.hu[[0, -1]])
+    assert hu.shape == grid.shape
+    assert np.array_equal(hu[:, [0, -1]], planning.hu[:, [0, -1]])
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
@@ -114,7 +132,7 @@ def test_a_scan_full_of_streaks_is_held(head, starter_model):
 
 def test_a_scan_that_does_not_meet_the_planned_skin_at_its_end_is_held(head, starter_model):
     bent = np.where(Z < -30, np.roll(head, 15, 2), head)
-    assert "step in the skin at the seam" in problems(scanned(head), Volume(bent, GRID), starter_model)
+    assert "posture at the seam" in problems(scanned(head), Volume(bent, GRID), starter_model)
 
 
 def test_a_scan_with_a_few_bright_slices_is_held(head, starter_model):
@@ -155,12 +173,12 @@ def test_the_grey_scale_is_the_real_cts_when_the_planning_ct_is_a_synthetic_one(
     result = synthesise(scanned(head), drifted, np.eye(4), starter_model, grey_scale_ct=Volume(head, GRID))
     hu = result.volume.hu
     assert abs(np.median((hu - head)[(abs(head) < 100) & WELL_INSIDE])) < 10
-    assert np.array_equal(hu[~SEEN], drifted.hu[~SEEN])
+    assert abs(np.median((hu - drifted.hu)[(abs(head) < 100) & ~SEEN])) < 1
 
 
 def test_a_scan_without_soft_tissue_fails_the_checks_that_need_it(head, starter_model):
     coarse = synthesise(scanned(head), Volume(head, GRID), np.eye(4), starter_model).coarse
     unseen = replace(coarse, in_view=torch.zeros_like(coarse.in_view))
-    for check in (overlap, streaks, step_in_values, step_in_outline, plausible_values, soft_tissue, bands, bone):
+    for check in (overlap, streaks, step_in_values, step_in_outline, posture, plausible_values, soft_tissue, bands, bone):
         assert check(coarse).problem is None
         assert "found nothing to measure" in check(unseen).problem

@@ -12,7 +12,7 @@ from sctnode.imaging.calibration import Gantry
 from sctnode.imaging.calibration.arcs import find_crescents
 from sctnode.imaging.calibration.comparison import compare
 from sctnode.imaging.calibration.residual import Reference
-from sctnode.imaging.flow import Neighbourhoods
+from sctnode.imaging.neighbourhoods import Neighbourhoods
 from sctnode.imaging.volume import Grid, Volume
 
 CPU = torch.device("cpu")

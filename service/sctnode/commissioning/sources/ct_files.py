@@ -11,13 +11,13 @@ from rich.progress import Progress
 
 from sctmodels.arrays.filters import bounding_box, resize
 from sctmodels.simulation.anatomy import SourceCt
-from sctnode.commissioning.deformation import no_finer_than
 from sctnode.commissioning.sources.catalogue import Catalogue, Entry, without_file_names
 from sctnode.dicom.exports import ct_series, open_instances
 from sctnode.dicom.reading import read_planning_ct
 from sctnode.errors import Refused
 from sctnode.imaging.body import find_body
 from sctnode.imaging.orientation import Reorientation
+from sctnode.imaging.resampling import no_finer_than
 from sctnode.imaging.volume import Floats, Grid, Volume
 
 SUFFIXES = (".mha", ".mhd", ".nii.gz", ".nii")

@@ -12,7 +12,7 @@ from sctnode.conversion.calibration import CalibratedCbct
 from sctnode.conversion.checks.correction import change_or_shading, crescents, local_correction, unchanged_tissue
 from sctnode.conversion.checks.extent import beyond_the_grid, covered_by_the_model, overlap
 from sctnode.conversion.checks.scan import streaks, usable_field_of_view
-from sctnode.conversion.checks.seam import step_in_outline, step_in_values
+from sctnode.conversion.checks.seam import posture, step_in_outline, step_in_values
 from sctnode.conversion.checks.values import bands, bone, new_metal, planes_agree, plausible_values, soft_tissue
 from sctnode.conversion.coarse_volumes import CoarseVolumes
 from sctnode.imaging.findings import Finding
@@ -22,7 +22,7 @@ from sctnode.imaging.volume import Volume
 def check_images(
     cbct: CalibratedCbct, prediction: Prediction, synthetic: Volume, coarse: CoarseVolumes, covers: Collection[str]
 ) -> tuple[Finding, ...]:
-    of_the_scan = overlap, usable_field_of_view, streaks, step_in_values, step_in_outline
+    of_the_scan = overlap, usable_field_of_view, streaks, step_in_values, step_in_outline, posture
     checks = [
         partial(covered_by_the_model, cbct.inputs, covers),
         partial(beyond_the_grid, cbct),

@@ -8,10 +8,13 @@ from torch import Tensor
 
 from sctmodels.arrays.filters import bounding_box, gaussian_mm
 from sctnode.conversion.coarse_volumes import CoarseVolumes
+from sctnode.imaging.body import filled
 from sctnode.imaging.findings import Finding, at_most
 
 _STEP_LIMIT_HU = 70
-_STEP_LIMIT_MM = 11
+_STEP_LIMIT_MM = 2
+_POSTURE_LIMIT_MM = 11
+_SKIN_HU = -500
 _END_MM = 15
 _LEAST_TISSUE_CC = 15
 _LEAST_SKIN_CM2 = 10
@@ -34,22 +37,40 @@ def step_in_values(coarse: CoarseVolumes) -> Finding:
 
 
 def step_in_outline(coarse: CoarseVolumes) -> Finding:
-    """The volume between the two days' skins, over its area. Weight loss alone stays under the limit."""
+    """What is left after the planning CT's patient has been bent to meet today's."""
+    where, step_mm = _between_skins(coarse, coarse.bent, filled(coarse.bent > _SKIN_HU))
+    problem = (
+        f"The skin steps by {{:.1f}} mm on average where the CBCT meets the planning CT, {where} of the field of view. "
+        "Look for an arm, a bolus or an artefact there. Approve it if no beam passes there."
+    )
+    return at_most("step in the skin at the seam", step_mm, _STEP_LIMIT_MM, "mm", problem)
+
+
+def posture(coarse: CoarseVolumes) -> Finding:
+    """How far the patient had to be bent. Weight loss alone stays under the limit."""
+    where, bent_mm = _between_skins(coarse, coarse.planning, coarse.planned_body)
+    problem = (
+        f"The skin lies {{:.0f}} mm on average from the planning CT's, {where} of the field of view, so the anatomy "
+        "beyond is a guess. Check the patient's posture and the alignment. Approve it if no beam passes there."
+    )
+    return at_most("posture at the seam", bent_mm, _POSTURE_LIMIT_MM, "mm", problem)
+
+
+def _between_skins(coarse: CoarseVolumes, other_hu: Tensor, other_body: Tensor) -> tuple[str, float | None]:
+    """The volume between today's skin and another, over its area, where that is largest."""
     slice_mm, row_mm, column_mm = coarse.grid.spacing_mm
-    between, body = coarse.body != coarse.planned_body, coarse.planned_body
-    skin = body & ~torch.from_numpy(minimum_filter(body.numpy(), footprint=[[[0, 1, 0], [1, 1, 1], [0, 1, 0]]]))
+    # A lung that the box cuts open may count as body in one image alone, but it is hollow in both.
+    between = (coarse.body != other_body) & ((coarse.synthetic > _SKIN_HU) != (other_hu > _SKIN_HU))
+    skin = other_body & ~torch.from_numpy(
+        minimum_filter(other_body.numpy(), footprint=[[[0, 1, 0], [1, 1, 1], [0, 1, 0]]])
+    )
     pixel_mm = (row_mm * column_mm) ** 0.5 * 0.9  # a curve is longer than its pixels laid end to end
     steps = {
         name: pixel_mm * int((between & part).sum()) / count
-        for name, part in _ends(coarse)
+        for name, part in _parts(coarse)
         if (count := int((skin & part).sum())) * pixel_mm * slice_mm / 100 > _LEAST_SKIN_CM2
     }
-    where, step_mm = _worst(steps, coarse)
-    problem = (
-        f"The skin steps by {{:.0f}} mm on average where the CBCT meets the planning CT, {where} of the field of view. "
-        "Check the patient's posture and the alignment. Approve it if no beam passes there."
-    )
-    return at_most("step in the skin at the seam", step_mm, _STEP_LIMIT_MM, "mm", problem)
+    return _worst(steps, coarse)
 
 
 def _worst(steps: dict[str, float], coarse: CoarseVolumes) -> tuple[str, float | None]:

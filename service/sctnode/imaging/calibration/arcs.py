@@ -8,7 +8,7 @@ from torch.nn.functional import grid_sample, softshrink
 
 from sctmodels.arrays.filters import gaussian, resize
 from sctnode.imaging.calibration.scans import Gantry
-from sctnode.imaging.flow import Neighbourhoods
+from sctnode.imaging.neighbourhoods import Neighbourhoods
 from sctnode.imaging.volume import Grid
 
 _ANGLES = 180

@@ -11,14 +11,18 @@ from sctmodels.change_detector import VOXEL_MM, Evidence
 from sctnode.imaging.calibration.arcs import find_arcs
 from sctnode.imaging.calibration.grey_scale import GreyScale, GreyScaleFit, not_lifted, reliability, skin_gain
 from sctnode.imaging.calibration.scans import HIGHEST_HU, Gantry, ScanPair, softened
-from sctnode.imaging.flow import Neighbourhoods, flow_step
+from sctnode.imaging.deformable.elasticity import Elasticity
+from sctnode.imaging.deformable.step import Matching, improved
+from sctnode.imaging.neighbourhoods import Neighbourhoods
 from sctnode.imaging.resampling import resized
 from sctnode.imaging.volume import AIR_HU, Grid
 
 SOFTENING_VOXELS = (0.4, 0.4, 0.4)  # makes the comparison blind to noise and to small misalignment
 # Empirical, from the simulated validation scans of tests/benchmarks/changes.py.
-# After each fit of the grey scale, the steps of registration: the images' blur and the window for matching, in mm.
-_ROUNDS = (((6, 30), (3, 22), (0, 16)), ((0, 14), (0, 11), (0, 11)), ())
+# After each fit of the grey scale, the steps of registration: the images' blur in mm, and the tissue's firmness.
+_ROUNDS = (((6, 8), (3, 4), (0, 2)), ((0, 1.5), (0, 1), (0, 1)), ())
+_CELL_MM, _STRETCHING_MM2, _BENDING_MM4 = 12, 1.0, 300
+MATCHING = Matching(faint=30)  # in HU per mm
 _LEVEL_MM, _LEVEL_HU = 12, 200  # a difference so wide and so low is not taken for a shift
 _SHADING_MM, _SHADING_PASSES = 30, 2  # much wider than an organ's edge, so that most of any change is left
 _LEAST_SHADING_WEIGHT = 0.02
@@ -62,12 +66,12 @@ def compare(scans: ScanPair) -> Comparison:
     """Fit the grey scale and register the planning CT in turns, since each needs the other."""
     sizes = zip(scans.grid.shape, scans.grid.spacing_mm, strict=True)
     grid = resized(scans.grid, tuple(2 * max(round(size * step / VOXEL_MM / 2), 2) for size, step in sizes))
-    local = Neighbourhoods(grid.shape, grid.spacing_mm)
+    local, cells = Neighbourhoods(grid.shape, grid.spacing_mm), Neighbourhoods(grid.shape, grid.spacing_mm, _CELL_MM)
     cbct, seen, planning_hu = (resize(volume, grid.shape) for volume in (scans.cbct, scans.seen, scans.planning_hu))
     cbct, seen, planning_hu = softened(cbct, seen, planning_hu, SOFTENING_VOXELS)
     fit, trust = GreyScaleFit(scans, grid, (cbct - scans.floor) / 1000, seen), seen.float()
 
-    home, shift_mm = positions(grid.shape, cbct.device), cbct.new_zeros(3, *local.lattice)
+    home, shift_mm = positions(grid.shape, cbct.device), cbct.new_zeros(3, *cells.lattice)
     step_mm = cbct.new_tensor(grid.spacing_mm).view(3, 1, 1, 1)
     moved_hu, projected_hu, grey_scale = planning_hu, planning_hu, None
     for steps in _ROUNDS:
@@ -78,11 +82,12 @@ def compare(scans: ScanPair) -> Comparison:
         today_hu = torch.where(seen, not_lifted(today_hu - shading_hu, above_hu), planned_hu).clamp_(max=HIGHEST_HU)
         plain_air = (today_hu < _TODAYS_AIR_HU) & (moved_hu < _PLANNED_AIR_HU)
         projected_hu = torch.where(seen & ~plain_air, as_scanned_hu - shading_hu, moved_hu).clamp_(AIR_HU, HIGHEST_HU)
-        for blur_mm, window_mm in steps:
+        for blur_mm, firmness in steps:
             misfit_hu = (today_hu.clamp(min=AIR_HU) - moved_hu).mul_(trust)
             misfit_hu -= local.spread(local.blurred(local.pooled(misfit_hu.clamp(-_LEVEL_HU, _LEVEL_HU)), _LEVEL_MM))
             fixed_hu, moving_hu = gaussian_mm(torch.stack([moved_hu + misfit_hu, moved_hu]), blur_mm, grid.spacing_mm)
-            shift_mm += flow_step(fixed_hu, moving_hu, trust, local, window_mm)
+            tissue = Elasticity(firmness * _STRETCHING_MM2, firmness * _BENDING_MM4)
+            shift_mm = improved(shift_mm, fixed_hu, moving_hu, trust, cells, MATCHING, tissue)
             moved_hu = sample(planning_hu, home + local.spread(shift_mm / step_mm))
     assert grey_scale
     radius = torch.hypot(*scans.gantry.from_axis_mm(grid, cbct.device)) / scans.gantry.radius_mm

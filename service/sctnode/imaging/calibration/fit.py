@@ -9,18 +9,20 @@ from sctmodels.arrays.sampling import positions, sample
 from sctmodels.arrays.slabs import voxelwise
 from sctmodels.change_detector import detect_changes
 from sctnode.imaging.calibration.arcs import find_crescents
-from sctnode.imaging.calibration.comparison import compare
+from sctnode.imaging.calibration.comparison import MATCHING, compare
 from sctnode.imaging.calibration.residual import SOFTENING_VOXELS, Reference, less_offsets
 from sctnode.imaging.calibration.result import Calibration, calibrated
 from sctnode.imaging.calibration.scans import HIGHEST_HU, SOFT_HU, ScanPair, softened
-from sctnode.imaging.flow import Neighbourhoods, flow_step
+from sctnode.imaging.deformable.elasticity import Elasticity
+from sctnode.imaging.deformable.step import improved
+from sctnode.imaging.neighbourhoods import Neighbourhoods
 from sctnode.imaging.volume import AIR_HU
 
 FIT_SPACING_MM = 2.4
 # Empirical, from the simulated validation scans of tests/benchmarks/changes.py.
 _NEIGHBOUR_ODDS = 1.0  # a voxel's logit of change is at least its neighbours', less this
 _SHARPNESS = 2.0  # its weight falls so many times as fast as its probability of no change
-_FLOW_WINDOW_MM = 10
+_TISSUE = Elasticity(stretching_mm2=0.5, bending_mm4=100)
 _ARC_EDGE_HU_PER_MM, _HIGHEST_ARC_HU = 15, 600  # a slope that halves a voxel's weight, and a misfit that is no arc
 _BLUR_OUTLIER_HU, _BLUR_DETAIL_MM, _BLUR_PASSES = 80, 5, 2
 _BLUR_RANGE_MM2, _UNCLIPPED_HU = (-1.0, 6.0), HIGHEST_HU - 400
@@ -71,7 +73,7 @@ def calibrate(scans: ScanPair) -> Calibration:
 
     shift_mm = resize(comparison.shift_mm, local.lattice)
     moved_hu, _ = _deformed(planning_hu, shift_mm, local)
-    shift_mm = shift_mm + flow_step(torch.where(seen, today_hu, moved_hu), moved_hu, trust, local, _FLOW_WINDOW_MM)
+    shift_mm = improved(shift_mm, torch.where(seen, today_hu, moved_hu), moved_hu, trust, local, MATCHING, _TISSUE)
     moved_hu, bends = _deformed(planning_hu, shift_mm, local)
     sharp = Reference(moved_hu, trust, local)
     blur_mm2 = _blur_mm2(today_hu, sharp, bends)

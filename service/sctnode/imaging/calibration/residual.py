@@ -9,7 +9,7 @@ from torch import Tensor
 from sctmodels.arrays.filters import gaussian
 from sctmodels.arrays.slabs import shrunk, voxelwise
 from sctnode.imaging.calibration.scans import BONE_HU, HIGHEST_HU
-from sctnode.imaging.flow import Neighbourhoods, Problem, biweight
+from sctnode.imaging.neighbourhoods import Neighbourhoods, Problem, biweight
 from sctnode.imaging.volume import AIR_HU
 
 SOFTENING_VOXELS = (0.5, 0.65, 0.65)  # makes a comparison blind to noise and to small misalignment

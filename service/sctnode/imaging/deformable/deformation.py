@@ -11,20 +11,27 @@ from scipy.ndimage import distance_transform_edt
 from torch import Tensor
 from torch.nn.functional import pad
 
-from sctmodels.arrays.filters import gaussian_mm, gradient, length_squared, resize
-from sctmodels.arrays.sampling import positions, sample
+from sctmodels.arrays.filters import gaussian, gaussian_mm, gradient, length_squared, ramp, resize
+from sctmodels.arrays.sampling import positions, sample, sample_points
 from sctmodels.arrays.slabs import for_each_slab, shrunk
 from sctnode.imaging.deformable.folding import determinant, unfolded
-from sctnode.imaging.resampling import resized
+from sctnode.imaging.resampling import index_to_index, resized, values_at
 from sctnode.imaging.volume import Floats, Grid
 
 Points = NDArray[np.float64]  # (n, 3), in patient coordinates
 
 NODE_MM = 6
-# From the nearest node in view. With the interpolation between nodes, nothing moves beyond 50 mm.
-_FADE_MM = (6, 38)
+REACH_MM = 50  # from the field of view; nothing farther moves
+# From the nearest node in view. The interpolation between nodes reaches up to a cell's diagonal farther.
+_FADE_MM = (6, 36)
 _CALM_MM = 8  # on its way out, the shift is smoothed by up to so much
+_WHOLLY = 0.9
+_HANDOVER_NODES, _HANDOVER_LEVELS = 0.8, (0.45, 0.9)  # the last node in view gets about half of another shift
 _INVERSE_STEPS, _INVERSE_TOLERANCE_MM = 80, 0.01
+
+
+def _margins(nodes: Grid) -> list[int]:
+    return [round(_FADE_MM[1] / step + 1.501) for step in nodes.spacing_mm]
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,15 +49,26 @@ class Deformation:
         """A shift that is known in view, continued beyond. Each tensor covers `extent` with voxels of its own."""
         sizes = zip(extent.shape, extent.spacing_mm, strict=True)
         nodes = resized(extent, tuple(max(round(size * step / NODE_MM), 2) for size, step in sizes))
-        margins = [math.ceil(_FADE_MM[1] / step) + 1 for step in nodes.spacing_mm]
+        margins = _margins(nodes)
         grid = nodes.cropped(tuple(slice(-more, size + more) for more, size in zip(margins, nodes.shape, strict=True)))
         sides = [more for more in margins[::-1] for _ in range(2)]
         unseen = pad(shrunk(in_view, nodes.shape).cpu() < 0.5, sides, value=True)
         away_mm = torch.from_numpy(distance_transform_edt(unseen.numpy(), grid.spacing_mm)).float()
-        out = ((away_mm - _FADE_MM[0]) / (_FADE_MM[1] - _FADE_MM[0])).clamp_(0, 1).masked_fill_(unseen.all(), 1)
+        out = ramp(away_mm, _FADE_MM).masked_fill_(unseen.all(), 1)
         shift_mm = pad(resize(shift_mm, nodes.shape).cpu(), sides, "replicate")
         shift_mm.lerp_(gaussian_mm(shift_mm, _CALM_MM, grid.spacing_mm), (2 * out).clamp_(max=1))
         return cls(grid, unfolded(shift_mm * (1 - out * out * (3 - 2 * out)), grid.spacing_mm, out < 1))
+
+    def with_shift(self, shift_mm: Tensor, in_view: Tensor) -> "Deformation":
+        """With another shift at the nodes that are wholly in view. Both tensors are as `fading_out` got them."""
+        margins = _margins(self.grid)
+        box = tuple(slice(more, size - more) for more, size in zip(margins, self.grid.shape, strict=True))
+        result, free = self.shift_mm.clone(), torch.zeros(self.grid.shape, dtype=torch.bool)
+        free[box] = shrunk(in_view, free[box].shape).cpu() > _WHOLLY
+        result[:, *box] = resize(shift_mm, free[box].shape).cpu()
+        share = ramp(gaussian(free.float(), (_HANDOVER_NODES,) * 3), _HANDOVER_LEVELS) * free
+        blended_mm = torch.lerp(self.shift_mm, result, share)
+        return Deformation(self.grid, unfolded(blended_mm, self.grid.spacing_mm, free, self.shift_mm))
 
     def to_today(self, points_mm: Points) -> Points:
         """Where tissue that lay at these points at planning lies today."""
@@ -62,21 +80,26 @@ class Deformation:
 
     def displacement_mm(self, grid: Grid) -> Floats:
         """From each voxel of any grid at planning to its place today: [z, y, x], then the patient's (x, y, z)."""
-        vectors = sample(self.forward_mm, positions(grid.shape, self.shift_mm.device, _between(grid, self.grid)))
+        vectors = sample(self.forward_mm, positions(grid.shape, self.shift_mm.device, index_to_index(grid, self.grid)))
         return (vectors.movedim(0, -1).numpy() @ self._axes).astype(np.float32)
+
+    def origins(self, grid: Grid, source: Grid) -> Tensor:
+        """For each voxel of `grid` today, the (z, y, x) index in `source` at which its tissue lay at planning."""
+        to_voxels = self.shift_mm.new_tensor(np.linalg.inv(source.index_to_patient[:3, :3])[::-1] @ self._axes.T)
+        nodes, at = (
+            positions(grid.shape, to_voxels.device, index_to_index(grid, each)) for each in (self.grid, source)
+        )
+        return at.add_(torch.tensordot(to_voxels, sample(self.shift_mm, nodes), 1))
 
     def carried(self, values: Tensor, source: Grid, grid: Grid, outside: float | None = None) -> Tensor:
         """A planning volume on `source`, as it lies today on `grid`. Beyond it: `outside`, or else its edge's value.
 
         A mask goes in as floats, and comes out as the share of each voxel.
         """
-        to_voxels = np.linalg.inv(source.index_to_patient[:3, :3])[::-1] @ self._axes.T
-        shift = torch.tensordot(self.shift_mm.new_tensor(to_voxels), self.shift_mm, 1).to(values.device)
 
         def slab(slices: slice) -> Tensor:
             part = grid.cropped((slice(*slices.indices(grid.shape[0])), *(slice(0, size) for size in grid.shape[1:])))
-            nodes, at = (positions(part.shape, values.device, _between(part, each)) for each in (self.grid, source))
-            return sample(values, at.add_(sample(shift, nodes)), outside)
+            return sample(values, self.origins(part, source).to(values.device), outside)
 
         return torch.cat(for_each_slab(slab, grid.shape, values.device), -3)
 
@@ -89,7 +112,7 @@ class Deformation:
             if not len(open_nodes):
                 break
             guess_mm = forward_mm[:, open_nodes]
-            miss_mm = guess_mm + _sample_points(self.shift_mm, home[:, open_nodes] + guess_mm / step_mm)
+            miss_mm = guess_mm + sample_points(self.shift_mm, home[:, open_nodes] + guess_mm / step_mm)
             # Whole steps are quickest where the strain is small; damped ones also converge where it is large.
             forward_mm[:, open_nodes] = guess_mm - miss_mm / (1 + math.sqrt(attempt) / 3)
             open_nodes = open_nodes[length_squared(miss_mm) > _INVERSE_TOLERANCE_MM**2]
@@ -123,14 +146,4 @@ class Deformation:
     def _at_points(self, field_mm: Tensor, points_mm: Points) -> Points:
         if not len(points_mm):
             return np.zeros((0, 3))
-        to_index = np.linalg.inv(self.grid.index_to_patient)[2::-1]
-        at = field_mm.new_tensor(to_index[:, :3] @ points_mm.T + to_index[:, 3:])
-        return _sample_points(field_mm, at).numpy().T @ self._axes
-
-
-def _between(grid: Grid, other: Grid) -> NDArray[np.float64]:
-    return np.linalg.inv(other.index_to_patient) @ grid.index_to_patient
-
-
-def _sample_points(field: Tensor, at: Tensor) -> Tensor:
-    return sample(field, at[:, None, None])[:, 0, 0]
+        return values_at(points_mm, field_mm, self.grid).T @ self._axes

@@ -10,7 +10,8 @@ from sctmodels.arrays.filters import bounding_box, gaussian
 
 LEAST_JACOBIAN = 0.1
 _SAFE_STRAIN = 0.5  # under this Frobenius norm, the determinant is over 0.35
-_SMOOTHINGS = 30
+_SMOOTHINGS, _ATTEMPTS = 20, 50
+_RETREAT = 0.1
 _MARGIN = (5, 5, 5)
 
 
@@ -41,19 +42,24 @@ def least_jacobian(shift_mm: Tensor, spacing_mm: Sequence[float], enough: float 
     return torch.ones_like(squares).index_put_(tuple(at), determinant(*edges).amin(0))
 
 
-def unfolded(shift_mm: Tensor, spacing_mm: Sequence[float], free: Tensor | None = None) -> Tensor:
-    """Smoothed where tissue would fold or all but vanish. Only the `free` nodes change."""
+def unfolded(
+    shift_mm: Tensor, spacing_mm: Sequence[float], free: Tensor | None = None, safe_mm: Tensor | None = None
+) -> Tensor:
+    """Smoothed where tissue would fold or all but vanish. Only the `free` nodes change.
+
+    Where smoothing does not help, it falls back toward `safe_mm`, which does not fold, or toward no shift.
+    """
     shift_mm = shift_mm.clone()
-    for attempt in itertools.count():
+    safe_mm = torch.zeros_like(shift_mm) if safe_mm is None else safe_mm
+    for attempt in range(_ATTEMPTS):
         tight = least_jacobian(shift_mm, spacing_mm) < LEAST_JACOBIAN
         if not tight.any():
-            break
-        if attempt >= _SMOOTHINGS:
-            shift_mm *= 0.9  # no shift at all does not fold, so this ends
-            continue
+            return shift_mm
         nodes = torch.nn.functional.pad(tight, (0, 1) * 3) | torch.nn.functional.pad(tight, (1, 0) * 3)
         box = bounding_box(nodes, _MARGIN)
         share = gaussian(nodes[box].float(), (1 + attempt / 10,) * 3).mul_(5 + attempt).clamp_(max=1)
         part = shift_mm[:, *box]
         part.lerp_(gaussian(part, (0.7 + attempt / 20,) * 3), share if free is None else share * free[box])
-    return shift_mm
+        if attempt >= _SMOOTHINGS:
+            shift_mm.lerp_(safe_mm, _RETREAT)
+    return safe_mm

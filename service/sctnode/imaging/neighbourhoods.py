@@ -1,4 +1,4 @@
-"""A smooth displacement between two images of one patient, so that calibration compares like tissue with like."""
+"""Local averages and local least squares, for fitting smooth fields to a volume."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -7,10 +7,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from sctmodels.arrays.filters import gaussian_mm, gradient, length_squared, resize
+from sctmodels.arrays.filters import gaussian_mm, resize
 from sctmodels.arrays.slabs import averages
-
-_LATTICE_MM = 8
 
 Problem = tuple[Sequence[Tensor], Tensor, Tensor]  # the terms to fit, their target, and each voxel's weight
 
@@ -21,11 +19,12 @@ class Neighbourhoods:
 
     shape: tuple[int, ...]
     spacing_mm: tuple[float, ...]
+    cell_mm: float = 8  # about the spacing of the lattice
 
     @property
     def lattice(self) -> list[int]:
         sizes = zip(self.shape, self.spacing_mm, strict=True)
-        return [min(max(round(size * step / _LATTICE_MM), 2), size) for size, step in sizes]
+        return [min(max(round(size * step / self.cell_mm), 2), size) for size, step in sizes]
 
     @property
     def lattice_mm(self) -> list[float]:
@@ -67,19 +66,3 @@ class Neighbourhoods:
 def biweight(misfit: Tensor) -> Tensor:
     """Tukey's weight, which falls from 1 to 0 at a misfit of 1. It overwrites its argument."""
     return misfit.square_().clamp_(max=1).sub_(1).square_()
-
-
-def _brightness_constancy(slope: Tensor, fixed: Tensor, moved: Tensor, trust: Tensor) -> Problem:
-    residual = fixed - moved
-    # Every edge counts alike, however strong, and what no small shift can explain counts little.
-    steepness = length_squared(slope).addcmul_(residual, residual, value=0.25).add_(30**2)
-    return slope.unbind(), residual, trust / steepness
-
-
-def flow_step(fixed: Tensor, moved: Tensor, trust: Tensor, local: Neighbourhoods, window_mm: float) -> Tensor:
-    """How much farther, in mm on the lattice, to look in `moved` for what `fixed` shows (Lucas and Kanade)."""
-    slope = gradient(torch.lerp(fixed, moved, 0.5), local.spacing_mm)
-    normal, pull = local.least_squares(_brightness_constancy, slope, fixed, moved, trust)
-    normal = local.blurred(normal, window_mm).permute(2, 3, 4, 0, 1) + 0.006 * torch.eye(3, device=fixed.device)
-    pull = local.blurred(pull, window_mm).permute(1, 2, 3, 0)
-    return local.blurred(torch.linalg.solve(normal, pull).permute(3, 0, 1, 2), window_mm / 2)

@@ -1,0 +1,143 @@
+"""The registration from coarse to fine."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from sctmodels.arrays.filters import gaussian, gaussian_mm, ramp, resize
+from sctmodels.arrays.sampling import positions, sample
+from sctnode.imaging.body import filled
+from sctnode.imaging.deformable.deformation import NODE_MM, Deformation
+from sctnode.imaging.deformable.elasticity import Elasticity
+from sctnode.imaging.deformable.step import Matching, improved
+from sctnode.imaging.neighbourhoods import Neighbourhoods
+from sctnode.imaging.resampling import index_to_index, no_finer_than
+from sctnode.imaging.volume import AIR_HU, Grid
+
+
+@dataclass(frozen=True)
+class _Level:
+    voxel_mm: float
+    cell_mm: float  # of the shift's lattice
+    steps: int
+    reach_mm: float
+    strictness: float
+    stretching_mm2: float
+    bending_mm4: float
+    change_weight: float = 1  # of what has changed. A shrunken tumour is among that, so it is first followed freely.
+
+
+# Empirical, from the pairs of tests/benchmarks/deformation.py. Coarse levels reach far, and are stiff to make up for it.
+_ROUGH = (
+    _Level(16, 24, 10, 14, 0.0, 9.6, 1280),
+    _Level(11, 18, 10, 12, 0.2, 5.0, 660),
+    _Level(8, 14, 8, 7, 0.5, 2.4, 320),
+    _Level(6, 10, 6, 4, 1.0, 1.8, 240),
+    _Level(4, 8, 3, 3, 1.5, 1.2, 160),
+)
+_FINE = _Level(3, 8, 6, 3, 0.8, 0.45, 120), _Level(2, NODE_MM, 4, 3, 1.0, 0.3, 80, change_weight=0.5)
+_BLUR_VOXELS, _CONTRAST_VOXELS = 0.6, 0.8
+_NOISE_HU = 5  # a local contrast that is not worth raising
+_FAINT_PER_VOXEL = 0.16  # a slope of the normalised detail
+_BONE_RIGIDITY_MM2 = 3
+_PLEURA_FIRMNESS, _PLEURA_MM = 0.4, 3
+
+_BONE_HU, _SKIN_HU, _LUNG_HU, _HIGHEST_HU = (130, 230), -500, -450, 2200
+_MOSTLY_SEEN = 0.7
+_OUTLINE_BLUR_MM, _KEPT_LEVELS = 2, (0.06, 0.19)  # of the blurred body: all up to 2 or 3 mm outside the skin is kept
+
+
+@dataclass(frozen=True)
+class Patient:
+    """One day's patient without couch and mask, which do not move with the skin."""
+
+    grid: Grid
+    hu: Tensor
+    outline: Tensor  # the body, blurred: one half at the skin
+
+    @classmethod
+    def of(cls, hu: Tensor, body: Tensor, grid: Grid) -> "Patient":
+        outline = gaussian_mm(body.float(), _OUTLINE_BLUR_MM, grid.spacing_mm)
+        return cls(
+            grid, (hu.clamp(AIR_HU, _HIGHEST_HU) - AIR_HU).mul_(ramp(outline, _KEPT_LEVELS)).add_(AIR_HU), outline
+        )
+
+
+class _Detail:
+    """An image's fine detail over its local contrast. Shading, contrast agent and a denser lung leave that as it is."""
+
+    def __init__(self, seen: Tensor, grid: Grid, voxel_mm: float) -> None:
+        self._seen, self._spacing_mm = seen, grid.spacing_mm
+        self._blur_mm, self._contrast_mm = _BLUR_VOXELS * voxel_mm, _CONTRAST_VOXELS * voxel_mm
+        self._shares = {mm: gaussian_mm(seen, mm, grid.spacing_mm) + 1e-4 for mm in (self._blur_mm, self._contrast_mm)}
+
+    def _mean(self, values: Tensor, sigma_mm: float) -> Tensor:
+        return gaussian_mm(values * self._seen, sigma_mm, self._spacing_mm).div_(self._shares[sigma_mm])
+
+    def __call__(self, hu: Tensor) -> Tensor:
+        detail = self._mean(hu, self._blur_mm)
+        detail -= self._mean(detail, self._contrast_mm)
+        return detail.mul_(self._mean(detail.square(), self._contrast_mm).add_(_NOISE_HU**2).rsqrt_())
+
+
+def _tissue(today_hu: Tensor, planned_hu: Tensor, local: Neighbourhoods, level: _Level) -> Elasticity:
+    """Bone is what both days show as bone, which contrast agent is not. Along the pleura, tissue may slide."""
+    bone = local.pooled(ramp(torch.minimum(today_hu, planned_hu), _BONE_HU)).mul_(2).clamp_(0, 1)
+    lung = local.blurred(local.pooled((filled(today_hu > _SKIN_HU) & (today_hu < _LUNG_HU)).float()), _PLEURA_MM)
+    firmness = 1 - (1 - _PLEURA_FIRMNESS) * 4 * lung * (1 - lung)
+    return Elasticity(level.stretching_mm2, level.bending_mm4, firmness, _BONE_RIGIDITY_MM2 * bone)
+
+
+@dataclass(frozen=True)
+class Registration:
+    """Of two patients whose grids have the same axes, and voxels of about 2 mm. Each result is computed when read."""
+
+    planned: Patient
+    today: Patient
+    seen: Tensor  # the share of each of today's voxels that was measured
+    changed: Tensor  # the probability that tissue has come or gone, on any grid over today's
+
+    @cached_property
+    def rough(self) -> Deformation:
+        """From the coarse levels alone. It is final outside the field of view."""
+        return Deformation.fading_out(self._rough_mm, self.seen, self.today.grid)
+
+    @cached_property
+    def refined(self) -> Deformation:
+        return self.rough.with_shift(self._through(_FINE, self._rough_mm), self.seen)
+
+    @cached_property
+    def _rough_mm(self) -> Tensor:
+        return self._through(_ROUGH, self.seen.new_zeros(3, 1, 1, 1))
+
+    def _planned_for(self, grid: Grid, voxel_mm: float) -> tuple[Tensor, Grid]:
+        """As blurred as voxels of that grid are, but on a finer one, so that reading between voxels blurs no more."""
+        source = no_finer_than(self.planned.grid, (voxel_mm / 2,) * 3)
+        # The variance of a box is a twelfth of its squared width. Reading between voxels adds two more twelfths.
+        sigmas = [
+            math.sqrt(max((new / own) ** 2 - 3, 0) / 12)
+            for new, own in zip(grid.spacing_mm, source.spacing_mm, strict=True)
+        ]
+        return gaussian(resize(self.planned.hu, source.shape), sigmas), source
+
+    def _through(self, levels: Sequence[_Level], shift_mm: Tensor) -> Tensor:
+        for level in levels:
+            grid = no_finer_than(self.today.grid, (level.voxel_mm,) * 3)
+            local = Neighbourhoods(grid.shape, grid.spacing_mm, level.cell_mm)
+            planned_hu, source = self._planned_for(grid, level.voxel_mm)
+            today_hu, seen = resize(self.today.hu, grid.shape), ramp(resize(self.seen, grid.shape), (_MOSTLY_SEEN, 1))
+            trust = seen * (1 - (1 - level.change_weight) * resize(self.changed, grid.shape).clamp(0, 1))
+            detail = _Detail(seen, grid, level.voxel_mm)
+            matching = Matching(_FAINT_PER_VOXEL / level.voxel_mm, level.reach_mm, level.strictness)
+            home = positions(grid.shape, seen.device, index_to_index(grid, source))
+            step_mm = home.new_tensor(source.spacing_mm).view(3, 1, 1, 1)
+            today, shift_mm, tissue = detail(today_hu), resize(shift_mm, local.lattice), None
+            for _ in range(level.steps):
+                moved_hu = sample(planned_hu, local.spread(shift_mm / step_mm).add_(home))
+                tissue = tissue or _tissue(today_hu, moved_hu, local, level)
+                shift_mm = improved(shift_mm, today, detail(moved_hu), trust, local, matching, tissue)
+        return shift_mm
