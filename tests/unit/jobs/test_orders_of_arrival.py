@@ -49,7 +49,8 @@ def some_course(rng):
         by_frames_only(match(after_a_shift, treated_on)),
     ]
     usual = [first, replan, *plans, match(cbct, treated_on, **on(28, 2, "InstanceCreation"))]
-    return [cbct, *(each for each in usual if rng.random() < 0.8), *(each for each in extras if rng.random() < 0.3)]
+    exports = [*(each for each in usual if rng.random() < 0.8), *(each for each in extras if rng.random() < 0.3)]
+    return [cbct, *(each for each in exports if kind is varian or isinstance(each, list) or each.Modality != "REG")]
 
 
 def work(bench, seconds):
@@ -83,7 +84,7 @@ def outcome(folder, exports, rng):
         return found
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(16))
 def test_every_order_of_arrival_ends_the_same(tmp_path, seed):
     rng = random.Random(seed)
     exports = some_course(rng)
