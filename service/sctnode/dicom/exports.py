@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from datetime import datetime
 from pathlib import Path
 
 from pydicom import Dataset
@@ -63,7 +64,10 @@ class Export:
 def open_export(cbct_paths: Paths, planning_paths: Paths, pairing: Pairing | None = None) -> Export:
     """Find the CBCT and what belongs to it. `pairing` is the resolver's answer, where the caller has it already."""
     with_cbct, with_planning = open_instances(cbct_paths, "CBCT"), open_instances(planning_paths, "planning CT")
-    found = {each.header: each for each in with_cbct + with_planning if each.header.kind in COMPANION_KINDS}
+    companions = (each for each in with_cbct + with_planning if each.header.kind in COMPANION_KINDS)
+    # Of an object that was edited under its UID, the newest counts.
+    oldest_first = sorted(companions, key=lambda each: each.header.acquired or datetime.min)
+    found = {each.header.sop_instance_uid: each for each in oldest_first}
     cbct = _only_cbct(ct_series(with_cbct, "CBCT"))
     others = {series.first.series_uid: series for series in ct_series(with_planning, "planning CT", synthetic=True)}
     others.pop(cbct.first.series_uid, None)
@@ -71,7 +75,7 @@ def open_export(cbct_paths: Paths, planning_paths: Paths, pairing: Pairing | Non
         raise Refused(
             "The CBCT and the planning CT are the same series. Check the two folders.", ReasonCode.WRONG_SERIES
         )
-    pairing = pairing or _resolved(cbct, list(others.values()), list(found))
+    pairing = pairing or _resolved(cbct, list(others.values()), [each.header for each in found.values()])
     planning, real = others[pairing.planning_ct.uid], others[pairing.grey_scale_ct.uid]
     grey_scale = None if real is planning else replace(real, what=pairing.ct_names[real.first.series_uid])
     return Export(cbct, planning, grey_scale, tuple(found.values()), pairing)
@@ -91,7 +95,7 @@ def open_instances(paths: Paths, what: str) -> list[DicomFile]:
             )
         if instance.header.kind not in (Kind.CT, Kind.LOCALIZER, *COMPANION_KINDS):
             continue
-        first = found.setdefault(instance.header, instance)
+        first = found.setdefault(replace(instance.header, series_number="", reg_items=(), times=()), instance)
         if first is not instance and not same_content(first.dataset, dataset, f"The file {path.name}"):
             raise Refused(
                 f"Two different files of the {what} have the same SOPInstanceUID. Export it again.",

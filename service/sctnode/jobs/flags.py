@@ -46,7 +46,8 @@ def accept(job: Job, pairing: Pairing) -> None:
 
 
 def _doubts(session: Session, job: Job, pairing: Pairing) -> list[str]:
-    known, used = job.inputs.pairing if job.inputs else None, session.get(Series, job.planning_id or 0)
+    known = job.inputs.pairing if job.inputs else None
+    used = session.get(Series, job.planning_id) if job.planning_id else None
     if used and pairing.planning_ct.uid not in ("", used.uid):
         return [f"Its planning CT is another. {pairing.planning_ct.evidence}"]
     if doubts := new_doubts(job, pairing):

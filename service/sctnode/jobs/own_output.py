@@ -20,7 +20,8 @@ log = logging.getLogger(__name__)
 def file_own_output(session: Session, cbct: Series, companions: Sequence[Header], config: Config) -> bool:
     """File the structure sets and series of ours that these objects refer to. Return whether there were any."""
     planned = {uid for plan in companions if plan.kind is Kind.RTPLAN for uid in plan.structure_set_uids}
-    structure_sets = _file_structure_sets(session, cbct, planned - {h.sop_instance_uid for h in companions}, config)
+    missing = planned - {each.sop_instance_uid for each in companions}
+    structure_sets = _file_structure_sets(session, cbct, missing, config) if missing else []
     namers = [each for each in (*companions, *structure_sets) if each.sop_instance_uid in planned]
     namers += [each for each in companions if each.kind in REG_KINDS]
     named = WrittenSeries.uid.in_({listing.series_uid for each in namers for listing in each.listings})
@@ -32,8 +33,6 @@ def file_own_output(session: Session, cbct: Series, companions: Sequence[Header]
 
 
 def _file_structure_sets(session: Session, cbct: Series, uids: set[str], config: Config) -> list[Header]:
-    if not uids:
-        return []
     filed = []
     for job in session.scalars(select(Job).join(Job.cbct).where(Series.patient_id == cbct.patient_id)).all():
         outputs = job.result.outputs.values() if job.result else ()

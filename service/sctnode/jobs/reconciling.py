@@ -64,10 +64,8 @@ def _doubts_are_lifted(job: Job, verdict: Verdict) -> bool:
     """Whether the doubts that held the job have gone, as when a series that broke off was sent again whole."""
     if job.state is not State.HELD or not job.inputs or not verdict.inputs:
         return False
-    held_for = job.inputs.doubts, job.inputs.pairing.doubts if job.inputs.pairing else ()
-    return any(
-        then and not now for then, now in zip(held_for, (verdict.inputs.doubts, verdict.pairing.doubts), strict=True)
-    )
+    of_pairing = job.inputs.pairing and job.inputs.pairing.doubts and not verdict.pairing.doubts
+    return bool(of_pairing or (job.inputs.doubts and not verdict.inputs.doubts))
 
 
 def _follow(job: Job, verdict: Verdict, now: datetime, actor: str) -> None:

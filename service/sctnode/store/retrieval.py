@@ -143,9 +143,8 @@ class _Retrieval:
 
     def _fetch(self, found: Sequence[ArchiveSeries]) -> None:
         with self.database.reading() as session:
-            own = own_series(
-                session, [each.uid for each in found if each.modality != "RTSTRUCT"]
-            )  # which may be edited
+            # A structure set of ours may have been edited.
+            own = own_series(session, [each.uid for each in found if each.modality != "RTSTRUCT"])
         for series in found:
             whole = series.images is not None and len(self._held(series)) >= series.images
             if series.uid and series.uid not in own and not whole:

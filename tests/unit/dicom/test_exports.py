@@ -79,6 +79,16 @@ def test_nothing_is_guessed_among_equals(cbcts, cts, cause, tmp_path):
         open_export(tmp_path / "a", tmp_path / "b")
 
 
+def test_two_matrices_under_one_uid_are_refused(tmp_path):
+    today, planning = cbct(), ct()
+    regs = [online_match(today, planning, np.eye(4) + mm * np.eye(4, k=3)) for mm in (0, 5)]
+    regs[1].SOPInstanceUID, regs[1].SeriesInstanceUID = regs[0].SOPInstanceUID, regs[0].SeriesInstanceUID
+    scans.store([*today, *planning, regs[0]], tmp_path / "a")
+    scans.store(regs[1:], tmp_path / "b")
+    with pytest.raises(Refused, match="same SOPInstanceUID"):
+        open_export(tmp_path, tmp_path)
+
+
 def test_one_series_cannot_be_both(tmp_path):
     with pytest.raises(Refused, match="same series"):
         open_export(scans.store(ct(), tmp_path), tmp_path)
