@@ -156,19 +156,24 @@ def test_a_reg_that_is_not_the_online_match_is_called_what_it_is(study, clean, l
     assert dcmread(clean.files[0]).SeriesDescription.endswith("treatment REG")
 
 
-def test_our_series_is_known_by_its_derivation_and_is_a_reference_only_beside_the_real_ct(study, tiny_fraction, clean):
+def test_our_series_under_new_uids_is_a_reference_only_with_the_real_ct_for_the_grey_scale(study, tiny_fraction, clean):
     ours, real = list(map(dcmread, clean.files)), study.planning
     for series in (ours, study.cbct):
         scans.set_all(series, SeriesInstanceUID=uid.generate_uid())
         for image in series:
             image.SOPInstanceUID = uid.generate_uid()
             image.pop("ContributingEquipmentSequence", None)
+    scans.set_all(ours, RescaleIntercept=ours[0].RescaleIntercept + 60)
     study.companions, study.planning = [online_match(study.cbct, ours, tiny_fraction.cbct_to_planning)], ours
     with pytest.raises(Refused, match="itself a synthetic CT"):
         study.convert()
     study.planning = real
     result = study.convert()  # the folder now has both
-    assert (result.alignment, result.hold_reasons) == ("reg", ())
+    assert result.alignment == "reg"
+    first, second = volume_of(clean).hu, volume_of(result).hu
+    middle = len(first) // 2
+    assert abs(np.median((second - first)[middle][np.abs(first[middle]) < 150])) < 10, "its error was carried on"
+    assert np.median(second[0] - first[0]) == 60, "beyond the field of view, it is the synthetic CT"
     assert real[0].SeriesInstanceUID in dcmread(result.files[0]).DerivationDescription
 
 
