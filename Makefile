@@ -8,7 +8,7 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 TEST_PACKAGES := chromium dcmtk dicom3tools openssl orthanc plastimatch postgresql redis-server systemd
 
-.PHONY: demo test lint benchmark install starter
+.PHONY: demo test lint benchmark install starter detector
 
 demo: install
 	$(BIN)/sctnode demo $(ARGS)
@@ -42,13 +42,16 @@ $(BIN)/pip:
 	$(PYTHON) -c 'import ensurepip' 2>/dev/null || deploy/install-packages.sh python3 python3-venv
 	$(PYTHON) -m venv .venv
 
-# Rebuilds the starter model from the CTs that its card lists: make starter CTS=folder
-KEPT_BACK := thorax-nsclc-r01-001 pelvis-005 pt_002 pt_017 pt_043 pt_055
-CREDIT := OpenKBP (Babier et al. 2021, MIT); TCIA 4D-Lung, NSCLC Radiogenomics and Pelvic Reference Data (CC BY 3.0); \
+# These rebuild the shipped weights from the CTs that the model card lists: make detector starter CTS=folder
+KEPT_BACK := pt_002 pt_017 pt_043 pt_055
+CREDIT := OpenKBP (Babier et al. 2021, MIT); TCIA NSCLC Radiogenomics and Pelvic Reference Data (CC BY 3.0); \
 dcm_qa_ct (BSD-2-Clause); VTK fullHead (BSD-3-Clause). MODEL_CARD.md has the full credits and the limits.
 
+detector: install
+	$(BIN)/python -m sctnode.commissioning.detector_set '$(CTS)' build/detector $(KEPT_BACK)
+
 starter: install
-	$(BIN)/sctnode prepare '$(CTS)' --out build/starter-set --pairs 200 --validation-pairs 16 \
+	$(BIN)/sctnode prepare '$(CTS)' --out build/starter-set --pairs 220 --validation-pairs 12 \
 		$(KEPT_BACK:%=--validate-on %) --credit '$(CREDIT)'
 	$(BIN)/sctnode train build/starter-set --recipe starter --out build/starter
 	cp build/starter/card.json build/starter/weights.safetensors models/sctmodels/starter/

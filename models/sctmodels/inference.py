@@ -16,7 +16,6 @@ from sctmodels.arrays.threads import side_by_side
 from sctmodels.bundle import STARTER, Card, read_bundle
 from sctmodels.design import PLANES
 from sctmodels.devices import choose_device, inference_precision
-from sctmodels.networks.convolution import fuse
 
 # A CPU is quickest while a batch's features stay in its cache; a GPU wants few, large batches.
 _BATCH_PIXELS = {"cpu": 120_000, "cuda": 3_000_000}
@@ -108,10 +107,7 @@ def _around(used: NDArray[np.intp], size: int, cell: int) -> slice:
 def ready_to_run(
     card: Card, networks: nn.ModuleDict, device: torch.device, precision: torch.dtype | None = None
 ) -> Model:
-    native = inference_precision(device, whole_image=not card.design.correction)
-    precision = precision or native
-    if device.type == "cpu" and precision in (native, torch.float32):
-        fuse(networks)
+    precision = precision or inference_precision(device, whole_image=not card.design.correction)
     networks = networks.eval().to(device, precision, memory_format=torch.channels_last)  # type: ignore[call-overload]
     return Model(card, networks, device, precision)
 

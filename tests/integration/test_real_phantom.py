@@ -54,6 +54,6 @@ def test_the_uniform_region_keeps_its_value(catphan):
 
 def test_the_pmp_insert_has_no_dark_ring(catphan):
     hu, stand_in = catphan
-    around = within(stand_in, INSERT_SLICES, 120, INSERT_CIRCLE_MM, 10)
+    around = within(stand_in, INSERT_SLICES, 240, INSERT_CIRCLE_MM, 10)
     assert stand_in.hu[INSERT_SLICES][:, around].min() == pytest.approx(-200, abs=50)
     assert hu[INSERT_SLICES][:, around].min() > stand_in.hu[INSERT_SLICES][:, around].min() - 60

@@ -18,7 +18,7 @@ class ResidualBlock(nn.Module):
         self.first, self.second = Convolution(width, width, gain=1.4), Convolution(width, width, gain=0.2)
 
     def forward(self, features: Tensor) -> Tensor:
-        return self.second.plus(self.first.then(features, "relu"), features)
+        return self.second(self.first(features).relu_()).add_(features)
 
 
 class AttentiveSkip(nn.Module):
@@ -31,7 +31,7 @@ class AttentiveSkip(nn.Module):
 
     def forward(self, deep: Tensor, skip: Tensor) -> Tensor:
         coarse = interpolate(self.narrow(deep), scale_factor=2.0)
-        return torch.addcmul(coarse, skip, self.attention.then(coarse + skip, "sigmoid"))
+        return torch.addcmul(coarse, skip, self.attention(coarse + skip).sigmoid_())
 
 
 class ResUNet(nn.Module):

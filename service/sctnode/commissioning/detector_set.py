@@ -3,6 +3,7 @@
 Its examples are simulated at a coarse resolution, and pass through the serving code up to the detector.
 """
 
+import logging
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
@@ -39,7 +40,7 @@ SHARES = {
     "phantom": 0.04,
     "object": 0.0,
 }
-_EXAMPLES, _EXAMPLES_FOR_EACH_TASK, _PROCESSES = 1000, 50, 2
+_EXAMPLES, _EXAMPLES_FOR_EACH_TASK, _PROCESSES = 1025, 25, 2
 
 
 def example_of(day: SimulatedFraction) -> Example:
@@ -76,4 +77,5 @@ def rebuild_detector(cts: Path, work: Path, kept_back: Sequence[str]) -> None:
 
 
 if __name__ == "__main__":
+    logging.basicConfig(level=logging.INFO)
     rebuild_detector(Path(sys.argv[1]), Path(sys.argv[2]), sys.argv[3:])

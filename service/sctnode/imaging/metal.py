@@ -14,7 +14,7 @@ from sctnode.imaging.volume import AIR_HU, Box
 
 METAL_HU = 2500  # above all bone, and below the 2976 or 3071 HU at which many CTs saturate
 _MOST_IMPLANTS = 200  # the largest; a seed implant has about 100
-_MOST_VOXELS_MATCHED = 1500
+_MOST_VOXELS_MATCHED = 1000
 _DEFORMATION_MM = 15  # how far the registration may have carried an implant
 # Empirical, and bounded by tests/unit/imaging/test_metal.py.
 _SEARCH_MM = 6  # a marker in a soft organ can move farther than the smooth deformation around it
@@ -22,11 +22,21 @@ _COST_HU_PER_MM = 60  # of such a move
 _SHOWN_HU = 1400  # the least mean that a CBCT gives metal, blurred and hardened as it is
 _PRESENT_HU, _PRESENT_MM = 900, 3  # a part with nothing so dense so near has been taken out
 _BLOOM_MM = (1.5, 3.0)  # a CBCT shows metal wider than it is; between these distances today's values take over
-_KNOWN_HU, _KNOWN_MM = 1500, 8  # metal with nothing so dense so near it in the planning CT is new
+_NEW_HU, _KNOWN_MM = 1000, 6  # what is so much denser than all that the planning CT has so near is new
 
 
 def _voxels(mm: float, spacing_mm: tuple[float, ...]) -> list[int]:
     return [math.ceil(mm / step) for step in spacing_mm]
+
+
+def _moves(mm: float, spacing_mm: tuple[float, ...]) -> Tensor:
+    """All whole steps of up to so many mm along each axis."""
+    return torch.cartesian_prod(*(torch.arange(-far, far + 1) for far in _voxels(mm, spacing_mm)))
+
+
+def _around(voxels: Tensor, moves: Tensor, hu: Tensor) -> Tensor:
+    """The values at the voxels after each move, as [move, voxel]."""
+    return hu[torch.minimum((moves[:, None] + voxels).clamp_(min=0), torch.tensor(hu.shape) - 1).unbind(-1)]
 
 
 def _pieces(hu: Tensor, margin: list[int]) -> Iterator[tuple[Box, Tensor]]:
@@ -49,9 +59,8 @@ def _move(implant: Tensor, today_hu: Tensor, spacing_mm: tuple[float, ...]) -> l
     """By how many voxels the implant lies elsewhere today, or None if the CBCT does not show it."""
     voxels = implant.nonzero()
     voxels = voxels[:: len(voxels) // _MOST_VOXELS_MATCHED + 1]
-    moves = torch.cartesian_prod(*(torch.arange(-far, far + 1) for far in _voxels(_SEARCH_MM, spacing_mm)))
-    at = torch.minimum((moves[:, None] + voxels).clamp_(min=0), torch.tensor(today_hu.shape) - 1)
-    shown_hu = today_hu[at.unbind(-1)].clamp_(max=METAL_HU).mean(1)
+    moves = _moves(_SEARCH_MM, spacing_mm)
+    shown_hu = _around(voxels, moves, today_hu).clamp_(max=METAL_HU).mean(1)
     best = (shown_hu - _COST_HU_PER_MM * (moves * torch.tensor(spacing_mm)).norm(dim=1)).argmax()
     return moves[best].tolist() if shown_hu[best] > _SHOWN_HU else None
 
@@ -90,8 +99,12 @@ def restore_implants(today_hu: Tensor, planning_hu: Tensor, shift_mm: Tensor, sp
 
 
 def new_metal_cc(today_hu: Tensor, planning_hu: Tensor, spacing_mm: tuple[float, ...]) -> float:
-    window, voxels = [2 * far + 1 for far in _voxels(_KNOWN_MM, spacing_mm)], 0
-    for box, piece in _pieces(today_hu, _voxels(_KNOWN_MM, spacing_mm)):
-        known = maximum_filter((planning_hu[box] > _KNOWN_HU).numpy(), window)
-        voxels += int((piece.numpy() & ~known).sum())
-    return voxels * math.prod(spacing_mm) / 1000
+    """The volume that is as dense as a CBCT shows metal, and far denser than all that the planning CT has near it."""
+    dense = (today_hu > _SHOWN_HU).nonzero()
+    voxels = dense[(today_hu[*dense.T] - planning_hu[*dense.T]) > _NEW_HU]
+    some = voxels[:: len(voxels) // _MOST_VOXELS_MATCHED + 1]
+    if not len(some):
+        return 0.0
+    planned_hu = _around(some, _moves(_KNOWN_MM, spacing_mm), planning_hu).amax(0)
+    new = (today_hu[*some.T] - planned_hu > _NEW_HU) & (planned_hu < METAL_HU)
+    return float(new.float().mean()) * len(voxels) * math.prod(spacing_mm) / 1000

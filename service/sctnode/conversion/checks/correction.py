@@ -8,7 +8,7 @@ import math
 
 from torch import Tensor
 
-from sctmodels.arrays.filters import gaussian_mm, resize
+from sctmodels.arrays.filters import gaussian_mm
 from sctnode.conversion.calibration import CalibratedCbct
 from sctnode.conversion.checks.measures import percent
 from sctnode.conversion.coarse_volumes import CoarseVolumes
@@ -71,7 +71,7 @@ def crescents(cbct: CalibratedCbct, coarse: CoarseVolumes) -> Finding:
     """What is left of them in the result. A sharp one could pass for a change, so none is left out here."""
     grid, soft = coarse.grid, (coarse.inside & (coarse.planning.abs() < SOFT_HU) & (coarse.synthetic > -500)).float()
     misfit_hu = (coarse.synthetic - coarse.planning).clamp_(-500, 500)
-    arcs_hu = resize(find_crescents(misfit_hu, soft, grid, cbct.inputs.scan_pair.gantry), grid.shape)
+    arcs_hu = find_crescents(misfit_hu, soft, grid, cbct.inputs.scan_pair.gantry)
     problem = (
         "A ring or crescent of {:.0f} HU around the scan's axis is left in the synthetic CT. "
         "Approve it if no beam passes there; otherwise scan again with the patient centred, or calibrate the imager."

@@ -20,6 +20,7 @@ _INNERMOST_MM = (40, 70)  # nearer to the axis an arc is too short to tell; betw
 _LEAST_WEIGHT = 0.02
 _NOISE_HU = 10
 _WIDEST_CRESCENT_MM = 8
+_CRESCENT_PASSES = 2  # each finds about half of what is left
 
 
 def find_arcs(misfit_hu: Tensor, weight: Tensor, grid: Grid, gantry: Gantry) -> Tensor:
@@ -47,5 +48,11 @@ def find_arcs(misfit_hu: Tensor, weight: Tensor, grid: Grid, gantry: Gantry) -> 
 def find_crescents(misfit_hu: Tensor, weight: Tensor, grid: Grid, gantry: Gantry) -> Tensor:
     """Only the narrow arcs. A wide change adds nothing to those, so none need be left out."""
     local = Neighbourhoods(grid.shape, grid.spacing_mm)
-    total, mass = local.blurred(local.pooled(torch.stack([misfit_hu * weight, weight])), _WIDEST_CRESCENT_MM)
-    return find_arcs(misfit_hu - local.spread(total / (mass + 1e-3)), weight, grid, gantry)
+    found_hu = torch.zeros_like(misfit_hu)
+    for _ in range(_CRESCENT_PASSES):
+        left_hu = misfit_hu - found_hu
+        total, mass = local.blurred(local.pooled(torch.stack([left_hu * weight, weight])), _WIDEST_CRESCENT_MM)
+        found_hu += resize(
+            find_arcs(left_hu.sub_(local.spread(total / (mass + 1e-3))), weight, grid, gantry), grid.shape
+        )
+    return found_hu

@@ -81,7 +81,7 @@ def calibrate(scans: ScanPair) -> Calibration:
     steepness = length_squared(gradient(planned_hu, grid.spacing_mm)) / _ARC_EDGE_HU_PER_MM**2
     soft = seen & (planned_hu.abs() < SOFT_HU) & (misfit_hu.abs() < _HIGHEST_ARC_HU)
     arcs_hu = find_crescents(misfit_hu, soft / (1 + steepness), grid, scans.gantry)
-    offsets = Reference(planned_hu, trust, local).offsets(first_hu - resize(arcs_hu, grid.shape), expected)
+    offsets = Reference(planned_hu, trust, local).offsets(first_hu - arcs_hu, expected)
     along_z, in_plane = blur_mm2.tolist()
     changed = resize(detection.logit, comparison.grid.shape).sigmoid_()
     return Calibration(comparison, scans.floor, offsets, arcs_hu, changed, shift_mm, sharp, (along_z, in_plane))

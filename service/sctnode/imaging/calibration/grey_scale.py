@@ -25,6 +25,7 @@ _CLIPPED, _WEIGHT_IF_CLIPPED = 0.012, 1 / 30  # so near the floor, the scan may 
 _SURELY_MATTER_HU = 250  # so far above the floor, a voxel may be tissue in a dark rim
 _BONE_EXCESS_RANGE, _BLUR_RANGE_VOXELS2 = (-0.5, 1.0), (-0.3, 0.6)  # wider than any scanner's
 _LEAST_GAIN = 0.12  # of the gain at the skin, as under a scatter-to-primary ratio of 7
+_SURELY_GONE = 0.3  # tissue that shows less than this share of most tissue's value is left out of the first fit
 _JOIN_RADIUS = 0.17  # of the field of view's: where the two halves of a half fan overlap
 
 # Weights by the planning CT's HU. Air, fat, muscle and bone keep their density; lung and enhanced organs may not.
@@ -148,7 +149,8 @@ def _robust_fit(terms: Tensor, cbct: Tensor, weight: Tensor, spreads: Tensor) ->
     """How much of each term the CBCT holds. The worse the fit, the more each amount leans to zero."""
     used = weight.flatten().nonzero()[:, 0]
     terms, cbct, weight = (each.flatten(-2).index_select(-1, used).double() for each in (terms, cbct, weight))
-    tissue, trusted, misfit = weight > weight.max() / 3, weight, _FIRST_MISFIT
+    tissue, misfit = weight > weight.max() / 3, _FIRST_MISFIT
+    trusted = weight * ~(tissue & (cbct < _SURELY_GONE * cbct[tissue].quantile(0.75)))
     for _ in range(_REWEIGHTINGS):
         weighted = terms * (trusted / trusted.sum())
         leaning = (misfit / spreads.double()) ** 2 / _INDEPENDENT_SAMPLES + 1e-12
