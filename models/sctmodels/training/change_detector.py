@@ -18,8 +18,8 @@ from sctmodels.simulation.wide_changes import with_wide_changes
 from sctmodels.training.muon import Muon
 from sctmodels.training.pairs import read_tensors, write_tensors
 
-STEPS = 15000
-_LEARNING_RATE, _WARM_UP_STEPS, _WEIGHT_DECAY, _CHECKPOINT_STEPS = 0.002, 150, 0.03, 250
+STEPS = 14000
+_LEARNING_RATE, _WARM_UP_STEPS, _WEIGHT_DECAY, _CHECKPOINT_STEPS = 0.0008, 150, 0.03, 250
 _CROP_VOXELS = (32, 64, 96)
 _MORE_CHANGES = 0.6  # the share of examples that get further changes as they are drawn
 # Tissue has changed where it differs by more than this, plus what a small misalignment does to an edge.
