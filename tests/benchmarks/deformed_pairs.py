@@ -30,6 +30,7 @@ class Organ:
     drift_mm: tuple[float, ...] = (0, 0, 0)
     drawn_hu: float | None = None
     contrast_hu: float = 0  # at planning only
+    gas: bool = False  # in its front half
 
 
 @dataclass(frozen=True)
@@ -87,6 +88,14 @@ SCENARIOS = {
         restless_mm=2,
         offset_mm=12,
         stirring_mm=5,
+    ),
+    "full stomach": Scenario(
+        "pelvis-002",
+        270,
+        {"stomach": Organ((42, 85, 215), (15, 17, 42), 0.8, (-8, 3, 0), 30, 50, gas=True)},
+        restless_mm=5,
+        offset_mm=-6,
+        stirring_mm=6,
     ),
 }
 
@@ -146,6 +155,9 @@ def deformed_pair(name):
     for organ, centre_mm in zip(scenario.organs.values(), centres_mm, strict=True):
         shares.append(canvas.fill(ellipsoid(canvas.axes_mm(), centre_mm, organ.radii_mm)))
         hu = hu if organ.drawn_hu is None else paint(hu, organ.drawn_hu, shares[-1])
+        if organ.gas:
+            lumen = ellipsoid(canvas.axes_mm(), centre_mm, organ.radii_mm) - 3
+            hu = paint(hu, -1000, canvas.fill(torch.minimum(lumen, centre_mm[1] - canvas.axes_mm()[1])))
         contrast_hu += organ.contrast_hu * shares[-1] * ((hu + 60) / 50).clamp(0, 1)
     shift_mm = _shift_mm(canvas, hu, scenario, centres_mm)
     at = positions(canvas.shape, hu.device) + shift_mm / torch.tensor(spacing_mm).view(3, 1, 1, 1)

@@ -179,6 +179,16 @@ def test_the_grey_scale_is_the_real_cts_when_the_planning_ct_is_a_synthetic_one(
 def test_a_scan_without_soft_tissue_fails_the_checks_that_need_it(head, starter_model):
     coarse = synthesise(scanned(head), Volume(head, GRID), np.eye(4), starter_model).coarse
     unseen = replace(coarse, in_view=torch.zeros_like(coarse.in_view))
-    for check in (overlap, streaks, step_in_values, step_in_outline, posture, plausible_values, soft_tissue, bands, bone):
+    for check in (
+        overlap,
+        streaks,
+        step_in_values,
+        step_in_outline,
+        posture,
+        plausible_values,
+        soft_tissue,
+        bands,
+        bone,
+    ):
         assert check(coarse).problem is None
         assert "found nothing to measure" in check(unseen).problem

@@ -31,7 +31,7 @@ class _Level:
     change_weight: float = 1  # of what has changed. A shrunken tumour is among that, so it is first followed freely.
 
 
-# Empirical, from the pairs of tests/benchmarks/deformation.py. Coarse levels reach far, and are stiff to make up for it.
+# Empirical, from the pairs of tests/benchmarks/deformation.py. Coarse levels reach far, and so are stiff.
 _ROUGH = (
     _Level(16, 24, 10, 14, 0.0, 9.6, 1280),
     _Level(11, 18, 10, 12, 0.2, 5.0, 660),
