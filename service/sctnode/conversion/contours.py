@@ -9,8 +9,9 @@ import torch
 from scipy.ndimage import minimum_filter
 
 from sctmodels.arrays.filters import resize
+from sctmodels.arrays.threads import side_by_side
 from sctnode.conversion.contour_checks import DeformationEvidence
-from sctnode.conversion.outlines import smooth_body
+from sctnode.conversion.outlines import UNPLANNED_BODY, smooth_body
 from sctnode.conversion.synthesis import Synthesis
 from sctnode.dicom.structures import StructureSet
 from sctnode.errors import Refused
@@ -43,17 +44,19 @@ def todays_contours(
     carrier = StructureCarrier(
         grid, evidence, NewAir(synthesis.synthetic, synthesis.planning, deep, coarse.grid), doubts
     )
-    structures, body = [], planned.body if planned else None
+    body = planned.body if planned else None
+
+    def todays(each: Structure, source: StructureSet) -> TodaysStructure:
+        action = action_for(each.kind, each.name, bool(each.volume_cc), rules)
+        if each is body and action == "deform":
+            return carrier.body(smooth_body(synthesis, body), body)
+        return carrier.carried(each, action, source)
+
+    structures = []
     if planned:
-        for each in planned.structures:
-            action = action_for(each.kind, each.name, bool(each.volume_cc), rules)
-            if each is body and action == "deform":
-                structures.append(carrier.body(smooth_body(synthesis, body), body))
-            else:
-                structures.append(carrier.carried(each, action, planned))
-        nothing = Structure(0, "", "", (0, 0, 0), np.zeros(3), ())
+        structures = side_by_side([partial(todays, each, planned) for each in planned.structures], deep.device)
         elsewhere = "It is drawn in another frame of reference."
-        structures += [_left_out(replace(nothing, name=name), elsewhere) for name in planned.elsewhere]
+        structures += [_left_out(replace(UNPLANNED_BODY, name=name), elsewhere) for name in planned.elsewhere]
     if not body:
         number = max((each.structure.number for each in structures), default=0) + 1
         structures.append(carrier.body(replace(smooth_body(synthesis, None), number=number), None))

@@ -1,5 +1,6 @@
 """The structures in an RTSTRUCT. `imaging/contours.py` draws them on a grid."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -29,7 +30,8 @@ class StructureSet:
     frame_uid: str
     structures: tuple[Structure, ...]  # in the file's order, those without a volume too
     dataset: Dataset = field(repr=False)
-    elsewhere: tuple[str, ...] = ()  # the names of those drawn in another frame of reference
+    open_contours: Mapping[int, list[Dataset]] = field(repr=False)  # by structure; most readers never look at them
+    elsewhere: tuple[str, ...]  # the names of those drawn in another frame of reference
 
     @property
     def targets(self) -> tuple[Structure, ...]:
@@ -43,13 +45,7 @@ class StructureSet:
     def lines_of(self, structure: Structure) -> tuple[Points, ...]:
         """Its points and open lines. Raises Refused if one is damaged."""
         with reading(f"The structure {structure.name}"):
-            drawings = [
-                each for each in items(self.dataset, "ROIContourSequence") if roi_number(each) == structure.number
-            ]
-            contours = [contour for drawing in drawings for contour in items(drawing, "ContourSequence")]
-            lines = [
-                contour_points(each) for each in contours if text(each, "ContourGeometricType") not in CLOSED_TYPES
-            ]
+            lines = list(map(contour_points, self.open_contours[structure.number]))
         return tuple(points for points in lines if len(points))
 
 
@@ -71,7 +67,9 @@ def _structure_set(dataset: Dataset, frame_uid: str | None) -> StructureSet:
     drawings = {roi_number(item): item for item in items(dataset, "ROIContourSequence")}
     observations = items(dataset, "RTROIObservationsSequence")
     kinds = {roi_number(item): text(item, "RTROIInterpretedType") for item in observations}
-    polygons = {number: _polygons(drawings.get(number, Dataset())) for number in (roi_number(roi) for roi in rois)}
+    polygons, open_contours = {}, {}
+    for number in map(roi_number, rois):
+        polygons[number], open_contours[number] = _contours(drawings.get(number, Dataset()))
     planes = _planes_of_each(polygons)
 
     def structure(roi: Dataset) -> Structure:
@@ -87,7 +85,7 @@ def _structure_set(dataset: Dataset, frame_uid: str | None) -> StructureSet:
         )
 
     uid, label = text(dataset, "SOPInstanceUID"), text(dataset, "StructureSetLabel")
-    return StructureSet(uid, label, frame_uid, tuple(map(structure, rois)), dataset, tuple(elsewhere))
+    return StructureSet(uid, label, frame_uid, tuple(map(structure, rois)), dataset, open_contours, tuple(elsewhere))
 
 
 def roi_number(item: Dataset) -> int:
@@ -106,10 +104,15 @@ def contour_points(contour: Dataset) -> Points:
     return points.reshape(-1, 3)
 
 
-def _polygons(drawing: Dataset) -> list[Points]:
-    closed = [item for item in items(drawing, "ContourSequence") if text(item, "ContourGeometricType") in CLOSED_TYPES]
+def _contours(drawing: Dataset) -> tuple[list[Points], list[Dataset]]:
+    """The closed contours as polygons, and the others as they are."""
+    closed, others = list[Dataset](), list[Dataset]()
+    for contour in items(drawing, "ContourSequence"):
+        (closed if text(contour, "ContourGeometricType") in CLOSED_TYPES else others).append(contour)
     # A contour that is stored twice would cancel itself.
-    return list({points.tobytes(): points for points in map(contour_points, closed) if len(points) > 2}.values())
+    return list(
+        {points.tobytes(): points for points in map(contour_points, closed) if len(points) > 2}.values()
+    ), others
 
 
 @dataclass(frozen=True, eq=False)

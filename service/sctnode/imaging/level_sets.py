@@ -54,10 +54,8 @@ class SignedDistance:
     def at(self, own: Tensor) -> Tensor:
         """`own` is what `patient_to_own` gives, stacked in front of three axes."""
         column, row, height = own
-        plane, depth_mm = (
-            torch.from_numpy(np.interp(height.numpy(), self.knots_mm, values).astype(np.float32))
-            for values in (self.plane_at_knots, self.depth_at_knots_mm)
-        )
+        both = np.interp(height.numpy(), self.knots_mm, self.plane_at_knots + 1j * self.depth_at_knots_mm)  # one search
+        plane, depth_mm = (torch.from_numpy(part.astype(np.float32)) for part in (both.real, both.imag))
         (level_mm, bend_mm), past = sample(self.planes_mm, torch.stack([plane, row, column])), plane.frac()
         # Straight lines from plane to plane would cut inside a round structure, and take 1 or 2% of its volume.
         level_mm.addcmul_(bend_mm, past * (past - 1), value=0.5).clamp_(-_NEAR_MM, _NEAR_MM)
@@ -89,7 +87,7 @@ def zero_contours(level: Floats, grid: Grid, tolerance_mm: float, least_mm2: flo
     # The slices are traced as one tall image, each in a frame that closes its contours.
     framed = np.pad(level, ((0, 0), (1, 1), (1, 1)), constant_values=-1)
     rows, pixel_mm = framed.shape[1], np.array([column_mm, row_mm])
-    lines = contour_generator(z=framed.reshape(-1, framed.shape[2]), line_type="Separate").lines(0)
+    lines = contour_generator(z=framed.reshape(-1, framed.shape[2]), line_type="Separate", corner_mask=False).lines(0)
     axes, found = (grid.index_to_patient[:3, :2] / pixel_mm).T, dict[int, tuple[Points, ...]]()
     for line in cast(list[Points], lines):
         index = int(line[0, 1] // rows)
