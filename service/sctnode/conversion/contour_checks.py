@@ -18,9 +18,10 @@ from sctnode.imaging.structure_rules import is_hollow
 from sctnode.imaging.volume import Grid
 
 # The limits on the match come from the simulated pairs of docs/contours.md. The others are judgement.
-_LEAST_MATCH_OVERALL, _LEAST_MATCH = 0.6, 0.7
+_LEAST_MATCH_OVERALL, _LEAST_MATCH = 0.7, 0.8
 _JACOBIAN_RANGE = 0.25, 4
 _MOST_CHANGED_SHARE = 0.25  # of a surface, where the registration had nothing to follow
+_CHANGED_HU = 150  # a fainter change leaves the edges in it to be followed
 _MOST_CUT_SHARE = 0.1
 _MOST_VOLUME_PERCENT, _SMALLEST_JUDGED_CC = 30, 1  # one slice more or less is that much of a smaller structure
 _SURFACE_POINTS = 1000
@@ -34,7 +35,7 @@ class DeformationEvidence:
     grid: Grid
     in_view: Tensor  # the share of each voxel
     match: Tensor  # NaN where nothing was compared
-    changed: Tensor  # the probability that tissue has come or gone
+    change_hu: Tensor  # today less the planning CT, where the calibration found a change
     voxel_mm: float  # the image's largest voxel dimension, which is TG-132's tolerance
 
     def checks(self) -> tuple[Finding, ...]:
@@ -64,7 +65,7 @@ class DeformationEvidence:
         returned_mm = deformation.to_planning(deformation.to_today(inside_mm))
         surface_mm = today.points_on_contours(_SURFACE_POINTS) if today.slabs else inside_mm
         matches = values_at(surface_mm, self.match, self.grid, np.nan)
-        changed = values_at(surface_mm, self.changed, self.grid, 0) > 0.5
+        changed = np.abs(values_at(surface_mm, self.change_hu, self.grid, 0)) > _CHANGED_HU
         seen = values_at(surface_mm, self.in_view, self.grid, 0) > 0.5
         report = replace(
             report,

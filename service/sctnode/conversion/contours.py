@@ -34,9 +34,9 @@ def todays_contours(
 ) -> TodaysContours:
     """If no body was planned, one is added, since a planning system computes dose only inside it."""
     coarse, grid = synthesis.coarse, synthesis.synthetic.grid
-    changed = resize(synthesis.cbct.calibration.changed, coarse.grid.shape).cpu()
+    change_hu = resize(synthesis.cbct.calibration.change_hu, coarse.grid.shape).cpu()
     evidence = DeformationEvidence(
-        synthesis.deformation, coarse.grid, coarse.in_view, synthesis.residual_match, changed, max(grid.spacing_mm)
+        synthesis.deformation, coarse.grid, coarse.in_view, synthesis.residual_match, change_hu, max(grid.spacing_mm)
     )
     deep = torch.from_numpy(minimum_filter(coarse.body.numpy(), 3)).float()
     checks = evidence.checks()

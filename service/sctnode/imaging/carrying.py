@@ -24,7 +24,7 @@ Clearance = Callable[[Points, Points], Floats]  # from today's points and their 
 ON_SLICE_MM = 0.15
 _TOLERANCE_MM = 0.12  # of a polygon, from the curve that it stands for
 _PIXELS_A_RADIUS, _PIXEL_RANGE_MM = 6, (0.4, 1.5)
-# A structure that would take more pixels gets larger ones, up to half its thickness and to this size.
+# A structure that would take more pixels gets larger ones, up to a third of its thickness and to this size.
 _USUAL_PIXELS, _LARGE_PIXEL_MM = 50_000, 2
 _MOST_PIXELS = 10_000_000  # whatever its thickness, to bound the memory
 _SHIFT_STEP_MM = 3.2  # the deformation is smooth, so it is read this often and interpolated
@@ -99,7 +99,7 @@ def _pixel_mm(structure: Structure) -> float:
     thickness_mm, (_, rows, columns) = structure.thickness_mm, structure.own_grid(1, 1).shape
     area_mm2 = len(structure.slabs) * rows * columns
     fine_mm = np.clip(thickness_mm / _PIXELS_A_RADIUS, *_PIXEL_RANGE_MM)
-    quick_mm = min((area_mm2 / _USUAL_PIXELS) ** 0.5, thickness_mm / 2, _LARGE_PIXEL_MM)
+    quick_mm = min((area_mm2 / _USUAL_PIXELS) ** 0.5, thickness_mm / 3, _LARGE_PIXEL_MM)
     return float(max(fine_mm, quick_mm, (area_mm2 / _MOST_PIXELS) ** 0.5))
 
 

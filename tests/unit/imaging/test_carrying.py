@@ -159,7 +159,7 @@ def pinched(points):
     ("evidence", "doubt"),
     [
         ({"match": 1 - 0.6 * AROUND}, "match poorly"),
-        ({"changed": AROUND}, "has come or gone"),
+        ({"change_hu": -400 * AROUND}, "has come or gone"),
         ({"deformation": deformation_of(pinched)}, "Jacobian"),
         ({"deformation": deformation_of(pinched)}, "volume has changed by -"),
     ],
