@@ -99,6 +99,9 @@ class StructureCarrier:
             carried = carry(planned, self.grid, None)
         today, report = carried.structure, self._measured(planned, carried.structure, action)
         notes = [] if polygons_on(planned, self.grid) is not None else ["It was redrawn from planes of its own."]
+        along = planned.box_on(self.grid)[0]
+        if along.start < -1 or along.stop > self.grid.shape[0] + 1:
+            notes.append("It reaches past the first or last slice, and ends there.")
         if deformed:
             report = self.evidence.judged(report, inside_mm, today, carried.cut_share)
             report = replace(report, doubts=self.doubts + report.doubts)

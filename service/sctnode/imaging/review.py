@@ -99,7 +99,7 @@ class Review(Generic[Layer]):
             folder.mkdir(parents=True, exist_ok=True)
             with ThreadPoolExecutor() as writers:
                 list(writers.map(lambda layer: self._save_layer(layer, folder), LAYERS))
-            np.save(folder / _POINTS, np.concatenate([np.empty((0, 3)), *polygons]))
+            np.save(folder / _POINTS, np.concatenate([np.empty((0, 3)), *polygons], dtype=np.float32))
             if self.maps:
                 index["maps_box"] = [[int(side.start), int(side.stop)] for side in self.maps.box]
                 for name in MAPS:
@@ -124,7 +124,7 @@ def open_review(folder: Path) -> Review[NDArray]:
     try:
         index = json.loads((folder / _INDEX).read_bytes())
         layers = {layer: np.load(folder / f"{layer}.npy", mmap_mode="r") for layer in LAYERS}
-        points, maps, shift = np.load(folder / _POINTS), None, None
+        points, maps, shift = np.load(folder / _POINTS).astype(float), None, None
         if index.get("has_shift"):
             with np.load(folder / _SHIFT) as archive:
                 shift = archive["shift"]

@@ -186,6 +186,12 @@ def test_a_doubtful_deformation_marks_all_that_it_moves_and_nothing_else(evidenc
     assert rigid.doubts == ()
 
 
+def test_a_structure_that_is_longer_than_the_images_says_so():
+    whole, longer = (structure_of([circle(5, z) for z in range(-60, top, 3)], 3) for top in (61, 90))
+    notes = [carrier().with_volume(each, "rigid").report.notes for each in (whole, longer)]
+    assert notes == [(), ("It reaches past the first or last slice, and ends there.",)]
+
+
 def test_contours_that_are_not_parallel_or_miss_every_slice_are_left_out_with_a_note():
     crossed = structure_of([circle(9, 0), circle(9, 3)[:, [0, 2, 1]]], 3)
     thin = structure_of([circle(9, 1.2), circle(9, 1.7)], 0.5)
