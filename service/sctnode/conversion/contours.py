@@ -9,8 +9,9 @@ import torch
 from scipy.ndimage import minimum_filter
 
 from sctmodels.arrays.filters import resize
+from sctmodels.arrays.threads import side_by_side
 from sctnode.conversion.contour_checks import DeformationEvidence
-from sctnode.conversion.outlines import smooth_body
+from sctnode.conversion.outlines import UNPLANNED_BODY, smooth_body
 from sctnode.conversion.synthesis import Synthesis
 from sctnode.dicom.structures import StructureSet
 from sctnode.errors import Refused
@@ -33,9 +34,9 @@ def todays_contours(
 ) -> TodaysContours:
     """If no body was planned, one is added, since a planning system computes dose only inside it."""
     coarse, grid = synthesis.coarse, synthesis.synthetic.grid
-    changed = resize(synthesis.cbct.calibration.changed, coarse.grid.shape).cpu()
+    change_hu = resize(synthesis.cbct.calibration.change_hu, coarse.grid.shape).cpu()
     evidence = DeformationEvidence(
-        synthesis.deformation, coarse.grid, coarse.in_view, synthesis.residual_match, changed, max(grid.spacing_mm)
+        synthesis.deformation, coarse.grid, coarse.in_view, synthesis.residual_match, change_hu, max(grid.spacing_mm)
     )
     deep = torch.from_numpy(minimum_filter(coarse.body.numpy(), 3)).float()
     checks = evidence.checks()
@@ -43,17 +44,19 @@ def todays_contours(
     carrier = StructureCarrier(
         grid, evidence, NewAir(synthesis.synthetic, synthesis.planning, deep, coarse.grid), doubts
     )
-    structures, body = [], planned.body if planned else None
+    body = planned.body if planned else None
+
+    def todays(each: Structure, source: StructureSet) -> TodaysStructure:
+        action = action_for(each.kind, each.name, bool(each.volume_cc), rules)
+        if each is body and action == "deform":
+            return carrier.body(smooth_body(synthesis, body), body)
+        return carrier.carried(each, action, source)
+
+    structures = []
     if planned:
-        for each in planned.structures:
-            action = action_for(each.kind, each.name, bool(each.volume_cc), rules)
-            if each is body and action == "deform":
-                structures.append(carrier.body(smooth_body(synthesis, body), body))
-            else:
-                structures.append(carrier.carried(each, action, planned))
-        nothing = Structure(0, "", "", (0, 0, 0), np.zeros(3), ())
+        structures = side_by_side([partial(todays, each, planned) for each in planned.structures], deep.device)
         elsewhere = "It is drawn in another frame of reference."
-        structures += [_left_out(replace(nothing, name=name), elsewhere) for name in planned.elsewhere]
+        structures += [_left_out(replace(UNPLANNED_BODY, name=name), elsewhere) for name in planned.elsewhere]
     if not body:
         number = max((each.structure.number for each in structures), default=0) + 1
         structures.append(carrier.body(replace(smooth_body(synthesis, None), number=number), None))
@@ -96,6 +99,9 @@ class StructureCarrier:
             carried = carry(planned, self.grid, None)
         today, report = carried.structure, self._measured(planned, carried.structure, action)
         notes = [] if polygons_on(planned, self.grid) is not None else ["It was redrawn from planes of its own."]
+        along = planned.box_on(self.grid)[0]
+        if along.start < -1 or along.stop > self.grid.shape[0] + 1:
+            notes.append("It reaches past the first or last slice, and ends there.")
         if deformed:
             report = self.evidence.judged(report, inside_mm, today, carried.cut_share)
             report = replace(report, doubts=self.doubts + report.doubts)

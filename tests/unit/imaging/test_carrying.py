@@ -159,7 +159,7 @@ def pinched(points):
     ("evidence", "doubt"),
     [
         ({"match": 1 - 0.6 * AROUND}, "match poorly"),
-        ({"changed": AROUND}, "has come or gone"),
+        ({"change_hu": -400 * AROUND}, "has come or gone"),
         ({"deformation": deformation_of(pinched)}, "Jacobian"),
         ({"deformation": deformation_of(pinched)}, "volume has changed by -"),
     ],
@@ -184,6 +184,12 @@ def test_a_doubtful_deformation_marks_all_that_it_moves_and_nothing_else(evidenc
     deformed, rigid = (doubting.with_volume(ball(10, (-25, 0, 0)), action).report for action in ("deform", "rigid"))
     assert doubt in " ".join(deformed.doubts)
     assert rigid.doubts == ()
+
+
+def test_a_structure_that_is_longer_than_the_images_says_so():
+    whole, longer = (structure_of([circle(5, z) for z in range(-60, top, 3)], 3) for top in (61, 90))
+    notes = [carrier().with_volume(each, "rigid").report.notes for each in (whole, longer)]
+    assert notes == [(), ("It reaches past the first or last slice, and ends there.",)]
 
 
 def test_contours_that_are_not_parallel_or_miss_every_slice_are_left_out_with_a_note():
