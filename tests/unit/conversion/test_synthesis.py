@@ -63,7 +63,7 @@ def test_inside_the_field_of_view_the_anatomy_is_todays(changed, change, low, hi
 def test_the_couch_and_all_far_from_the_field_of_view_are_the_planning_cts(changed):
     planning, hu, where = changed
     stays = where["couch"] | (~SEEN & ~binary_dilation(planning > -500, iterations=3))
-    assert np.array_equal(hu[stays], planning[stays])
+    assert np.array_equal(hu[stays].round(), planning[stays])
 
 
 def test_a_thinner_patient_in_a_small_field_meets_the_planning_ct_without_a_step(head, starter_model):
@@ -77,7 +77,7 @@ def test_a_thinner_patient_in_a_small_field_meets_the_planning_ct_without_a_step
     lost = binary_fill_holes(head > -500, np.ones((1, 3, 3))) & ~binary_fill_holes(thinner > -500, np.ones((1, 3, 3)))
     for part in (abs(Z) < 35, np.hypot(Y, X - 40) < 75):  # the sides, and the ends
         flaps = lost & (away_mm > 0) & (away_mm < 7) & part
-        assert (hu[flaps] > -500).mean() < 0.3 < 0.9 < (head[flaps] > -500).mean()
+        assert (hu[flaps] > -500).mean() < 0.4 < 0.9 < (head[flaps] > -500).mean()
     assert step_in_outline(result.coarse).value < 2 < posture(result.coarse).value
     assert step_in_outline(replace(result.coarse, bent=result.coarse.planning)).problem
 

@@ -35,10 +35,10 @@ def least_jacobian(shift_mm: Tensor, spacing_mm: Sequence[float], enough: float 
         squares += longest
     at, unit = (squares >= enough**2).nonzero().T, torch.eye(3, device=shift_mm.device)
     corners = at[:, None] + at.new_tensor(list(itertools.product((0, 1), repeat=3))).T[..., None]
-    edges = (
-        strain[:, *(at[each] if each == axis else corners[each] for each in range(3))] + unit[axis].view(3, 1, 1)
-        for axis, strain in enumerate(strains)
-    )
+    edges = []
+    for axis, strain in enumerate(strains):
+        z, y, x = (at[each] if each == axis else corners[each] for each in range(3))
+        edges.append(strain[:, z, y, x] + unit[axis].view(3, 1, 1))
     return torch.ones_like(squares).index_put_(tuple(at), determinant(*edges).amin(0))
 
 
