@@ -19,7 +19,8 @@ from sctnode.conversion.stitching import on_the_planning_grey_scale, stitch_into
 from sctnode.imaging.deformable import Deformation, Registration
 from sctnode.imaging.deformable.match import local_match
 from sctnode.imaging.findings import Finding
-from sctnode.imaging.volume import Mask, Matrix, Volume
+from sctnode.imaging.resampling import values_on
+from sctnode.imaging.volume import AIR_HU, Mask, Matrix, Volume
 
 
 @dataclass(frozen=True)
@@ -51,9 +52,9 @@ class Synthesis:
     @cached_property
     def residual_match(self) -> Tensor:
         """`local_match` of today's image and the deformed planning CT, on the coarse grid. NaN outside the view."""
-        coarse, planned = self.coarse, self.registration.planned
+        coarse, planned, today = self.coarse, self.registration.planned, self.registration.today
         moved_hu = self.deformation.carried(planned.hu.cpu(), planned.grid, coarse.grid)
-        today_hu = resize(self.registration.today.hu, coarse.grid.shape).cpu()
+        today_hu = values_on(coarse.grid, today.hu.cpu(), today.grid, AIR_HU)
         unchanged = 1 - resize(self.cbct.calibration.changed, coarse.grid.shape).cpu().clamp(0, 1)
         match = local_match(today_hu, moved_hu, unchanged * coarse.inside * coarse.body, coarse.grid.spacing_mm)
         return match.masked_fill_(~coarse.inside, math.nan)

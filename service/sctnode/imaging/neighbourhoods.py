@@ -11,6 +11,7 @@ from sctmodels.arrays.filters import gaussian_mm, resize
 from sctmodels.arrays.slabs import averages
 
 Problem = tuple[Sequence[Tensor], Tensor, Tensor]  # the terms to fit, their target, and each voxel's weight
+Equations = tuple[Tensor, Tensor]  # the matrix and the right-hand side, for each node of the lattice
 
 
 @dataclass(frozen=True)
@@ -43,8 +44,8 @@ class Neighbourhoods:
         """`pooled(function(*volumes))`, where those on the lattice are spread first."""
         return averages(function, self.shape, *volumes, to=self.lattice)
 
-    def least_squares(self, problem: Callable[..., Problem], *volumes: Tensor) -> tuple[Tensor, Tensor]:
-        """The pooled normal equations of `problem(*volumes)`: the matrix, and the right-hand side."""
+    def least_squares(self, problem: Callable[..., Problem], *volumes: Tensor) -> Equations:
+        """The pooled normal equations of `problem(*volumes)`."""
 
         def products(*slabs: Tensor) -> Tensor:
             terms, target, weight = problem(*slabs)

@@ -159,6 +159,22 @@ def test_gas_or_contrast_agent_that_has_come_or_gone_moves_nothing(by_hu, day):
     assert errors_mm(registered(*days).refined, torch.zeros(3, *GRID.shape), RADIUS < 25).mean() < 1
 
 
+def stomach_dice(scale):
+    """The bowel around it has nothing in common on the two days."""
+    radii_mm = [np.array(each) for each in ((12, 8, 22), np.multiply((12, 8, 22), scale))]
+    days, organs = [], []
+    for seed, radii in enumerate(radii_mm):
+        gas, organ = (CANVAS.fill(ellipsoid(CANVAS.axes_mm(), (0, 0, 0), radii + wall_mm)) for wall_mm in (0, 4))
+        days.append(paint(paint(paint(marbled(0), marbled(seed + 1), ball(55)), 30, organ), -1000, gas))
+        organs.append(organ)
+    return dice(registered(*days).refined.carried(organs[0], GRID, GRID), organs[1]), dice(*organs)
+
+
+def test_a_stomach_that_holds_gas_on_both_days_is_followed_as_it_fills():
+    followed, planned = stomach_dice((2.8, 1.3, 2))
+    assert followed > 0.85 > 0.5 > planned
+
+
 def test_bone_keeps_its_volume_in_tissue_that_shrinks():
     shift_mm = 0.08 * torch.stack([Z, Y, X]) * (1 - 22 / RADIUS).relu()
     planned = paint(marbled(2), 600, ball(20))

@@ -87,7 +87,7 @@ def compare(scans: ScanPair) -> Comparison:
             misfit_hu -= local.spread(local.blurred(local.pooled(misfit_hu.clamp(-_LEVEL_HU, _LEVEL_HU)), _LEVEL_MM))
             fixed_hu, moving_hu = gaussian_mm(torch.stack([moved_hu + misfit_hu, moved_hu]), blur_mm, grid.spacing_mm)
             tissue = Elasticity(firmness * _STRETCHING_MM2, firmness * _BENDING_MM4)
-            shift_mm = improved(shift_mm, fixed_hu, moving_hu, trust, cells, MATCHING, tissue)
+            shift_mm = improved(shift_mm, cells, tissue, MATCHING.equations(fixed_hu, moving_hu, trust, cells))
             moved_hu = sample(planning_hu, home + local.spread(shift_mm / step_mm))
     assert grey_scale
     radius = torch.hypot(*scans.gantry.from_axis_mm(grid, cbct.device)) / scans.gantry.radius_mm

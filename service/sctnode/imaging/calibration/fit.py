@@ -73,7 +73,8 @@ def calibrate(scans: ScanPair) -> Calibration:
 
     shift_mm = resize(comparison.shift_mm, local.lattice)
     moved_hu, _ = _deformed(planning_hu, shift_mm, local)
-    shift_mm = improved(shift_mm, torch.where(seen, today_hu, moved_hu), moved_hu, trust, local, MATCHING, _TISSUE)
+    equations = MATCHING.equations(torch.where(seen, today_hu, moved_hu), moved_hu, trust, local)
+    shift_mm = improved(shift_mm, local, _TISSUE, equations)
     moved_hu, bends = _deformed(planning_hu, shift_mm, local)
     sharp = Reference(moved_hu, trust, local)
     blur_mm2 = _blur_mm2(today_hu, sharp, bends)

@@ -13,9 +13,10 @@ from sctmodels.arrays.sampling import positions, sample
 from sctnode.imaging.body import filled
 from sctnode.imaging.deformable.deformation import NODE_MM, Deformation
 from sctnode.imaging.deformable.elasticity import Elasticity
+from sctnode.imaging.deformable.hollow_organs import distended, wall_equations
 from sctnode.imaging.deformable.step import Matching, improved
 from sctnode.imaging.neighbourhoods import Neighbourhoods
-from sctnode.imaging.resampling import index_to_index, no_finer_than
+from sctnode.imaging.resampling import index_to_index, no_finer_than, values_on
 from sctnode.imaging.volume import AIR_HU, Grid
 
 
@@ -43,7 +44,8 @@ _FINE = _Level(3, 8, 6, 3, 0.8, 0.45, 120), _Level(2, NODE_MM, 4, 3, 1.0, 0.3, 8
 _BLUR_VOXELS, _CONTRAST_VOXELS = 0.6, 0.8
 _NOISE_HU = 5  # a local contrast that is not worth raising
 _FAINT_PER_VOXEL = 0.16  # a slope of the normalised detail
-_BONE_RIGIDITY_MM2 = 3
+_BONE_RIGIDITY = 5  # times the resistance to stretching
+_HOLLOW_MM = 4  # the voxels in which hollow organs are looked for
 _PLEURA_FIRMNESS, _PLEURA_MM = 0.4, 3
 
 _BONE_HU, _SKIN_HU, _LUNG_HU, _HIGHEST_HU = (130, 230), -500, -450, 2200
@@ -89,7 +91,7 @@ def _tissue(today_hu: Tensor, planned_hu: Tensor, local: Neighbourhoods, level: 
     bone = local.pooled(ramp(torch.minimum(today_hu, planned_hu), _BONE_HU)).mul_(2).clamp_(0, 1)
     lung = local.blurred(local.pooled((filled(today_hu > _SKIN_HU) & (today_hu < _LUNG_HU)).float()), _PLEURA_MM)
     firmness = 1 - (1 - _PLEURA_FIRMNESS) * 4 * lung * (1 - lung)
-    return Elasticity(level.stretching_mm2, level.bending_mm4, firmness, _BONE_RIGIDITY_MM2 * bone)
+    return Elasticity(level.stretching_mm2, level.bending_mm4, firmness, _BONE_RIGIDITY * level.stretching_mm2 * bone)
 
 
 @dataclass(frozen=True)
@@ -114,6 +116,13 @@ class Registration:
     def _rough_mm(self) -> Tensor:
         return self._through(_ROUGH, self.seen.new_zeros(3, 1, 1, 1))
 
+    @cached_property
+    def _hollow(self) -> Tensor | None:
+        grid = no_finer_than(self.today.grid, (_HOLLOW_MM,) * 3)
+        planned_hu = values_on(grid, self.planned.hu, self.planned.grid, AIR_HU)
+        today_hu, seen = (resize(volume, grid.shape) for volume in (self.today.hu, self.seen))
+        return distended(today_hu, planned_hu, seen > _MOSTLY_SEEN, grid.spacing_mm)
+
     def _planned_for(self, grid: Grid, voxel_mm: float) -> tuple[Tensor, Grid]:
         """As blurred as voxels of that grid are, but on a finer one, so that reading between voxels blurs no more."""
         source = no_finer_than(self.planned.grid, (voxel_mm / 2,) * 3)
@@ -133,11 +142,15 @@ class Registration:
             trust = seen * (1 - (1 - level.change_weight) * resize(self.changed, grid.shape).clamp(0, 1))
             detail = _Detail(seen, grid, level.voxel_mm)
             matching = Matching(_FAINT_PER_VOXEL / level.voxel_mm, level.reach_mm, level.strictness)
+            hollow = None if self._hollow is None else resize(self._hollow, grid.shape).clamp(0, 1) * seen
             home = positions(grid.shape, seen.device, index_to_index(grid, source))
             step_mm = home.new_tensor(source.spacing_mm).view(3, 1, 1, 1)
             today, shift_mm, tissue = detail(today_hu), resize(shift_mm, local.lattice), None
             for _ in range(level.steps):
                 moved_hu = sample(planned_hu, local.spread(shift_mm / step_mm).add_(home))
                 tissue = tissue or _tissue(today_hu, moved_hu, local, level)
-                shift_mm = improved(shift_mm, today, detail(moved_hu), trust, local, matching, tissue)
+                equations = [matching.equations(today, detail(moved_hu), trust, local)]
+                if hollow is not None:
+                    equations.append(wall_equations(today_hu, moved_hu, hollow, local))
+                shift_mm = improved(shift_mm, local, tissue, *equations)
         return shift_mm
