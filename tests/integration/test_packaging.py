@@ -24,9 +24,10 @@ def shipped(tmp_path_factory) -> dict[str, int]:
 def test_the_wheel_holds_the_starter_model_templates_and_migrations(shipped):
     assert "sctmodels/starter/card.json" in shipped
     assert 0 < shipped["sctmodels/starter/weights.safetensors"] < 10_000_000
+    assert 0 < shipped["sctmodels/change_detector.safetensors"] < 10_000_000
     assert "sctnode/config/template.toml" in shipped
     assert any(name.startswith("sctnode/web/templates/") for name in shipped)
-    assert any(name.startswith("sctnode/jobs/migrations/versions/") for name in shipped)
+    assert any(name.startswith("sctnode/db/migrations/versions/") for name in shipped)
 
 
 def test_the_wheel_holds_the_two_packages_whole_and_nothing_else(shipped):

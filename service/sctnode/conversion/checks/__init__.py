@@ -28,7 +28,7 @@ def check_images(
         partial(beyond_the_grid, cbct),
         *(partial(check, coarse) for check in of_the_scan),
         *(partial(check, cbct.calibration) for check in (local_correction, change_or_shading, unchanged_tissue)),
-        partial(crescents, cbct, coarse),
+        partial(crescents, cbct, synthetic),
         *(partial(check, coarse) for check in (plausible_values, soft_tissue, bands, bone)),
         partial(new_metal, cbct.inputs, synthetic),
         partial(planes_agree, cbct, prediction),

@@ -6,17 +6,16 @@ checks look at what the fit did.
 
 import math
 
+import torch
 from torch import Tensor
 
 from sctmodels.arrays.filters import gaussian_mm
 from sctnode.conversion.calibration import CalibratedCbct
 from sctnode.conversion.checks.measures import percent
-from sctnode.conversion.coarse_volumes import CoarseVolumes
 from sctnode.imaging.calibration import Calibration
 from sctnode.imaging.calibration.arcs import find_crescents
-from sctnode.imaging.calibration.scans import SOFT_HU
 from sctnode.imaging.findings import Finding, at_most
-from sctnode.imaging.volume import Grid
+from sctnode.imaging.volume import Grid, Volume
 
 _LOCAL_CORRECTION_LIMIT_HU = 150
 _DOUBT_LIMIT_HU = 60
@@ -67,15 +66,15 @@ def unchanged_tissue(calibration: Calibration) -> Finding:
     )
 
 
-def crescents(cbct: CalibratedCbct, coarse: CoarseVolumes) -> Finding:
+def crescents(cbct: CalibratedCbct, synthetic: Volume) -> Finding:
     """What is left of them in the result. A sharp one could pass for a change, so none is left out here."""
-    grid, soft = coarse.grid, (coarse.inside & (coarse.planning.abs() < SOFT_HU) & (coarse.synthetic > -500)).float()
-    misfit_hu = (coarse.synthetic - coarse.planning).clamp_(-500, 500)
-    arcs_hu = find_crescents(misfit_hu, soft, grid, cbct.inputs.scan_pair.gantry)
+    scans, reference = cbct.inputs.scan_pair, cbct.calibration.reference
+    today_hu = reference.softened(torch.from_numpy(synthetic.hu[cbct.inputs.box]).to(scans.cbct.device))
+    arcs_hu, soft = find_crescents(today_hu, reference.hu, scans.seen > 0.99, scans.grid, scans.gantry)
     problem = (
         "A ring or crescent of {:.0f} HU around the scan's axis is left in the synthetic CT. "
         "Approve it if no beam passes there; otherwise scan again with the patient centred, or calibrate the imager."
     )
     return at_most(
-        "rings and crescents", _reached_in(_CRESCENT_CC, arcs_hu[soft > 0], grid), _CRESCENT_LIMIT_HU, "HU", problem
+        "rings and crescents", _reached_in(_CRESCENT_CC, arcs_hu[soft], scans.grid), _CRESCENT_LIMIT_HU, "HU", problem
     )

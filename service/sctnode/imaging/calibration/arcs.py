@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import grid_sample, softshrink
 
-from sctmodels.arrays.filters import gaussian, resize
-from sctnode.imaging.calibration.scans import Gantry
+from sctmodels.arrays.filters import gaussian, gradient, length_squared, resize
+from sctnode.imaging.calibration.scans import SOFT_HU, Gantry
 from sctnode.imaging.flow import Neighbourhoods
 from sctnode.imaging.volume import Grid
 
@@ -19,7 +19,8 @@ _INNERMOST_MM = (40, 70)  # nearer to the axis an arc is too short to tell; betw
 # Empirical, from the simulated validation scans of tests/benchmarks/changes.py.
 _LEAST_WEIGHT = 0.02
 _NOISE_HU = 10
-_WIDEST_CRESCENT_MM = 8
+_WIDEST_CRESCENT_MM, _HIGHEST_CRESCENT_HU = 8, 600
+_EDGE_HU_PER_MM = 15  # a slope that halves a voxel's weight
 _CRESCENT_PASSES = 2  # each finds about half of what is left
 
 
@@ -45,9 +46,13 @@ def find_arcs(misfit_hu: Tensor, weight: Tensor, grid: Grid, gantry: Gantry) -> 
     return grid_sample(arcs[None], at[None], padding_mode="border", align_corners=False)[0]
 
 
-def find_crescents(misfit_hu: Tensor, weight: Tensor, grid: Grid, gantry: Gantry) -> Tensor:
-    """Only the narrow arcs. A wide change adds nothing to those, so none need be left out."""
-    local = Neighbourhoods(grid.shape, grid.spacing_mm)
+def find_crescents(
+    today_hu: Tensor, planned_hu: Tensor, seen: Tensor, grid: Grid, gantry: Gantry
+) -> tuple[Tensor, Tensor]:
+    """Only the narrow arcs, and the soft tissue that they were measured in. A wide change adds nothing to them."""
+    local, misfit_hu = Neighbourhoods(grid.shape, grid.spacing_mm), today_hu - planned_hu
+    soft = seen & (planned_hu.abs() < SOFT_HU) & (misfit_hu.abs() < _HIGHEST_CRESCENT_HU)
+    weight = soft / (1 + length_squared(gradient(planned_hu, grid.spacing_mm)) / _EDGE_HU_PER_MM**2)
     found_hu = torch.zeros_like(misfit_hu)
     for _ in range(_CRESCENT_PASSES):
         left_hu = misfit_hu - found_hu
@@ -55,4 +60,4 @@ def find_crescents(misfit_hu: Tensor, weight: Tensor, grid: Grid, gantry: Gantry
         found_hu += resize(
             find_arcs(left_hu.sub_(local.spread(total / (mass + 1e-3))), weight, grid, gantry), grid.shape
         )
-    return found_hu
+    return found_hu, soft

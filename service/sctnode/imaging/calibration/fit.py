@@ -12,7 +12,7 @@ from sctnode.imaging.calibration.arcs import find_crescents
 from sctnode.imaging.calibration.comparison import compare
 from sctnode.imaging.calibration.residual import SOFTENING_VOXELS, Reference, less_offsets
 from sctnode.imaging.calibration.result import Calibration, calibrated
-from sctnode.imaging.calibration.scans import HIGHEST_HU, SOFT_HU, ScanPair, softened
+from sctnode.imaging.calibration.scans import HIGHEST_HU, ScanPair, softened
 from sctnode.imaging.flow import Neighbourhoods, flow_step
 from sctnode.imaging.volume import AIR_HU
 
@@ -21,7 +21,7 @@ FIT_SPACING_MM = 2.4
 _NEIGHBOUR_ODDS = 1.0  # a voxel's logit of change is at least its neighbours', less this
 _SHARPNESS = 2.0  # its weight falls so many times as fast as its probability of no change
 _FLOW_WINDOW_MM = 10
-_ARC_EDGE_HU_PER_MM, _HIGHEST_ARC_HU = 15, 600  # a slope that halves a voxel's weight, and a misfit that is no arc
+_FLAT_MM, _FLAT_HU_PER_MM = 2.5, 12  # tissue is flat where, blurred by so much, its slope is less than that
 _BLUR_OUTLIER_HU, _BLUR_DETAIL_MM, _BLUR_PASSES = 80, 5, 2
 _BLUR_RANGE_MM2, _UNCLIPPED_HU = (-1.0, 6.0), HIGHEST_HU - 400
 
@@ -54,6 +54,15 @@ def _unchanged(logit: Tensor) -> Tensor:
     return torch.sigmoid(-_SHARPNESS * torch.maximum(logit, near))
 
 
+def _with_todays_changes(planned: Reference, today_hu: Tensor, seen: Tensor) -> Reference:
+    """A model may sharpen a change, but not shift its level. So inside one, the calibrated CBCT is its reference."""
+    spacing_mm = planned.local.spacing_mm
+    slope = gradient(gaussian_mm(today_hu, _FLAT_MM, spacing_mm), spacing_mm)
+    changed = (seen.float() - planned.trust).div_(length_squared(slope).div_(_FLAT_HU_PER_MM**2).square_().add_(1))
+    trust = planned.trust + changed
+    return Reference(torch.lerp(planned.hu, today_hu, changed / (trust + 1e-6)), trust, planned.local)
+
+
 def calibrate(scans: ScanPair) -> Calibration:
     """The scans have voxels of about FIT_SPACING_MM."""
     comparison = compare(scans)
@@ -77,11 +86,9 @@ def calibrate(scans: ScanPair) -> Calibration:
     blur_mm2 = _blur_mm2(today_hu, sharp, bends)
     planned_hu = moved_hu + torch.tensordot(blur_mm2, bends, 1)
 
-    misfit_hu = today_hu - planned_hu
-    steepness = length_squared(gradient(planned_hu, grid.spacing_mm)) / _ARC_EDGE_HU_PER_MM**2
-    soft = seen & (planned_hu.abs() < SOFT_HU) & (misfit_hu.abs() < _HIGHEST_ARC_HU)
-    arcs_hu = find_crescents(misfit_hu, soft / (1 + steepness), grid, scans.gantry)
+    arcs_hu, _ = find_crescents(today_hu, planned_hu, seen, grid, scans.gantry)
     offsets = Reference(planned_hu, trust, local).offsets(first_hu - arcs_hu, expected)
     along_z, in_plane = blur_mm2.tolist()
     changed = resize(detection.logit, comparison.grid.shape).sigmoid_()
-    return Calibration(comparison, scans.floor, offsets, arcs_hu, changed, shift_mm, sharp, (along_z, in_plane))
+    reference = _with_todays_changes(sharp, voxelwise(less_offsets, grid.shape, first_hu - arcs_hu, offsets), seen)
+    return Calibration(comparison, scans.floor, offsets, arcs_hu, changed, shift_mm, reference, (along_z, in_plane))

@@ -1,5 +1,6 @@
 """The residual correction of an image that is already close to HU: smooth offsets for air, tissue and bone."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -15,7 +16,9 @@ from sctnode.imaging.volume import AIR_HU
 SOFTENING_VOXELS = (0.5, 0.65, 0.65)  # makes a comparison blind to noise and to small misalignment
 _DARKEST_LUNG_HU, _PLAIN_AIR_HU = -920, -970
 # Empirical, from the simulated validation scans of tests/benchmarks/changes.py.
-_WINDOWS_MM = ((22, 0.04), (8, 0.08))  # each with the weight below which the wider one's offsets stand
+# Each window in mm, with the weight below which the wider one's offsets stand. A model's answer is trusted less than
+# the change detector's estimate.
+_WINDOWS, _WINDOWS_AFTER_THE_MODEL = ((22, 0.04), (8, 0.08)), ((22, 0.01), (8, 0.01))
 _TOLERANCE_HU = (120, 200, 500)  # the misfit that gets no weight: in tissue, more in air, more for 1000 HU of bone
 _TOLERANCES = (1.6, 1.0)  # times that, in each pass
 
@@ -50,23 +53,25 @@ def _less_offsets_but_in_air(hu: Tensor, offsets: Tensor) -> Tensor:
 
 @dataclass(frozen=True)
 class Reference:
-    """The planning CT, softened and deformed onto today's anatomy."""
+    """What an image should show, on a coarse grid and softened: mostly the deformed planning CT."""
 
     hu: Tensor
-    trust: Tensor  # 1 where the CBCT has seen tissue that has not changed
+    trust: Tensor  # each voxel's weight in a fit
     local: Neighbourhoods
 
     def softened(self, hu: Tensor) -> Tensor:
         """An image over the same extent, as this one would show it."""
         return gaussian(shrunk(hu, self.hu.shape).clamp(AIR_HU, HIGHEST_HU), SOFTENING_VOXELS)
 
-    def offsets(self, softened_hu: Tensor, expected: Tensor) -> Tensor:
+    def offsets(
+        self, softened_hu: Tensor, expected: Tensor, windows: Sequence[tuple[float, float]] = _WINDOWS
+    ) -> Tensor:
         """By how much each class is too bright, on the lattice. Far from all that is trusted, `expected` stands."""
         local, offsets, unit = self.local, expected, torch.eye(3, device=expected.device)
         for tolerance in _TOLERANCES:
             normal, pull = local.least_squares(partial(_by_class, tolerance), softened_hu, self.hu, self.trust, offsets)
             offsets = expected
-            for window_mm, doubt in _WINDOWS_MM:
+            for window_mm, doubt in windows:
                 near = local.blurred(normal, window_mm).permute(2, 3, 4, 0, 1) + doubt * unit
                 unexplained = local.blurred(pull - (normal * offsets).sum(1), window_mm).permute(1, 2, 3, 0)
                 offsets = offsets + torch.linalg.solve(near, unexplained).permute(3, 0, 1, 2)
@@ -74,5 +79,5 @@ class Reference:
 
     def corrected(self, hu: Tensor) -> Tensor:
         """A model's answer, on this grey scale. What it has made plain air is not lifted."""
-        offsets = self.offsets(self.softened(hu), hu.new_zeros(3, *self.local.lattice))
+        offsets = self.offsets(self.softened(hu), hu.new_zeros(3, *self.local.lattice), _WINDOWS_AFTER_THE_MODEL)
         return voxelwise(_less_offsets_but_in_air, hu.shape, hu, offsets)

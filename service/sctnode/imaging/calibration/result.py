@@ -46,7 +46,7 @@ class Calibration:
     arcs_hu: Tensor
     changed: Tensor  # the map of the probability that tissue differs from the planning CT's
     shift_mm: Tensor  # from today's tissue to where it lay at planning
-    reference: Reference  # as sharp as the planning CT
+    reference: Reference  # what a model's answer is corrected to
     blur_mm2: tuple[float, float]  # the CBCT's variance beyond the planning CT's, along z and in plane
 
     def hu(self, cbct: Tensor) -> Tensor:
