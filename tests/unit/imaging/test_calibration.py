@@ -56,7 +56,7 @@ def test_a_crescent_is_found_and_a_round_change_is_not():
     crescent = torch.exp(-(((torch.hypot(chest.Y, chest.X) - 100) / 3) ** 2) / 2) * (chest.X > 0)
     ball = torch.sqrt(chest.Z**2 + chest.Y**2 + (chest.X + 100) ** 2) < 15
     water = torch.zeros(chest.SHAPE)
-    found, _ = find_crescents(200 * (crescent + ball), water, water == 0, grid, Gantry((150, 200), 150))
+    found = find_crescents(200 * (crescent + ball), water, water == 0, grid, Gantry((150, 200), 150))
     middle = found[len(found) // 2]
     assert middle[75, 150] > 120
     assert middle[:, :90].abs().max() < 30

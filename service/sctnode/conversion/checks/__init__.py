@@ -23,12 +23,12 @@ def check_images(
     cbct: CalibratedCbct, prediction: Prediction, synthetic: Volume, coarse: CoarseVolumes, covers: Collection[str]
 ) -> tuple[Finding, ...]:
     of_the_scan = overlap, usable_field_of_view, streaks, step_in_values, step_in_outline
+    of_the_fit = local_correction, change_or_shading, unchanged_tissue, crescents
     checks = [
         partial(covered_by_the_model, cbct.inputs, covers),
         partial(beyond_the_grid, cbct),
         *(partial(check, coarse) for check in of_the_scan),
-        *(partial(check, cbct.calibration) for check in (local_correction, change_or_shading, unchanged_tissue)),
-        partial(crescents, cbct, synthetic),
+        *(partial(check, cbct.calibration) for check in of_the_fit),
         *(partial(check, coarse) for check in (plausible_values, soft_tissue, bands, bone)),
         partial(new_metal, cbct.inputs, synthetic),
         partial(planes_agree, cbct, prediction),

@@ -6,16 +6,13 @@ checks look at what the fit did.
 
 import math
 
-import torch
 from torch import Tensor
 
-from sctmodels.arrays.filters import gaussian_mm
-from sctnode.conversion.calibration import CalibratedCbct
+from sctmodels.arrays.filters import gaussian_mm, resize
 from sctnode.conversion.checks.measures import percent
 from sctnode.imaging.calibration import Calibration
-from sctnode.imaging.calibration.arcs import find_crescents
 from sctnode.imaging.findings import Finding, at_most
-from sctnode.imaging.volume import Grid, Volume
+from sctnode.imaging.volume import Grid
 
 _LOCAL_CORRECTION_LIMIT_HU = 150
 _DOUBT_LIMIT_HU = 60
@@ -66,15 +63,12 @@ def unchanged_tissue(calibration: Calibration) -> Finding:
     )
 
 
-def crescents(cbct: CalibratedCbct, synthetic: Volume) -> Finding:
-    """What is left of them in the result. A sharp one could pass for a change, so none is left out here."""
-    scans, reference = cbct.inputs.scan_pair, cbct.calibration.reference
-    today_hu = reference.softened(torch.from_numpy(synthetic.hu[cbct.inputs.box]).to(scans.cbct.device))
-    arcs_hu, soft = find_crescents(today_hu, reference.hu, scans.seen > 0.99, scans.grid, scans.gantry)
+def crescents(calibration: Calibration) -> Finding:
+    """The calibration removes most of one, but the sharp crest of a strong one stays."""
+    grid = calibration.comparison.grid
+    arcs_hu = resize(calibration.arcs_hu.abs(), grid.shape)[calibration.patient & calibration.soft_tissue]
     problem = (
-        "A ring or crescent of {:.0f} HU around the scan's axis is left in the synthetic CT. "
+        "The CBCT has a ring or crescent of {:.0f} HU around its axis, and part of it may be left in the synthetic CT. "
         "Approve it if no beam passes there; otherwise scan again with the patient centred, or calibrate the imager."
     )
-    return at_most(
-        "rings and crescents", _reached_in(_CRESCENT_CC, arcs_hu[soft], scans.grid), _CRESCENT_LIMIT_HU, "HU", problem
-    )
+    return at_most("rings and crescents", _reached_in(_CRESCENT_CC, arcs_hu, grid), _CRESCENT_LIMIT_HU, "HU", problem)

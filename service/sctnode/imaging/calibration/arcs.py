@@ -46,10 +46,8 @@ def find_arcs(misfit_hu: Tensor, weight: Tensor, grid: Grid, gantry: Gantry) -> 
     return grid_sample(arcs[None], at[None], padding_mode="border", align_corners=False)[0]
 
 
-def find_crescents(
-    today_hu: Tensor, planned_hu: Tensor, seen: Tensor, grid: Grid, gantry: Gantry
-) -> tuple[Tensor, Tensor]:
-    """Only the narrow arcs, and the soft tissue that they were measured in. A wide change adds nothing to them."""
+def find_crescents(today_hu: Tensor, planned_hu: Tensor, seen: Tensor, grid: Grid, gantry: Gantry) -> Tensor:
+    """Only the narrow arcs, measured in soft tissue. A wide change adds nothing to them, so none is left out."""
     local, misfit_hu = Neighbourhoods(grid.shape, grid.spacing_mm), today_hu - planned_hu
     soft = seen & (planned_hu.abs() < SOFT_HU) & (misfit_hu.abs() < _HIGHEST_CRESCENT_HU)
     weight = soft / (1 + length_squared(gradient(planned_hu, grid.spacing_mm)) / _EDGE_HU_PER_MM**2)
@@ -60,4 +58,4 @@ def find_crescents(
         found_hu += resize(
             find_arcs(left_hu.sub_(local.spread(total / (mass + 1e-3))), weight, grid, gantry), grid.shape
         )
-    return found_hu, soft
+    return found_hu

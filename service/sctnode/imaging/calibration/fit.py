@@ -86,7 +86,7 @@ def calibrate(scans: ScanPair) -> Calibration:
     blur_mm2 = _blur_mm2(today_hu, sharp, bends)
     planned_hu = moved_hu + torch.tensordot(blur_mm2, bends, 1)
 
-    arcs_hu, _ = find_crescents(today_hu, planned_hu, seen, grid, scans.gantry)
+    arcs_hu = find_crescents(today_hu, planned_hu, seen, grid, scans.gantry)
     offsets = Reference(planned_hu, trust, local).offsets(first_hu - arcs_hu, expected)
     along_z, in_plane = blur_mm2.tolist()
     changed = resize(detection.logit, comparison.grid.shape).sigmoid_()

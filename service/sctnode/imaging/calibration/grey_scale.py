@@ -34,6 +34,7 @@ _RELIABILITY = ((-960, 0.2), (-920, 0.04), (-300, 0.04), (-150, 1), (65, 1), (90
 _EDGE_HU_PER_MM = 40  # a slope that halves a voxel's weight
 _OUTLIER_MEDIANS = 3  # a misfit that quarters it
 _FIRST_MISFIT, _LEAST_MISFIT, _REWEIGHTINGS = 0.04, 0.004, 5
+_BAND_MM, _SPREAD_OF_BANDS = 35, 0.3
 _INDEPENDENT_SAMPLES = 75  # misfits are alike over centimetres
 _SPREAD_OF_FAULTS, _SPREAD_OF_SHADING, _SPREAD_OF_GAIN, _SPREAD_OF_BONE_AND_BLUR = 0.5, 0.05, 0.02, 0.3
 
@@ -105,6 +106,18 @@ class GreyScaleFit:
         shading += [torch.exp(-r2 / _JOIN_RADIUS**2), *(side * r2**power for side in (y, x) for power in (1, 3))]
         return torch.stack(torch.broadcast_tensors(*shading, *gain)).tensor_split([len(shading)])
 
+    def _bands(self, last: GreyScale | None) -> Tensor:
+        """The last fit's shading and loss of gain, in bands along z: scatter also comes from beyond the scan's ends."""
+        if last is None:
+            return self._cbct.new_zeros(2, 0, *self._cbct.shape)
+        count = max(round(len(self._cbct) * self._spacing_mm[0] / _BAND_MM), 1) + 1
+        z = torch.linspace(0, count - 1, len(self._cbct), device=self._cbct.device)
+        hats = (1 - (z - torch.arange(count, device=z.device)[:, None]).abs()).clamp(min=0)
+        faults = torch.stack(
+            [last.shading - last.shading[self._seen].quantile(0.05), last.gain - skin_gain(last.gain, self._seen)]
+        )
+        return faults[:, None] * hats[..., None, None]
+
     def __call__(self, today_hu: Tensor, planned_hu: Tensor, last: GreyScale | None) -> GreyScale:
         """`today_hu` is the best estimate so far, and `planned_hu` the planning CT as well aligned as it is by now."""
         sampled, soft = self._sampled, self._seen & (planned_hu.abs() < SOFT_HU)
@@ -116,10 +129,12 @@ class GreyScaleFit:
         shading_terms, gain_terms = self._polynomials(_FITTED_SLICES, self._columns)
         bone_and_blur = torch.cat([(planned_hu - BONE_HU).clamp(min=0)[None], _blur_terms(planned_hu)]) / 1000
         bone_and_blur *= last.gain if last else self._cbct[soft].median()
+        bands = self._bands(last)
         groups = (
             (shadings + gains * planned, _SPREAD_OF_FAULTS),
             (shading_terms, _SPREAD_OF_SHADING),
             (gain_terms * planned, _SPREAD_OF_GAIN),
+            (sampled(bands[0] + bands[1] * (planned_hu / 1000 + 1)), _SPREAD_OF_BANDS),
             (sampled(bone_and_blur), _SPREAD_OF_BONE_AND_BLUR),
         )
         spreads = torch.cat([planned.new_full((len(terms),), spread) for terms, spread in groups])
@@ -127,13 +142,16 @@ class GreyScaleFit:
         steepness = length_squared(gradient(planned_hu, self._spacing_mm)) / _EDGE_HU_PER_MM**2
         weight = sampled(self._seen * reliability(planned_hu) / (1 + steepness))
         amounts = _robust_fit(torch.cat([terms for terms, _ in groups]), sampled(self._cbct), weight, spreads)
-        of_faults, of_shading, of_gain, (bone_excess, *blur) = amounts.split([len(terms) for terms, _ in groups])
+        of_faults, of_shading, of_gain, of_bands, (bone_excess, *blur) = amounts.split(
+            [len(terms) for terms, _ in groups]
+        )
 
         everywhere = slice(None)
         (_, shading), (_, gain) = self._projector.reconstruct(faults.mixed(of_faults), everywhere)
         shading_terms, gain_terms = self._polynomials(everywhere, everywhere)
-        shading = (shading + torch.tensordot(of_shading, shading_terms, 1)).view_as(today)
-        gain = (gain + torch.tensordot(of_gain, gain_terms, 1)).view_as(today)
+        band_shading, band_gain = (torch.tensordot(of_bands, terms, 1) for terms in bands)
+        shading = (shading + torch.tensordot(of_shading, shading_terms, 1)).view_as(today) + band_shading
+        gain = (gain + torch.tensordot(of_gain, gain_terms, 1)).view_as(today) + band_gain
         floored = gain.clamp(min=_LEAST_GAIN * max(skin_gain(gain, self._seen), _LEAST_GAIN))
         along_z, in_plane = torch.stack(blur).clamp(*_BLUR_RANGE_VOXELS2).tolist()
         bone = float(bone_excess.clamp(*_BONE_EXCESS_RANGE))
