@@ -14,10 +14,11 @@ from sctnode.imaging.calibration import Calibration
 from sctnode.imaging.findings import Finding, at_most
 from sctnode.imaging.volume import Grid
 
+# Each limit holds the worst 5 to 15% of the hard validation scans of tests/benchmarks/changes.py, or fewer.
 _LOCAL_CORRECTION_LIMIT_HU = 150
 _DOUBT_LIMIT_HU = 60
 _CHANGED_LIMIT_PERCENT = 75
-_CRESCENT_LIMIT_HU = 100
+_CRESCENT_LIMIT_HU = 130
 _PATCH_CC = 15  # a ball of 3 cm
 _PATCH_BLUR_MM = 6
 _CRESCENT_CC = 5
