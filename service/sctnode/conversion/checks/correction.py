@@ -8,20 +8,17 @@ import math
 
 from torch import Tensor
 
-from sctmodels.arrays.filters import gaussian_mm
-from sctnode.conversion.calibration import CalibratedCbct
+from sctmodels.arrays.filters import gaussian_mm, resize
 from sctnode.conversion.checks.measures import percent
-from sctnode.conversion.coarse_volumes import CoarseVolumes
 from sctnode.imaging.calibration import Calibration
-from sctnode.imaging.calibration.arcs import find_crescents
-from sctnode.imaging.calibration.scans import SOFT_HU
 from sctnode.imaging.findings import Finding, at_most
 from sctnode.imaging.volume import Grid
 
+# Each limit holds the worst 5 to 15% of the hard validation scans of tests/benchmarks/changes.py, or fewer.
 _LOCAL_CORRECTION_LIMIT_HU = 150
 _DOUBT_LIMIT_HU = 60
 _CHANGED_LIMIT_PERCENT = 75
-_CRESCENT_LIMIT_HU = 100
+_CRESCENT_LIMIT_HU = 130
 _PATCH_CC = 15  # a ball of 3 cm
 _PATCH_BLUR_MM = 6
 _CRESCENT_CC = 5
@@ -67,15 +64,12 @@ def unchanged_tissue(calibration: Calibration) -> Finding:
     )
 
 
-def crescents(cbct: CalibratedCbct, coarse: CoarseVolumes) -> Finding:
-    """What is left of them in the result. A sharp one could pass for a change, so none is left out here."""
-    grid, soft = coarse.grid, (coarse.inside & (coarse.planning.abs() < SOFT_HU) & (coarse.synthetic > -500)).float()
-    misfit_hu = (coarse.synthetic - coarse.planning).clamp_(-500, 500)
-    arcs_hu = find_crescents(misfit_hu, soft, grid, cbct.inputs.scan_pair.gantry)
+def crescents(calibration: Calibration) -> Finding:
+    """The calibration removes most of one, but the sharp crest of a strong one stays."""
+    grid = calibration.comparison.grid
+    arcs_hu = resize(calibration.arcs_hu.abs(), grid.shape)[calibration.patient & calibration.soft_tissue]
     problem = (
-        "A ring or crescent of {:.0f} HU around the scan's axis is left in the synthetic CT. "
+        "The CBCT has a ring or crescent of {:.0f} HU around its axis, and part of it may be left in the synthetic CT. "
         "Approve it if no beam passes there; otherwise scan again with the patient centred, or calibrate the imager."
     )
-    return at_most(
-        "rings and crescents", _reached_in(_CRESCENT_CC, arcs_hu[soft > 0], grid), _CRESCENT_LIMIT_HU, "HU", problem
-    )
+    return at_most("rings and crescents", _reached_in(_CRESCENT_CC, arcs_hu, grid), _CRESCENT_LIMIT_HU, "HU", problem)
