@@ -9,7 +9,7 @@ import pytest
 import SimpleITK as sitk
 import torch
 from pydicom import dcmread
-from scipy.ndimage import binary_dilation, binary_opening
+from scipy.ndimage import binary_dilation, binary_opening, distance_transform_edt
 
 import scans
 from sctnode.conversion import Conversion, convert
@@ -154,15 +154,19 @@ def test_the_structure_set_is_the_planned_one_unapproved_on_the_new_slices(case)
         assert heights[contour.ContourImageSequence[0].ReferencedSOPInstanceUID] == contour.ContourData[2]
 
 
-def test_the_body_is_todays_in_the_field_of_view_and_the_planners_beyond(case):
+def test_the_body_is_todays_where_the_image_has_changed_and_the_planners_elsewhere(case):
     grid = case.planning.grid
     body, seen = (each.mask(grid) for each in read_structures(case.companion("RTSTRUCT")).structures[-2:])
     hu, planned = scans.values_at(volume_of(case.result.outputs["full"]), grid), case.masks["BODY"]
     lost = planned & ~body & seen
     assert 0.08 < lost.sum() / (planned & seen).sum() < 0.22
     assert (hu[lost] > -300).mean() < 0.02
-    assert not (body != planned)[~seen.any((1, 2))].any()
-    assert (hu != case.planning.hu)[~seen].mean() < 0.05 < (hu != case.planning.hu)[seen].mean()
+    unchanged = (np.abs(hu - case.planning.hu) < 1).all((1, 2))
+    assert unchanged[0] and not (body != planned)[0].any()
+    bent_away = planned & ~seen & (hu < -700) & (case.planning.hu > -300)
+    assert body[bent_away].mean() < 0.2
+    beyond = distance_transform_edt(~seen, grid.spacing_mm) > 50
+    assert (hu != case.planning.hu)[beyond].mean() < 0.01 < (hu != case.planning.hu)[seen].mean()
 
 
 def test_plastimatch_draws_the_structures_where_we_do(case, tmp_path):
