@@ -6,8 +6,13 @@ Both get the true rigid alignment and the model's answer. Elastix runs its defau
 20 and 10 mm. It needs TEST_DATA and the `benchmark` extra.
 """
 
+# ruff: noqa: E402
 import sys
 import time
+
+from sctnode.tuning import tune_torch
+
+tune_torch()
 
 import itk
 import numpy as np
@@ -22,7 +27,6 @@ from sctnode.conversion.field_of_view import aligned_inputs
 from sctnode.conversion.network import run_network
 from sctnode.conversion.stitching import on_the_planning_grey_scale
 from sctnode.imaging.resampling import index_to_index
-from sctnode.tuning import tune_torch
 
 CPU = torch.device("cpu")
 
@@ -74,7 +78,6 @@ def figures(pair, inputs, origins):
 
 
 def main():
-    tune_torch()
     model = load_model(device="cpu")
     for name in sys.argv[1:] or SCENARIOS:
         pair = deformed_pair(name)

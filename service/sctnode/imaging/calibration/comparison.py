@@ -22,7 +22,8 @@ SOFTENING_VOXELS = (0.4, 0.4, 0.4)  # makes the comparison blind to noise and to
 # After each fit of the grey scale, the steps of registration: the images' blur in mm, and the tissue's firmness.
 _ROUNDS = (((6, 8), (3, 4), (0, 2)), ((0, 1.5), (0, 1), (0, 1)), ())
 _CELL_MM, _STRETCHING_MM2, _BENDING_MM4 = 12, 1.0, 300
-MATCHING = Matching(faint=30)  # in HU per mm
+# Its slopes are in HU per mm. A stricter one leaves lost tissue unfollowed, which misleads the grey scale.
+MATCHING = Matching(faint=30, reach_mm=3, strictness=0.3)
 _LEVEL_MM, _LEVEL_HU = 12, 200  # a difference so wide and so low is not taken for a shift
 _SHADING_MM, _SHADING_PASSES = 30, 2  # much wider than an organ's edge, so that most of any change is left
 _LEAST_SHADING_WEIGHT = 0.02

@@ -20,8 +20,8 @@ class Matching:
     """How much each voxel counts. Every edge counts alike, however strong, as long as both images show it."""
 
     faint: float  # the slope per mm at which an edge counts half
-    reach_mm: float = 3  # a misfit that takes so long a shift to explain counts half
-    strictness: float = 1.5  # against an edge that only one image shows, as that of new gas. It narrows the reach.
+    reach_mm: float  # a misfit that takes so long a shift to explain counts half
+    strictness: float  # against an edge that only one image shows, as that of new gas. It narrows the reach.
 
     def _problem(self, todays_slope: Tensor, planned_slope: Tensor, misfit: Tensor, trust: Tensor) -> Problem:
         slope = torch.lerp(todays_slope, planned_slope, 0.5)
