@@ -24,7 +24,7 @@ from sctnode.commissioning.detector_set import PREPROCESSING, SHARES, SPACING_MM
 from sctnode.commissioning.simulated_fraction import SimulatedFraction
 from sctnode.commissioning.sources.catalogue import all_files
 from sctnode.commissioning.sources.ct_files import read_cts, split
-from sctnode.conversion.checks.correction import change_or_shading, crescents, local_correction, unchanged_tissue
+from sctnode.conversion.checks.correction import change_or_shading, changed_tissue, crescents, local_correction
 from sctnode.conversion.field_of_view import aligned_inputs
 from sctnode.conversion.synthesis import synthesise
 from sctnode.imaging.body import filled
@@ -68,7 +68,7 @@ def scored(day):
         return float((total / (mass + 1e-3))[mask].abs().mean()) if mask.sum() > 60 else np.nan
 
     masks = (flat & (changed == state) & ((truth < -450) == airy) for state in (False, True) for airy in (False, True))
-    findings = [check(calibration) for check in (local_correction, change_or_shading, unchanged_tissue, crescents)]
+    findings = [check(calibration) for check in (local_correction, change_or_shading, changed_tissue, crescents)]
     return [*map(error_in, masks), *(each.value for each in findings), any(each.problem for each in findings)]
 
 

@@ -23,6 +23,8 @@ _FADE_MM = 2
 _PATIENT_LEVELS = (0.0625, 0.1875)  # from 3 to 2 mm outside the skin
 _IN_VIEW_LEVELS = (0.725, 0.975)  # from 1 to 4 mm inside the edge
 _USUAL_BLUR_PIXELS2 = 0.7
+# The middle 96% of the starter's training pairs. Beyond that, a model shifts the whole image.
+_CONDITION_RANGES = ((-0.4, 2.2), (-1.1, 0.9), (0.0, 1.5))
 
 
 @dataclass(frozen=True)
@@ -71,7 +73,8 @@ def _in_view(usable: Tensor, grid: Grid) -> Tensor:
 def _conditions(calibration: Calibration, grid: Grid) -> tuple[float, ...]:
     """Blur in voxels and loss of contrast, each scaled to lie within about 1 of zero."""
     (z_mm2, in_plane_mm2), (slice_mm, pixel_mm, _) = calibration.blur_mm2, grid.spacing_mm
-    return 3 * z_mm2 / slice_mm**2, in_plane_mm2 / pixel_mm**2 - _USUAL_BLUR_PIXELS2, calibration.contrast_loss
+    found = 3 * z_mm2 / slice_mm**2, in_plane_mm2 / pixel_mm**2 - _USUAL_BLUR_PIXELS2, calibration.contrast_loss
+    return tuple(min(max(value, low), high) for value, (low, high) in zip(found, _CONDITION_RANGES, strict=True))
 
 
 def calibrate_cbct(inputs: AlignedInputs) -> CalibratedCbct:

@@ -85,6 +85,6 @@ def test_a_sharp_crescent_is_removed(starter_model):
 
 
 def test_a_scan_with_blotches_that_could_be_either_is_held(starter_model):
-    blotches_hu = 220 * torch.sin(X / 22) * torch.sin(Y / 19 + 1) * torch.cos(Z / 30)
+    blotches_hu = 300 * torch.sin(X / 22) * torch.sin(Y / 19 + 1) * torch.cos(Z / 30)
     _, _, failed = converted(with_artefact(blotches_hu), starter_model)
     assert failed & {"local correction", "change or shading", "changed soft tissue"}

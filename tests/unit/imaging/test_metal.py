@@ -46,7 +46,7 @@ def test_only_metal_that_the_planning_ct_lacks_is_new():
 
 def test_a_conversion_restores_a_known_implant_and_holds_on_a_new_one(starter_model):
     hu = chest.chest()
-    old, new = (chest.ball_in(hu.abs() < 100, 22, side) for side in (1, -1))
+    old, new = (chest.ball_in((hu.abs() < 100) & part, 22) for part in (chest.Y < 0, chest.Y > 60))
     planning = paint(hu, 7000, old)
     day = chest.fraction(planning, paint(planning, 7000, new), "ordinary")
     result = synthesise(day.cbct, day.planning, np.eye(4), starter_model)

@@ -9,7 +9,7 @@ from functools import partial
 from sctmodels.arrays.threads import side_by_side
 from sctmodels.inference import Prediction
 from sctnode.conversion.calibration import CalibratedCbct
-from sctnode.conversion.checks.correction import change_or_shading, crescents, local_correction, unchanged_tissue
+from sctnode.conversion.checks.correction import change_or_shading, changed_tissue, crescents, local_correction
 from sctnode.conversion.checks.extent import beyond_the_grid, covered_by_the_model, overlap
 from sctnode.conversion.checks.scan import streaks, usable_field_of_view
 from sctnode.conversion.checks.seam import step_in_outline, step_in_values
@@ -23,7 +23,7 @@ def check_images(
     cbct: CalibratedCbct, prediction: Prediction, synthetic: Volume, coarse: CoarseVolumes, covers: Collection[str]
 ) -> tuple[Finding, ...]:
     of_the_scan = overlap, usable_field_of_view, streaks, step_in_values, step_in_outline
-    of_the_fit = local_correction, change_or_shading, unchanged_tissue, crescents
+    of_the_fit = local_correction, change_or_shading, changed_tissue, crescents
     checks = [
         partial(covered_by_the_model, cbct.inputs, covers),
         partial(beyond_the_grid, cbct),

@@ -17,8 +17,9 @@ from sctnode.imaging.volume import Grid
 # Each limit holds the worst 5 to 15% of the hard validation scans of tests/benchmarks/changes.py, or fewer.
 _LOCAL_CORRECTION_LIMIT_HU = 150
 _DOUBT_LIMIT_HU = 60
-_CHANGED_LIMIT_PERCENT = 75
+_CHANGED_LIMIT_PERCENT = 12
 _CRESCENT_LIMIT_HU = 130
+_CHANGE_HU, _NEW_GAS_HU = 50, -400
 _PATCH_CC = 15  # a ball of 3 cm
 _PATCH_BLUR_MM = 6
 _CRESCENT_CC = 5
@@ -53,15 +54,17 @@ def change_or_shading(calibration: Calibration) -> Finding:
     return at_most("change or shading", _in_patches(calibration.doubt_hu, calibration), _DOUBT_LIMIT_HU, "HU", problem)
 
 
-def unchanged_tissue(calibration: Calibration) -> Finding:
-    soft = calibration.patient & calibration.soft_tissue
+def changed_tissue(calibration: Calibration) -> Finding:
+    """Shading that looks like a change is kept. Where there is much of it, a person must say that it is real."""
+    grid, soft = calibration.comparison.grid, calibration.patient & calibration.soft_tissue
+    change_hu = calibration.change_hu
+    wide_hu = gaussian_mm(change_hu * (soft & (change_hu > _NEW_GAS_HU)), _PATCH_BLUR_MM, grid.spacing_mm)
     problem = (
-        "{:.0f}% of the soft tissue differs from the planning CT, which leaves too little to calibrate on. "
-        f"Check the planning CT and the alignment. {_LOOK}"
+        f"{{:.0f}}% of the soft tissue is over {_CHANGE_HU} HU off the planning CT's, and was kept as a change. "
+        f"Confirm that it is one, such as contrast agent that has gone, and not shading. {_LOOK}"
     )
-    return at_most(
-        "changed soft tissue", percent(calibration.changed > 0.5, soft), _CHANGED_LIMIT_PERCENT, "%", problem
-    )
+    share = percent(wide_hu.abs() > _CHANGE_HU, soft)
+    return at_most("changed soft tissue", share, _CHANGED_LIMIT_PERCENT, "%", problem)
 
 
 def crescents(calibration: Calibration) -> Finding:
