@@ -59,7 +59,7 @@ def test_exit_2_when_refused(run, tmp_path):
     [
         (["--model", "no-such-bundle"], "bundle"),
         (["--device", "x"], "cuda"),
-        (["--companion", "dose"], "rtstruct, reg, sr"),
+        (["--companion", "dose"], "rtstruct, contours, deformation, reg, sr"),
         (["--destination", "tps"], "--config"),
     ],
 )

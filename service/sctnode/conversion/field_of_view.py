@@ -118,14 +118,15 @@ def aligned_inputs(
     real_hu, coarse, sample = planning_hu, coarsened(grid, FIT_SPACING_MM), thinned(cbct, _SAMPLE_MM)
     if grey_scale_ct:
         real_hu = values_on(grid, torch.from_numpy(grey_scale_ct.hu).to(device), grey_scale_ct.grid, AIR_HU)
+    floor, seen_share = float(np.quantile(sample.hu, _FLOOR_QUANTILE)), shrunk(measured, coarse.shape)
     scan_pair = ScanPair(
         grid=coarse,
-        cbct=shrunk(raw, coarse.shape),
-        seen=shrunk(measured, coarse.shape),
+        cbct=shrunk(raw, coarse.shape) + (floor - AIR_HU) * (1 - seen_share),
+        seen=seen_share,
         planning_hu=shrunk(real_hu, coarse.shape),
         whole_planning=whole,
         gantry=_gantry(cbct.grid, seen, grid),
-        floor=float(np.quantile(sample.hu, _FLOOR_QUANTILE)),
+        floor=floor,
     )
     return AlignedInputs(
         preprocessing,

@@ -40,7 +40,7 @@ class ScanPair:
     """A CBCT and a planning CT, rigidly aligned on one grid around the field of view."""
 
     grid: Grid
-    cbct: Tensor  # in its own grey scale
+    cbct: Tensor  # in its own grey scale, and at its floor where it has seen nothing
     seen: Tensor  # the share of each voxel that the CBCT has measured
     planning_hu: Tensor
     whole_planning: Volume  # with all that the rays cross outside the field of view; it may be coarse
