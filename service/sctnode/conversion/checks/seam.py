@@ -12,7 +12,7 @@ from sctnode.imaging.body import filled
 from sctnode.imaging.findings import Finding, at_most
 
 _STEP_LIMIT_HU = 70
-_STEP_LIMIT_MM = 2
+_STEP_LIMIT_MM, _FINEST_STEP_PIXELS = 2, 0.65  # on a very coarse CT, a smaller step cannot be measured
 _POSTURE_LIMIT_MM = 11
 _SKIN_HU = -500
 _END_MM = 15
@@ -43,7 +43,8 @@ def step_in_outline(coarse: CoarseVolumes) -> Finding:
         f"The skin steps by {{:.1f}} mm on average where the CBCT meets the planning CT, {where} of the field of view. "
         "Look for an arm, a bolus or an artefact there. Approve it if no beam passes there."
     )
-    return at_most("step in the skin at the seam", step_mm, _STEP_LIMIT_MM, "mm", problem)
+    limit_mm = max(_STEP_LIMIT_MM, _FINEST_STEP_PIXELS * coarse.grid.spacing_mm[2])
+    return at_most("step in the skin at the seam", step_mm, limit_mm, "mm", problem)
 
 
 def posture(coarse: CoarseVolumes) -> Finding:
