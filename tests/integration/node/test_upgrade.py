@@ -1,11 +1,9 @@
-"""What the last release stored, opened by today's code. released/record.py made the archive with that release."""
+"""What the last release stored, opened by today's code."""
 
 import hashlib
 import json
 import shutil
-import tarfile
 from contextlib import ExitStack
-from pathlib import Path
 
 import pytest
 from fastapi.testclient import TestClient
@@ -14,7 +12,7 @@ from sqlalchemy import MetaData, NullPool, create_engine, select
 from sqlalchemy.orm import undefer
 from typer.testing import CliRunner
 
-from clinic import inline
+from clinic import inline, release
 from clinic.bench import TPS, Bench, config_for
 from clinic.peers import scripted_peer
 from sctmodels.inference import load_model
@@ -35,7 +33,6 @@ from sctnode.registry.models import Scope, active_model
 from sctnode.web.app import create_app
 from sctnode.workers.sending import send_job
 
-ARCHIVE = Path(__file__).with_name("released") / "a24605c.tar.xz"
 HELD, SENDING, QUEUED = 2, 5, 7
 STATES = ["delivered", "held", "waiting", "cancelled", "sending", "failed", "queued"]
 # Advice and labels that today's code words as it answers. All else in the release's answers was stored.
@@ -44,9 +41,10 @@ KINDS = pytest.mark.parametrize("kind", ["sqlite", "postgres"])
 
 
 @pytest.fixture(scope="module")
-def released(tmp_path_factory):
-    with tarfile.open(ARCHIVE) as tar:
-        tar.extractall(folder := tmp_path_factory.mktemp("released"), filter="data")
+def released(tmp_path_factory, new_postgres_database):
+    if not release.is_in_history():
+        pytest.skip("the release is not in this copy's git history")
+    release.record(folder := tmp_path_factory.mktemp("released"), new_postgres_database)
     return folder
 
 

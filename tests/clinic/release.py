@@ -1,40 +1,32 @@
-"""Has a release store one of everything, and packs that for test_upgrade.py.
-
-    python tests/integration/node/released/record.py PATH/TO/ITS/bin/sctnode NAME.tar.xz
+"""Has the last release, taken from the git history, store one of everything for test_upgrade.py.
 
 The release is used through its commands, its API and DICOM alone. The patients are a generated phantom.
 """
 
 import hashlib
 import json
-import re
+import shlex
+import shutil
 import subprocess
-import sys
-import tarfile
-import tempfile
 from contextlib import closing
 from pathlib import Path
+from unittest import mock
 
 from pydicom import dcmread
-
-sys.path.insert(0, str(Path(__file__).parents[3]))
 
 import clinic.site
 from clinic.fractions import Fractions
 from clinic.peers import wait_for
-from clinic.services import postgres_server
 from rt import squares
 from sctnode.demo.example_plans import beam, rtplan
 from sctnode.demo.examples import TINY_SPACING_MM, Patient, save, structure_set, write_example
 from sctnode.demo.phantom import phantom_fraction
 from sctnode.dicom.rois import Roi
 
+COMMIT = "a24605cd96deb0e98be2e960f5270a692223f2a1"
+GIT = "git", "-C", Path(__file__).parents[2]
 PASSWORD = "correct horse battery"
 RECIPE = 'extends = "starter"\n[design]\nwidths = [4, 4, 4, 4]\n'
-PACKED = (
-    *("bundle", "set", "report", "sqlite/backups", "postgres/database.sql"),
-    *(f"{kind}/{name}" for kind in ("sqlite", "postgres") for name in ("data", "answers.json")),
-)
 
 
 def run(site, *arguments, stdin=""):
@@ -132,26 +124,27 @@ def use_node(folder, example, settings=""):
         run(site, "backup", folder / "backups")
 
 
-def anonymous(member):
-    return member.replace(uid=0, gid=0, uname="", gname="", deep=False)
+def is_in_history():
+    return bool(shutil.which("git")) and not subprocess.run([*GIT, "cat-file", "-e", COMMIT]).returncode
 
 
-def main(program, archive):
-    clinic.site.SCTNODE = program
-    fraction = phantom_fraction(seed=0, spacing_mm=TINY_SPACING_MM)
-    with tempfile.TemporaryDirectory() as scratch, postgres_server() as postgres:
-        folder, url = Path(scratch), postgres()
+def install(folder):
+    """The release's `sctnode`, on today's libraries."""
+    folder.mkdir()
+    source = subprocess.check_output([*GIT, "archive", COMMIT, "service", "models"])
+    subprocess.run(["tar", "-x", "-C", folder], input=source, check=True)
+    path = shlex.quote(f"{folder / 'service'}:{folder / 'models'}")
+    program = folder / "sctnode"
+    program.write_text(f'#!/bin/sh\nPYTHONPATH={path} exec {shlex.quote(str(clinic.site.SCTNODE))} "$@"\n')
+    program.chmod(0o755)
+    return str(program)
+
+
+def record(folder, postgres):
+    fraction, url = phantom_fraction(seed=0, spacing_mm=TINY_SPACING_MM), postgres()
+    with mock.patch.object(clinic.site, "SCTNODE", install(folder / "release")):
         train(folder, fraction)
         example = write_example(folder / "example", fraction)
         use_node(folder / "sqlite", example)
         use_node(folder / "postgres", example, f'database_url = "{url}"')
-        postgres.client("pg_dump", url, "--no-owner", "--file", dump := folder / "postgres/database.sql")
-        # Only the newest releases of psql know these two commands.
-        dump.write_text(re.sub(r"(?m)^\\(un)?restrict .*", "", dump.read_text()))
-        with tarfile.open(archive, "w:xz", preset=9) as tar:
-            for name in PACKED:
-                tar.add(folder / name, name, filter=anonymous)
-
-
-if __name__ == "__main__":
-    main(*sys.argv[1:])
+    postgres.client("pg_dump", url, "--no-owner", "--file", folder / "postgres/database.sql")
