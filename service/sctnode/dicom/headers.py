@@ -10,6 +10,7 @@ from enum import StrEnum
 from typing import Self
 
 from sctnode.dicom.identity import Identity
+from sctnode.dicom.imaging_protocol import ImagingProtocol
 
 SOFTWARE_NAME = "sctnode"
 # Each of these is followed by a series UID in the DerivationDescription of our synthetic CTs.
@@ -107,6 +108,7 @@ class Header:
 
     # Of a CT image
     extent_mm: tuple[float, ...] = ()  # from its first pixel to its last, along a row and down a column
+    protocol: ImagingProtocol = field(default_factory=ImagingProtocol)
     contrast: bool = False
     breathing_phase: bool = False
     synthetic_data: bool = False  # by any software

@@ -23,6 +23,7 @@ from sctnode.dicom.headers import (
     RegItem,
 )
 from sctnode.dicom.identity import Identity
+from sctnode.dicom.imaging_protocol import ImagingProtocol
 from sctnode.errors import Refused
 
 CT_CLASSES = (uid.CTImageStorage, uid.EnhancedCTImageStorage, uid.LegacyConvertedEnhancedCTImageStorage)
@@ -127,11 +128,22 @@ def _of_image(header: Header, dataset: Dataset) -> Header:
         # A planning system may give our series new UIDs, and drop the sequence that names this software.
         own_output=header.own_output or bool(source_cbct_uid),
         extent_mm=_extent(dataset),
+        protocol=_protocol(dataset),
         contrast=agent not in ("", "NO", "NONE"),
         breathing_phase="NominalPercentageOfRespiratoryPhase" in dataset,
         synthetic_data=text(dataset, "SyntheticData") == "YES",
         source_cbct_uid=source_cbct_uid,
         grey_scale_ct_uid=_uid_after(CALIBRATED_AGAINST, derivation),
+    )
+
+
+def _protocol(dataset: Dataset) -> ImagingProtocol:
+    tube, reconstruction = (per_frame(dataset, f"CT{group}Sequence")[0] for group in ("XRayDetails", "Reconstruction"))
+    return ImagingProtocol(
+        scanner_model=text(dataset, "ManufacturerModelName"),
+        kv="".join(f"{kv:g}" for kv in _finite(tube, "KVP", 1)),
+        filter=text(tube, "FilterType"),
+        reconstruction=" ".join((*texts(reconstruction, "ConvolutionKernel"), *texts(dataset, "ScanOptions"))),
     )
 
 

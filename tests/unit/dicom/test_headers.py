@@ -36,6 +36,14 @@ def test_the_model_name_tells_a_cbct(vendor):
     assert has_cbct_model_name(header_of(cbct_slices(scans.noise_volume((1, 4, 4)), Patient(), vendor)[0]))
 
 
+def test_the_imaging_protocol_is_the_same_however_its_kv_is_spelt():
+    first, second = cbct_slices(scans.noise_volume((2, 4, 4)), Patient())
+    for image, kv in ((first, "125"), (second, "125.0")):
+        image.KVP, image.FilterType, image.ConvolutionKernel, image.ScanOptions = kv, "Tit V1,HF V1", "Ram-Lak", "SHARP"
+    assert header_of(first).protocol == header_of(second).protocol
+    assert str(header_of(first).protocol) == "Patient Verification / 125 kV / Tit V1,HF V1 / Ram-Lak SHARP"
+
+
 def test_the_sop_class_decides_the_kind_and_not_the_modality(slices):
     slices[0].SOPClassUID, slices[0].Modality = uid.RawDataStorage, "REG"
     assert header_of(slices[0]).kind is Kind.OTHER
