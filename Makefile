@@ -6,7 +6,7 @@ TORCH ?= torch==2.13.0
 DOSE_ENGINE := pydosert==1.5.0
 BIN := .venv/bin
 INSTALLED := .venv/.installed
-TEST_PACKAGES := chromium dcmtk dicom3tools openssl orthanc plastimatch postgresql redis-server systemd
+TEST_PACKAGES := chromium dcmtk dicom3tools openssl orthanc pgbouncer plastimatch postgresql redis-server systemd
 
 .PHONY: demo test lint benchmark install starter detector
 

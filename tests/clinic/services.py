@@ -1,8 +1,9 @@
-"""Postgres and Redis of the test's own, on loopback. Both can be killed and started again."""
+"""Postgres, PgBouncer and Redis of the test's own, on loopback."""
 
 import os
 import shutil
 import signal
+import socket
 import subprocess
 import tempfile
 import uuid
@@ -11,6 +12,7 @@ from pathlib import Path
 
 import psycopg
 import redis
+from sqlalchemy import make_url
 
 from clinic.peers import LOOPBACK, free_port, wait_for
 
@@ -102,6 +104,31 @@ def postgres_server():
             yield server
         finally:
             server.kill(signal.SIGQUIT)
+
+
+@contextmanager
+def pgbouncer(url):
+    """Yields the URL of the same database behind it. Transactions take turns on the server's sessions."""
+    direct, port = make_url(url), free_port()
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder).chmod(0o755)
+        Path(folder, "pgbouncer.ini").write_text(
+            f"[databases]\n* = host={direct.host} port={direct.port} user={direct.username}\n"
+            f"[pgbouncer]\nlisten_addr = {LOOPBACK}\nlisten_port = {port}\nunix_socket_dir =\n"
+            "auth_type = any\npool_mode = transaction\nserver_round_robin = 1\n"
+        )
+        user = "postgres" if os.geteuid() == 0 else None  # it will not run as root either
+        with subprocess.Popen(["/usr/sbin/pgbouncer", "--quiet", "pgbouncer.ini"], cwd=folder, user=user) as server:
+            try:
+                wait_for(lambda: server.poll() is not None or _listens(port), "PgBouncer")
+                yield str(direct.set(port=port))
+            finally:
+                server.kill()
+
+
+def _listens(port):
+    with socket.socket() as client:
+        return client.connect_ex((LOOPBACK, port)) == 0
 
 
 @contextmanager

@@ -23,7 +23,12 @@ from sctnode.errors import SctnodeError
 BUSY_S = 60
 INSUFFICIENT_PRIVILEGE = "42501"  # Postgres counts it among the programming errors
 RETRY_WRITE_S, RETRY_PAUSE_S = 600, 0.5
-_TAKE_THE_WRITERS_LOCK = f"SELECT pg_advisory_xact_lock({int.from_bytes(b'sctnode')})"
+# A process that freezes must not keep the writers' turn, and a commit must reach the disk on any server.
+# Both are set for the transaction alone, since a pooler such as PgBouncer refuses start-up options and shares sessions.
+_TAKE_THE_WRITERS_LOCK = f"""SELECT
+    set_config('idle_in_transaction_session_timeout', '30s', true),
+    set_config('synchronous_commit', replace(current_setting('synchronous_commit'), 'off', 'on'), true),
+    pg_advisory_xact_lock({int.from_bytes(b"sctnode")})"""
 
 Outcome = TypeVar("Outcome")
 
@@ -122,11 +127,11 @@ def _postgres(url: str) -> Engine:
         parsed = make_url(url).set(drivername="postgresql+psycopg")
     except (ArgumentError, ValueError):
         raise SctnodeError("database_url is not a URL like postgresql+psycopg://USER@HOST:PORT/DATABASE.") from None
-    # A process that freezes inside a transaction must not keep the writers' turn.
-    options = "-c idle_in_transaction_session_timeout=30s -c synchronous_commit=on"
     # A server that has lost power or its network closes no connection, and the default is to wait for hours.
     dead_peer = {"keepalives_idle": 10, "keepalives_interval": 5, "keepalives_count": 3, "tcp_user_timeout": 25_000}
-    connect_args = {"connect_timeout": 10, "options": options, **dead_peer}
+    defaults = {key: value for key, value in {"connect_timeout": 10, **dead_peer}.items() if key not in parsed.query}
+    # Behind a pooler, the next transaction may run in a session that lacks the statements prepared in this one.
+    connect_args = defaults | {"prepare_threshold": None}
     return create_engine(parsed, connect_args=connect_args, pool_pre_ping=True, hide_parameters=True)
 
 

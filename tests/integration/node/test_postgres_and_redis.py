@@ -1,6 +1,7 @@
 """The production set-up: the same guarantees on Postgres as on SQLite. The fault run adds Redis."""
 
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 
 import pytest
 from alembic.autogenerate import compare_metadata
@@ -8,17 +9,33 @@ from alembic.migration import MigrationContext
 
 from clinic.bench import Bench, config_for
 from clinic.scans import SLICES, elekta_cbct
+from clinic.services import pgbouncer
 from sctnode.db.database import open_database
 from sctnode.db.schema import METADATA
 from sctnode.db.tables import Series
 
 
-@pytest.fixture(params=["sqlite", "postgres"])
+@pytest.fixture(params=["sqlite", "postgres", "pgbouncer"])
 def bench(request, tmp_path):
-    url = request.getfixturevalue("new_postgres_database")() if request.param == "postgres" else None
-    config = config_for(tmp_path, database_url=url)
-    with open_database(config) as database:
-        yield Bench(database, config)
+    url = request.getfixturevalue("new_postgres_database")() if request.param != "sqlite" else None
+    with pgbouncer(url) if request.param == "pgbouncer" else nullcontext(url) as url:
+        config = config_for(tmp_path, database_url=url)
+        with open_database(config) as database:
+            yield Bench(database, config)
+
+
+@pytest.mark.parametrize(("asked", "used"), [("off", "on"), ("remote_apply", "remote_apply")])
+def test_the_options_in_the_url_count_but_a_commit_always_reaches_the_disk(
+    new_postgres_database, tmp_path, asked, used
+):
+    query = f"?connect_timeout=77&options=-cstatement_timeout%3D7min%20-csynchronous_commit%3D{asked}"
+    config = config_for(tmp_path, database_url=new_postgres_database() + query)
+    with open_database(config) as database, database.transaction() as connection:
+        settings = dict(row[:2] for row in connection.exec_driver_sql("SHOW ALL"))
+        parameters = connection.connection.driver_connection.info.get_parameters()
+    assert (parameters["connect_timeout"], parameters["keepalives_idle"]) == ("77", "10")
+    assert (settings["statement_timeout"], settings["synchronous_commit"]) == ("7min", used)
+    assert settings["idle_in_transaction_session_timeout"] == "30s"
 
 
 def test_the_migrations_build_the_tables_that_the_code_expects(bench):
