@@ -1,10 +1,23 @@
 """Time. State changes take `now` as an argument, so that tests can move it."""
 
+import os
+import time
 from datetime import UTC, datetime, timedelta
 
 
 def utc_now() -> datetime:
     return datetime.now(UTC)
+
+
+def use_time_zone(name: str) -> None:
+    """Make this the local zone of the process, of its log, and of the processes that it starts."""
+    os.environ["TZ"] = name
+    time.tzset()
+
+
+def site_time(moment: datetime) -> datetime:
+    """The moment as the site's clocks show it. A scanner's time names no zone, and is taken to be the site's."""
+    return moment.astimezone()
 
 
 def after(moment: datetime, seconds: float) -> datetime:

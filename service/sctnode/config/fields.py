@@ -1,6 +1,7 @@
 """The kinds of value that configuration keys take."""
 
 import re
+import zoneinfo
 from pathlib import Path
 from typing import Annotated, get_args
 from urllib.parse import urlsplit
@@ -58,6 +59,14 @@ def _printable(value: str) -> str:
     return value
 
 
+def _time_zone(name: str) -> str:
+    # The C library would take a name for which the system has no file for UTC.
+    files = (Path(folder, name) for folder in zoneinfo.TZPATH)
+    if name not in zoneinfo.available_timezones() or not any(file.is_file() for file in files):
+        raise ValueError('must be a zone of the system\'s tzdata package, such as "Europe/Berlin"')
+    return name
+
+
 Port = Annotated[int, Field(ge=1, le=65535), BeforeValidator(_not_a_truth_value)]
 Count = Annotated[int, Field(ge=1, le=100_000), BeforeValidator(_not_a_truth_value)]
 Seconds = Annotated[float, Field(ge=0, le=31_536_000), BeforeValidator(_not_a_truth_value)]
@@ -66,6 +75,7 @@ PositiveSeconds = Annotated[Seconds, Field(gt=0)]
 AETitle = Annotated[str, AfterValidator(_ae_title)]
 Host = Annotated[str, AfterValidator(_host)]
 Name = Annotated[str, Field(min_length=1, max_length=64), AfterValidator(_printable)]
+TimeZone = Annotated[str, AfterValidator(_time_zone)]
 Location = Annotated[Path, BeforeValidator(_not_blank), AfterValidator(_beside_the_configuration)]
 
 

@@ -9,6 +9,7 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict, SettingsError
 
+from sctnode.clock import use_time_zone
 from sctnode.config.schema import Config
 from sctnode.errors import SctnodeError
 
@@ -24,15 +25,21 @@ class _Environment(BaseSettings, Config):
 
 
 def load_config(path: Path) -> Config:
-    """Read the file, let the environment override it, and take relative folders from the file's own."""
+    """Read the file, let the environment override it, and take relative folders from the file's own.
+
+    From then on, the site's time zone is this process's local one.
+    """
     try:
         keys = _merged(_read_toml(path), EnvSettingsSource(_Environment)() | _secret_files())
-        return Config.model_validate(keys, context=path.absolute().parent)
+        config = Config.model_validate(keys, context=path.absolute().parent)
     except ValidationError as error:
         problems = "".join(f"\n  {_describe(problem)}" for problem in error.errors())
         raise ConfigError(f"{path} (or an SCTNODE_ variable) needs correcting:{problems}") from None
     except SettingsError as error:
         raise ConfigError(f"An SCTNODE_ variable that sets a whole table must hold JSON: {error}") from None
+    if config.time_zone:
+        use_time_zone(config.time_zone)
+    return config
 
 
 def _secret_files() -> dict[str, str]:

@@ -18,6 +18,7 @@ from sctnode.config.fields import (
     PositiveSeconds,
     Seconds,
     Section,
+    TimeZone,
     require_url,
 )
 from sctnode.config.operations import Alerts, Retention
@@ -160,6 +161,9 @@ class Config(Section):
     model: Location | None = None
     device: Literal["auto", "cpu", "cuda"] = "auto"
     log_format: Literal["text", "json"] = "text"
+    time_zone: TimeZone | None = Field(
+        default=None, description="The zone of the scanners' clocks, such as Europe/Berlin. By default the machine's."
+    )
     dicom: Dicom = Dicom()
     web: Web = Web()
     replanning: Replanning = Replanning()

@@ -2,13 +2,13 @@
 
 import unicodedata
 from collections.abc import Sequence
-from datetime import datetime
 from importlib import metadata
 
 from pydicom import DataElement, Dataset, config
 from pydicom.charset import convert_encodings
 from pydicom.datadict import dictionary_VR
 
+from sctnode.clock import site_time, utc_now
 from sctnode.dicom.attributes import item, numbers, per_frame, texts
 from sctnode.dicom.headers import SOFTWARE_NAME
 from sctnode.dicom.slices import decimal_strings, new_uid
@@ -35,7 +35,7 @@ _SCAN = (
 
 def new_series(planning: Dataset, number: int, description: str, model_hash: str, *, framed: bool = True) -> Dataset:
     """A series in the planning CT's study and, if `framed`, in its frame of reference. `planning` is one raw slice."""
-    series, now = Dataset(), datetime.now()
+    series, now = Dataset(), site_time(utc_now())
     if character_set := texts(planning, "SpecificCharacterSet"):
         series.SpecificCharacterSet = list(character_set)
     _copy(planning, series, *_PATIENT_AND_STUDY)
@@ -44,6 +44,7 @@ def new_series(planning: Dataset, number: int, description: str, model_hash: str
     series.SeriesInstanceUID, series.SeriesNumber, series.SeriesDescription = new_uid(), number, description
     series.SeriesDate = series.InstanceCreationDate = f"{now:%Y%m%d}"
     series.SeriesTime = series.InstanceCreationTime = f"{now:%H%M%S}"
+    series.TimezoneOffsetFromUTC = f"{now:%z}"
     purpose = item(CodeValue="109102", CodingSchemeDesignator="DCM", CodeMeaning="Processing Equipment")
     versions = [software_version(), model_hash, f"method {METHOD_VERSION}"]
     software = item(PurposeOfReferenceCodeSequence=[purpose], SoftwareVersions=versions)
