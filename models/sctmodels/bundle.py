@@ -1,20 +1,26 @@
-"""A model on disk: a folder with safetensors weights, or ONNX files, and a JSON card. Loading one runs no code."""
+"""A model on disk: a folder with safetensors weights, or ONNX files, and a JSON card. Loading one runs no code.
+
+Only the functions that take or give networks import torch, so that a command can name a model without waiting for it.
+"""
+
+from __future__ import annotations
 
 import hashlib
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from safetensors import SafetensorError
-from safetensors.torch import load, save
-from torch import nn
 
 from sctmodels.design import Design, Preprocessing
 from sctmodels.errors import ModelError
-from sctmodels.networks.imported import OnnxNetwork
 from sctmodels.records import from_mapping
+
+if TYPE_CHECKING:
+    from torch import nn
 
 STARTER = Path(__file__).parent / "starter"
 FORMAT = 1
@@ -56,6 +62,8 @@ def _digest(card: Mapping[str, Any], contents: Iterable[bytes]) -> str:
 
 
 def _packed(design: Design, networks: nn.ModuleDict) -> list[bytes]:
+    from safetensors.torch import save
+
     if design.imported:
         return [networks[Path(name).stem].content for name in _weight_files(design)]  # type: ignore[misc]
     # Weights are stored in half precision. The statistics of a normalisation could overflow it.
@@ -64,6 +72,11 @@ def _packed(design: Design, networks: nn.ModuleDict) -> list[bytes]:
 
 
 def _unpacked(design: Design, contents: Sequence[bytes]) -> nn.ModuleDict:
+    from safetensors.torch import load
+    from torch import nn
+
+    from sctmodels.networks.imported import OnnxNetwork
+
     if design.imported:
         files = zip(_weight_files(design), contents, strict=True)
         return nn.ModuleDict({Path(name).stem: OnnxNetwork(content, design) for name, content in files})
@@ -83,15 +96,32 @@ def write_bundle(folder: Path, card: Card, networks: nn.ModuleDict) -> Card:
     return card
 
 
+def read_card(folder: Path) -> Card:
+    """The card of a bundle whose files match its hash."""
+    with _reading(folder):
+        return _verified(folder)[0]
+
+
 def read_bundle(folder: Path) -> tuple[Card, nn.ModuleDict]:
-    try:
-        stored = json.loads((folder / CARD).read_bytes())
-        if stored["format"] != FORMAT:
-            raise ModelError(f"The model in {folder} has format {stored['format']}; this version reads {FORMAT}.")
-        card = from_mapping(Card, stored)
-        contents = [(folder / name).read_bytes() for name in _weight_files(card.design)]
-        if card.sha256 != _digest(stored, contents):
-            raise ModelError(f"The model in {folder} does not match its hash: it is damaged or edited. Copy it again.")
+    with _reading(folder):
+        card, contents = _verified(folder)
         return card, _unpacked(card.design, contents)
+
+
+def _verified(folder: Path) -> tuple[Card, list[bytes]]:
+    stored = json.loads((folder / CARD).read_bytes())
+    if stored["format"] != FORMAT:
+        raise ModelError(f"The model in {folder} has format {stored['format']}; this version reads {FORMAT}.")
+    card = from_mapping(Card, stored)
+    contents = [(folder / name).read_bytes() for name in _weight_files(card.design)]
+    if card.sha256 != _digest(stored, contents):
+        raise ModelError(f"The model in {folder} does not match its hash: it is damaged or edited. Copy it again.")
+    return card, contents
+
+
+@contextmanager
+def _reading(folder: Path) -> Iterator[None]:
+    try:
+        yield
     except (OSError, ValueError, TypeError, KeyError, RuntimeError, SafetensorError) as error:
         raise ModelError(f"{folder} is not a model bundle that can be read: {error!r}") from error

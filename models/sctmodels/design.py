@@ -1,16 +1,16 @@
-"""What a model is, apart from its weights: the network, and how its input is made."""
+"""What a model is, apart from its weights: the network, and how its input is made. Importing it loads no torch."""
+
+from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Literal
-
-import torch
-from torch import Tensor, nn
+from typing import TYPE_CHECKING, Literal
 
 from sctmodels.errors import ModelError
-from sctmodels.networks.densenet import DenseNet
-from sctmodels.networks.resunet import ResUNet
-from sctmodels.networks.unet import UNet
 from sctmodels.records import require_within
+
+if TYPE_CHECKING:
+    import torch
+    from torch import Tensor, nn
 
 # For each plane, the order of axes that puts its slices first.
 PLANES = {"axial": (0, 1, 2), "coronal": (1, 0, 2), "sagittal": (2, 0, 1)}
@@ -89,9 +89,15 @@ class Design:
 
     def networks(self) -> nn.ModuleDict:
         """The untrained networks, by their names."""
+        from torch import nn
+
         return nn.ModuleDict({self.network_of(plane): self._network() for plane in self.planes})
 
     def _network(self) -> nn.Module:
+        from sctmodels.networks.densenet import DenseNet
+        from sctmodels.networks.resunet import ResUNet
+        from sctmodels.networks.unet import UNet
+
         inputs = 2 * self.neighbours + 1 + CONDITIONS
         if self.network == "resunet":
             return ResUNet(inputs, self.widths)
@@ -122,4 +128,4 @@ class Design:
         if self.correction:
             return middle_hu + answer_hu
         answer_hu = answer_hu + zero_hu
-        return torch.where(middle_hu > self.clip_hu[1], torch.maximum(middle_hu, answer_hu), answer_hu)
+        return middle_hu.maximum(answer_hu).where(middle_hu > self.clip_hu[1], answer_hu)

@@ -1,4 +1,4 @@
-"""Changing which models a node has and uses. A bundle is tested before anything is changed. Imports torch."""
+"""Changing which models a node has and uses. A bundle is tested before anything is changed."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -6,7 +6,7 @@ from pathlib import Path
 
 from sqlalchemy import select
 
-from sctmodels.inference import Model, load_model
+from sctmodels.bundle import STARTER, Card, read_card
 from sctnode.clock import utc_now
 from sctnode.config import Config
 from sctnode.db.database import Database
@@ -49,7 +49,7 @@ class ModelRegistry:
         return Scope(source or "", models.site_code(site or ""))
 
     def add(self, bundle: Path) -> StoredModel:
-        return self._keep(bundle, tried_bundle(bundle))
+        return self._keep(bundle, tried_bundle(bundle).card)
 
     def commission(
         self, given: str, report_path: Path, physicist: str, scope: Scope | None
@@ -57,9 +57,9 @@ class ModelRegistry:
         """Commission the model on that report, and activate it for `scope` if there is one."""
         if not physicist.strip() or not physicist.isprintable():
             raise SctnodeError("--by needs the name of the physicist who commissions the model.")
-        bundle, model = self._tested(given)
-        report = commissioning.read_report(report_path, model.name, model.sha256)
-        number = self._keep(bundle, model).id
+        bundle, card = self._tested(given)
+        report = commissioning.read_report(report_path, card.name, card.sha256)
+        number = self._keep(bundle, card).id
         with self.database.writing() as session:
             stored, now = session.get_one(StoredModel, number), utc_now()
             commissioning.commission(session, self.config.data_dir, stored, report, physicist.strip(), now, self.actor)
@@ -89,7 +89,7 @@ class ModelRegistry:
     def find(self, given: str) -> StoredModel:
         self._default()
         with self.database.reading() as session:
-            return models.find_model(session, load_model(Path(given), "cpu").sha256 if Path(given).exists() else given)
+            return models.find_model(session, read_card(Path(given)).sha256 if Path(given).exists() else given)
 
     def models_and_scopes(self) -> list[tuple[StoredModel, list[Scope]]]:
         """Every model, with the scopes whose CBCTs it converts."""
@@ -128,16 +128,16 @@ class ModelRegistry:
     def folder(self, model: StoredModel) -> Path:
         return models.bundle_folder(self.config.data_dir, model)
 
-    def _tested(self, given: str) -> tuple[Path, Model]:
+    def _tested(self, given: str) -> tuple[Path, Card]:
         if Path(given).exists():
-            return Path(given), tried_bundle(Path(given))
+            return Path(given), tried_bundle(Path(given)).card
         stored = self.find(given)
-        return self.folder(stored), load_stored(self.config.data_dir, stored, "cpu")
+        return self.folder(stored), load_stored(self.config.data_dir, stored, "cpu").card
 
     def _default(self) -> StoredModel:
-        return self._keep(self.config.model, load_model(self.config.model, "cpu"))
+        return self._keep(self.config.model, read_card(self.config.model or STARTER))
 
-    def _keep(self, bundle: Path | None, model: Model) -> StoredModel:
-        keep_copy(self.config.data_dir, bundle, model)
+    def _keep(self, bundle: Path | None, card: Card) -> StoredModel:
+        keep_copy(self.config.data_dir, bundle, card)
         with self.database.writing() as session:
-            return models.register(session, model.name, model.sha256, utc_now(), self.actor)
+            return models.register(session, card.name, card.sha256, utc_now(), self.actor)

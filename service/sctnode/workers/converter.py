@@ -41,7 +41,7 @@ class ModelConverter:
         self._database, self._config, self._presence = database, config, presence
         self._last_timings_s: dict[str, float] = {}
         default = tried_bundle(config.model, config.device)
-        keep_copy(config.data_dir, config.model, default)
+        keep_copy(config.data_dir, config.model, default.card)
         self._default_hash, self._loaded = default.sha256, {default.sha256: default}
         with database.writing() as session:
             stored = register(session, default.name, default.sha256, utc_now(), NODE)
