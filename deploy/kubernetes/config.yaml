@@ -20,7 +20,7 @@ data:
 
     [[sources]]
     ae_title = "LINAC1"
-    host = "192.0.2.10"
+    host = "192.0.2.10"  # or tls = true, where the load balancer hides the callers' addresses
 
     [[destinations]]
     name = "tps"

@@ -4,8 +4,8 @@ import subprocess
 
 
 class Authority:
-    def __init__(self, folder):
-        self.folder = folder
+    def __init__(self, folder, key_kind=("ec", "-pkeyopt", "ec_paramgen_curve:P-256")):
+        self.folder, self._key_kind = folder, key_kind
         self.certificate, self.key = self._request("authority")
 
     def issue(self, name, *alternative_names):
@@ -22,7 +22,7 @@ class Authority:
 
     def _request(self, name, *options):
         certificate, key = self.folder / f"{name}.crt", self.folder / f"{name}.key"
-        new_key = ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes", "-keyout", key]
+        new_key = ["-newkey", *self._key_kind, "-nodes", "-keyout", key]
         command = ["openssl", "req", "-x509", *new_key, "-subj", f"/CN={name}", "-out", certificate, *options]
         subprocess.run(command, check=True, capture_output=True)
         return certificate, key

@@ -11,8 +11,8 @@ from sctnode.network.pynetdicom_patches import reserve_responses
 
 
 @contextmanager
-def association_with(address, sop_classes=(uid.CTImageStorage,), syntax=uid.ImplicitVRLittleEndian):
-    linac = AE("LINAC1")
+def association_with(address, sop_classes=(uid.CTImageStorage,), syntax=uid.ImplicitVRLittleEndian, ae_title="LINAC1"):
+    linac = AE(ae_title)
     for sop_class in sop_classes:
         linac.add_requested_context(sop_class, syntax)
     association = linac.associate(LOOPBACK, address.port, ae_title="SCTNODE")

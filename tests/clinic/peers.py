@@ -31,6 +31,11 @@ def free_port():
     return port
 
 
+def listens(port):
+    with socket.socket() as client:
+        return client.connect_ex((LOOPBACK, port)) == 0
+
+
 def wait_for(condition, what, seconds=300):
     deadline = time.monotonic() + seconds
     while not (outcome := condition()):

@@ -3,7 +3,6 @@
 import os
 import shutil
 import signal
-import socket
 import subprocess
 import tempfile
 import uuid
@@ -14,7 +13,7 @@ import psycopg
 import redis
 from sqlalchemy import make_url
 
-from clinic.peers import LOOPBACK, free_port, wait_for
+from clinic.peers import LOOPBACK, free_port, listens, wait_for
 
 
 def children_of(pid):
@@ -120,15 +119,10 @@ def pgbouncer(url):
         user = "postgres" if os.geteuid() == 0 else None  # it will not run as root either
         with subprocess.Popen(["/usr/sbin/pgbouncer", "--quiet", "pgbouncer.ini"], cwd=folder, user=user) as server:
             try:
-                wait_for(lambda: server.poll() is not None or _listens(port), "PgBouncer")
+                wait_for(lambda: server.poll() is not None or listens(port), "PgBouncer")
                 yield str(direct.set(port=port))
             finally:
                 server.kill()
-
-
-def _listens(port):
-    with socket.socket() as client:
-        return client.connect_ex((LOOPBACK, port)) == 0
 
 
 @contextmanager

@@ -13,9 +13,16 @@ WEB_SCHEMES = ("https://", "http://")
 class Retention(Section):
     """When patients are removed. By default they never are, since the node may hold the only copy."""
 
-    keep_days: Count | None = None
-    free_gb: Gigabytes | None = None
-    treatment_days: Count = 90
+    keep_days: Count | None = Field(
+        default=None, description="Remove a patient this long after their last object or job."
+    )
+    free_gb: Gigabytes | None = Field(
+        default=None,
+        description="With less free, remove patients sooner, the longest idle first. Set it above `low_disk_gb`.",
+    )
+    treatment_days: Count = Field(
+        default=90, description="A patient always stays for this long after their last object or job."
+    )
 
     @model_validator(mode="after")
     def _outlasts_a_treatment(self) -> Self:
@@ -25,13 +32,16 @@ class Retention(Section):
 
 
 class Mail(Section):
-    host: Host
-    port: Port = 587
-    security: Literal["starttls", "tls", "none"] = "starttls"
-    sender: Address
-    to: Annotated[tuple[Address, ...], Field(min_length=1)]
-    user: str = ""
-    password: SecretStr | None = None
+    host: Host = Field(description="The SMTP server.")
+    port: Port = Field(default=587, description="Its port.")
+    security: Literal["starttls", "tls", "none"] = Field(
+        default="starttls",
+        description='Or `"tls"` or `"none"`. The system or `SSL_CERT_FILE` must trust the server\'s certificate.',
+    )
+    sender: Address = Field(description="An address.")
+    to: Annotated[tuple[Address, ...], Field(min_length=1)] = Field(description="A list of addresses.")
+    user: str = Field(default="", description="The login, if the server wants one.")
+    password: SecretStr | None = Field(default=None, description="Its password.")
 
     @model_validator(mode="after")
     def _login_is_whole_and_encrypted(self) -> Self:
@@ -50,12 +60,18 @@ def _page_url(url: str) -> str:
 
 
 class Alerts(Section):
-    mail: Mail | None = None
-    webhook_url: SecretStr | None = None
-    webhook_token: SecretStr | None = None
-    page_url: Annotated[str, AfterValidator(_page_url)] | None = None
-    stuck_s: PositiveSeconds = 1800
-    low_disk_gb: Gigabytes = 10
+    mail: Mail | None = Field(default=None, description="Alerts by mail.")
+    webhook_url: SecretStr | None = Field(default=None, description="Where to POST alerts.")
+    webhook_token: SecretStr | None = Field(default=None, description="A bearer token for that.")
+    page_url: Annotated[str, AfterValidator(_page_url)] | None = Field(
+        default=None, description="The status page's address as readers reach it, for links to jobs."
+    )
+    stuck_s: PositiveSeconds = Field(
+        default=1800, description="A job is stuck after this long in one state that needs no person."
+    )
+    low_disk_gb: Gigabytes = Field(
+        default=10, description="The disk is low with less than this left before objects are refused."
+    )
 
     @model_validator(mode="after")
     def _webhook_can_be_called(self) -> Self:

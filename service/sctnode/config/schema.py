@@ -1,4 +1,4 @@
-"""Every configuration key, with its default and its rule."""
+"""The whole configuration, and the rules that span its tables."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,13 +8,9 @@ from pydantic import Field, SecretStr, ValidationInfo, field_validator, model_va
 
 from sctnode.config.dose import DoseSettings
 from sctnode.config.fields import (
-    AETitle,
     Count,
     Gigabytes,
-    Host,
     Location,
-    Name,
-    Port,
     PositiveSeconds,
     Seconds,
     Section,
@@ -22,88 +18,20 @@ from sctnode.config.fields import (
     require_url,
 )
 from sctnode.config.operations import Alerts, Retention
+from sctnode.config.peers import Archive, Destination, Dicom, Source
 from sctnode.config.web import Replanning, Web
-from sctnode.dicom.profiles import DEFAULT_DESCRIPTION, Companion, Equipment, Profile
 from sctnode.imaging.structure_rules import StructureRule
 
 NEEDS_TLS = "tls = true needs a [dicom.tls] table, with certificate, key and trust"
 
 
-class Tls(Section):
-    """PEM files: who the node is, and whose certificates it believes."""
-
-    certificate: Location
-    key: Location
-    trust: Location
-
-
-class Dicom(Section):
-    host: Host = "127.0.0.1"
-    port: Port = 11112
-    ae_title: AETitle = "SCTNODE"
-    timeout_s: PositiveSeconds = 60
-    max_associations: Annotated[Count, Field(le=200)] = 32
-    max_object_mb: Count = 1000
-    tls: Tls | None = None
-    tls_port: Port = 2762
-
-
-class Source(Section):
-    """A system that may store objects at the node."""
-
-    ae_title: AETitle
-    host: Host | None = None
-    quiet_s: Seconds = 3
-    reg_wait_s: Seconds | None = None
-    commitment_port: Port | None = None
-    tls: bool = False
-    certificate_name: Host | None = None
-
-    @model_validator(mode="after")
-    def _certificate_is_named(self) -> Self:
-        if self.tls and not (self.certificate_name or self.host):
-            raise ValueError("with tls, give certificate_name or host; else any trusted machine could use this title")
-        _require_tls(self)
-        return self
-
-
-class Peer(Section):
-    """A system that the node calls."""
-
-    name: Name
-    ae_title: AETitle
-    host: Host
-    port: Port
-    tls: Tls | None = None  # the file says true, which stands for [dicom.tls]
-    certificate_name: Host | None = None
-
-    @model_validator(mode="after")
-    def _certificate_is_checked(self) -> Self:
-        _require_tls(self)
-        return self
-
-
-class Archive(Peer):
-    """A system that answers C-FIND and C-MOVE."""
-
-    poll_s: Seconds = 0
-    poll_days: Count = 2
-    relational: bool = False
-
-    @property
-    def as_source(self) -> Source:
-        return Source(
-            ae_title=self.ae_title, host=self.host, tls=bool(self.tls), certificate_name=self.certificate_name
-        )
-
-
 class Scanner(Section):
     """A site's rule that tells a CBCT from a planning CT."""
 
-    makes: Literal["cbct", "planning_ct"]
-    manufacturer: str = ""
-    model: str = ""
-    station: str = ""
+    makes: Literal["cbct", "planning_ct"] = Field(description='`"cbct"` or `"planning_ct"`.')
+    manufacturer: str = Field(default="", description="The start of Manufacturer.")
+    model: str = Field(default="", description="The start of ManufacturerModelName.")
+    station: str = Field(default="", description="The start of StationName.")
 
     @model_validator(mode="after")
     def _names_a_scanner(self) -> Self:
@@ -112,70 +40,112 @@ class Scanner(Section):
         return self
 
 
-class Destination(Peer):
-    """A planning system, and the series as it wants them."""
-
-    sources: Annotated[tuple[AETitle, ...], Field(min_length=1)] | None = None
-    accept_uncommissioned: bool = False
-    echo_s: Seconds = 60
-    equipment: Equipment = Equipment()
-    hu_range: tuple[int, int] | None = None
-    description: str = DEFAULT_DESCRIPTION
-    companions: tuple[Companion, ...] = ()
-
-    @property
-    def profile(self) -> Profile:
-        return Profile(self.equipment, self.hu_range, self.description, frozenset(self.companions))
-
-    @property
-    def form(self) -> str:
-        """The settings that shape its objects, as text. Equal for two destinations that want the same."""
-        return repr((self.equipment, self.hu_range, self.description, sorted(set(self.companions))))
-
-    @model_validator(mode="after")
-    def _can_be_written(self) -> Self:
-        _ = self.profile
-        return self
-
-
 class Limits(Section):
     """How long each wait may last, and how full the disk may get."""
 
-    planning_ct_age_days: Count = 90
-    missing_slices_s: Seconds = 600
-    planning_ct_s: Seconds = 3600
-    archive_s: Seconds = 300
-    queued_s: PositiveSeconds = 6 * 3600
-    conversion_s: PositiveSeconds = 900
-    conversion_attempts: Count = 3
-    sending_s: PositiveSeconds = 4 * 24 * 3600
-    lease_s: Annotated[Seconds, Field(ge=1)] = 30
-    min_free_gb: Gigabytes = 2
+    planning_ct_age_days: Count = Field(
+        default=90,
+        description="A planning CT or plan that nothing names holds the job if it is this much older than the CBCT.",
+    )
+    missing_slices_s: Seconds = Field(
+        default=600,
+        description="The wait for missing slices, from the last image. Then a CBCT fails, and a planning CT holds the"
+        " job.",
+    )
+    planning_ct_s: Seconds = Field(
+        default=3600, description="The wait for a planning CT, from the CBCT's last image. Then the job is held."
+    )
+    archive_s: Seconds = Field(
+        default=300,
+        description="The wait for an archive's first answer. Then the job is held, unless a REG or its plan names its"
+        " planning CT.",
+    )
+    queued_s: PositiveSeconds = Field(default=6 * 3600, description="The wait for a worker. Then the job fails.")
+    conversion_s: PositiveSeconds = Field(
+        default=900,
+        description="The limit on one conversion. Then its worker is restarted, and the job is queued again.",
+    )
+    conversion_attempts: Count = Field(
+        default=3, description="The job fails after this many conversions that ran out of time or lost their worker."
+    )
+    sending_s: PositiveSeconds = Field(
+        default=4 * 24 * 3600, description="How long a destination is tried. Then the job fails."
+    )
+    lease_s: Annotated[Seconds, Field(ge=1)] = Field(
+        default=30, description="A worker that is silent for this long loses its job to another."
+    )
+    min_free_gb: Gigabytes = Field(
+        default=2,
+        description="With less free in `data_dir`, objects are refused for now; with under a quarter of it, no "
+        "conversion starts. At most a tenth of the disk.",
+    )
 
 
 class Config(Section):
-    data_dir: Location = Field(default=Path("data"), validate_default=True)
-    database_url: SecretStr | None = None
-    broker_url: SecretStr | None = None
-    api_token: SecretStr | None = None
-    model: Location | None = None
-    device: Literal["auto", "cpu", "cuda"] = "auto"
-    log_format: Literal["text", "json"] = "text"
+    data_dir: Location = Field(
+        default=Path("data"), validate_default=True, description="Received objects, results and the embedded database."
+    )
+    database_url: SecretStr | None = Field(
+        default=None,
+        description="`postgresql+psycopg://USER:PASSWORD@HOST:PORT/DATABASE`, with any of libpq's options after a "
+        "`?`. PgBouncer may stand between. Unset, SQLite in `data_dir`.",
+    )
+    broker_url: SecretStr | None = Field(
+        default=None, description="`redis://HOST:PORT/0`, or `rediss://` for TLS. Unset, files in `data_dir`."
+    )
+    api_token: SecretStr | None = Field(
+        default=None, description="The bearer token of `/api/jobs`. Without one, the API needs a login."
+    )
+    model: Location | None = Field(
+        default=None, description="The bundle that converts where no model is activated. Unset, the starter model."
+    )
+    device: Literal["auto", "cpu", "cuda"] = Field(
+        default="auto", description='`"cpu"`, `"cuda"`, or `"auto"`. With `"cuda"` and no GPU, a worker does not start.'
+    )
+    log_format: Literal["text", "json"] = Field(default="text", description='Or `"json"`, for one object a line.')
     time_zone: TimeZone | None = Field(
         default=None, description="The zone of the scanners' clocks, such as Europe/Berlin. By default the machine's."
     )
-    dicom: Dicom = Dicom()
-    web: Web = Web()
-    replanning: Replanning = Replanning()
-    limits: Limits = Limits()
-    retention: Retention = Retention()
-    alerts: Alerts = Alerts()
-    dose: DoseSettings = DoseSettings()
-    sources: tuple[Source, ...] = ()
-    destinations: tuple[Destination, ...] = ()
-    archives: tuple[Archive, ...] = ()
-    scanners: tuple[Scanner, ...] = ()
-    structures: tuple[StructureRule, ...] = ()
+    dicom: Dicom = Field(default=Dicom(), description="The node's DICOM address.")
+    web: Web = Field(default=Web(), description="The status page and the API.")
+    replanning: Replanning = Field(
+        default=Replanning(),
+        description="A fraction that has changed by more than this since planning, either way, is marked. The "
+        "defaults are placeholders for the clinic's own.",
+    )
+    limits: Limits = Field(default=Limits(), description="How long each wait may last, and how full the disk may get.")
+    retention: Retention = Field(
+        default=Retention(), description="Without `keep_days` or `free_gb`, nothing is removed."
+    )
+    alerts: Alerts = Field(default=Alerts(), description="Without `mail` or `webhook_url`, no alert is sent.")
+    dose: DoseSettings = Field(
+        default=DoseSettings(),
+        description="The dose of the day. The thresholds' defaults are placeholders for the clinic's own.",
+    )
+    sources: tuple[Source, ...] = Field(
+        default=(), description="Only these may connect. Each may send any kind of object."
+    )
+    destinations: tuple[Destination, ...] = Field(
+        default=(),
+        description="The planning systems. A job's files are written once, so a change applies to later conversions, "
+        "except that a retry leaves out a companion that was taken out.",
+    )
+    archives: tuple[Archive, ...] = Field(
+        default=(),
+        description="The node asks these for what a job lacks. Each is also a source, with its `host` and `tls`, "
+        "unless `[[sources]]` has its AE title.",
+    )
+    scanners: tuple[Scanner, ...] = Field(
+        default=(),
+        description="Rules that tell a CBCT from a planning CT, ahead of the built-in ones. The first that fits "
+        "decides, whatever the case. Each needs at least one text.",
+    )
+    structures: tuple[StructureRule, ...] = Field(
+        default=(),
+        description="Rules for today's contours, ahead of the built-in ones. The first that fits decides, whatever "
+        'the case. Each has an `action` (`"deform"`, `"rigid"` or `"omit"`), and a `type` such as '
+        '`"PTV"`, a `name` in which `*` is any text, or both.',
+    )
 
     @field_validator("destinations", "archives", mode="before")
     @classmethod
@@ -199,6 +169,16 @@ class Config(Section):
             raise ValueError(NEEDS_TLS)
         if self.dicom.tls and self.dicom.tls_port == self.dicom.port:
             raise ValueError("dicom.tls_port must differ from dicom.port")
+        return self
+
+    @model_validator(mode="after")
+    def _sources_on_a_network_are_tied(self) -> Self:
+        untied = [source.ae_title for source in self.sources if not (source.host or source.tls or source.any_host)]
+        if untied and not self.dicom.on_loopback:
+            raise ValueError(
+                f"dicom.host lets other machines connect, and any of them could call itself {untied[0]!r}. "
+                "Give each of the [[sources]] its host, or tls = true, or else any_host = true"
+            )
         return self
 
     @model_validator(mode="after")
@@ -231,11 +211,6 @@ class Config(Section):
 
     def destination(self, name: str) -> Destination | None:
         return next((destination for destination in self.destinations if destination.name == name), None)
-
-
-def _require_tls(party: Source | Peer) -> None:
-    if party.certificate_name and not party.tls:
-        raise ValueError("certificate_name needs tls = true")
 
 
 def _require_distinct(table: str, key: str, values: Sequence[str]) -> None:

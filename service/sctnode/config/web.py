@@ -11,13 +11,19 @@ Threshold = Annotated[float, Field(gt=0, strict=True, allow_inf_nan=False)]
 
 
 class Web(Section):
-    host: Host = "127.0.0.1"
-    port: Port = 8080
-    tls_certificate: Location | None = None
-    tls_key: Location | None = None
-    # Whose X-Forwarded-For and X-Forwarded-Proto are believed.
-    trusted_proxies: tuple[IPvAnyNetwork, ...] = (ip_network("127.0.0.1"), ip_network("::1"))
-    max_upload_mb: Count = 2000
+    host: Host = Field(
+        default="127.0.0.1", description="The address to listen on. Turn on HTTPS before opening it to a network."
+    )
+    port: Port = Field(default=8080, description="The port.")
+    tls_certificate: Location | None = Field(
+        default=None, description="A PEM file. With it the port speaks HTTPS only."
+    )
+    tls_key: Location | None = Field(default=None, description="Its key, unless that file holds it.")
+    trusted_proxies: tuple[IPvAnyNetwork, ...] = Field(
+        default=(ip_network("127.0.0.1"), ip_network("::1")),
+        description="Addresses or networks whose `X-Forwarded-For` and `X-Forwarded-Proto` are believed.",
+    )
+    max_upload_mb: Count = Field(default=2000, description="Of one upload, and of what its ZIP files hold.")
 
     @model_validator(mode="after")
     def _key_has_a_certificate(self) -> Self:
@@ -34,5 +40,5 @@ class Web(Section):
 class Replanning(Section):
     """The changes since planning, either way, beyond which a fraction is marked."""
 
-    body_volume_percent: Threshold = 5
-    path_length_mm: Threshold = 5
+    body_volume_percent: Threshold = Field(default=5, description="Of the body inside the field of view.")
+    path_length_mm: Threshold = Field(default=5, description="Water-equivalent, from any gantry angle to any target.")

@@ -82,14 +82,15 @@ def _admit(
     else:
         receiver = receiver_for(source)
         storage = StorageScp(association, config, source, receiver)
-        if not connections.admit(association, storage.close):
+        if not connections.admit(association, source.ae_title, storage.close):
             limit = config.dicom.max_associations
             log.warning("Rejected %r for now: max_associations (%d) are open", source.ae_title, limit)
             _reject(association, TOO_MANY)
             return
         association.acceptor.supported_contexts = contexts_for(request.presentation_context_definition_list, source)
         association.bind(evt.EVT_SOP_COMMON, storage_classes)
-        association.bind(evt.EVT_N_ACTION, commit, [config, source, receiver.is_stored])
+        if source.gets_commitment:
+            association.bind(evt.EVT_N_ACTION, commit, [config, source, receiver.is_stored])
         storage.start()
 
 

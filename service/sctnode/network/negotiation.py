@@ -35,6 +35,9 @@ def contexts_for(proposed: Sequence[PresentationContext], source: Source) -> lis
     ct_syntaxes = {syntax for each in proposed if each.abstract_syntax in CT_CLASSES for syntax in each.transfer_syntax}
     if ct_syntaxes and ct_syntaxes.isdisjoint(CT_SYNTAXES):
         log.warning("%r offers CT only lossy or deflated, which is refused. Set it to uncompressed", source.ae_title)
+    if StorageCommitmentPushModel in sop_classes and not source.gets_commitment:
+        log.warning("%r asks for Storage Commitment, which only a source with commitment = true gets", source.ae_title)
+        sop_classes.remove(StorageCommitmentPushModel)
     return [build_context(each, syntaxes) for each in sop_classes if (syntaxes := _syntaxes(each))]
 
 

@@ -6,8 +6,8 @@ test_pynetdicom_patches.py fails when one of the functions that these rely on ch
 import logging
 import socket
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from io import BytesIO
 
 from pynetdicom import AE, evt
@@ -140,6 +140,25 @@ def reserve_responses(association: Association) -> None:
     """
     take = association.dimse.get_msg
     association.dimse.get_msg = lambda block=False: take(block) if block else (None, None)  # type: ignore[method-assign]
+
+
+@contextmanager
+def waiting_while_growing(association: Association, progress: Callable[[], int]) -> Iterator[None]:
+    """Wait for a response beyond the timeout, for as long as `progress` has grown during each."""
+    take, counts = association.dimse.get_msg, [progress()]
+
+    def take_patiently(block: bool = False) -> tuple:
+        while (taken := take(block))[1] is None and block and not association.acse.is_aborted():
+            counts.append(progress())
+            if counts[-1] <= counts[-2]:
+                break
+        return taken
+
+    association.dimse.get_msg = take_patiently  # type: ignore[method-assign]
+    try:
+        yield
+    finally:
+        association.dimse.get_msg = take  # type: ignore[method-assign]
 
 
 def send_after_next_response(association: Association, request: N_EVENT_REPORT) -> None:

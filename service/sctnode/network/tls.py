@@ -24,6 +24,7 @@ log = logging.getLogger(__name__)
 
 HANDSHAKE_S = 10  # as long as a connection may take to open
 # What BCP 195 recommends for TLS 1.2. All of TLS 1.3's suites are sound.
+# DHE serves only the calls that the node makes: its listener has no Diffie-Hellman parameters.
 CIPHERS = "ECDHE+AESGCM:ECDHE+CHACHA20:DHE+AESGCM:!aNULL:!aDSS"
 
 Context = TypeVar("Context", bound=ssl.SSLContext)

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from datetime import date, datetime, timedelta
+from datetime import datetime, timedelta
 from functools import partial
 
 from sqlalchemy import select
@@ -27,6 +27,7 @@ from sctnode.jobs.scanner_rules import site_rules
 from sctnode.jobs.tombstones import tombstone_of
 from sctnode.network.archive import ArchiveClient, ArchiveSeries, querying
 from sctnode.periodic import repeating
+from sctnode.store.undated_series import new_series
 
 log = logging.getLogger(__name__)
 
@@ -102,9 +103,16 @@ class _Retrieval:
     problems: list[str]  # with single series, which must not keep the others from coming
 
     def new_cbcts(self) -> None:
-        today, rules = date.today(), site_rules(self.config)
-        first_day = today - timedelta(days=self.queries.archive.poll_days - 1)
-        found = self.queries.series_since(first_day, today - timedelta(days=self.config.limits.planning_ct_age_days))
+        archive, today, rules = self.queries.archive, utc_now().date(), site_rules(self.config)
+        # One day more than `poll_days`, since the scanner's date may be a day behind UTC's.
+        first_day = today - timedelta(days=archive.poll_days)
+        listed = self.queries.series_since(first_day, today - timedelta(self.config.limits.planning_ct_age_days + 1))
+        found, passed_over = new_series(self.database, archive.name, listed, first_day, today)
+        if passed_over:
+            self.problems.append(
+                f"it gives no SeriesDate, so this first poll passes over {passed_over} CT series in earlier studies; "
+                "what it gets from now on is fetched"
+            )
         with self.database.reading() as session:
             found = [each for each in found if not tombstone_of(session, each.uid)]
         # Where the archive does not say which scanner made a series, only its files can.
@@ -159,12 +167,16 @@ class _Retrieval:
         if series.modality == "CT" and not self._expect(series, listed):
             self.problems.append("a series is still growing there")
             return
+        move, status = partial(self.queries.move, series, lambda: len(self._held(series))), None
         if wanted == set(listed) and not self._held(series):
-            self.queries.move(series)
+            status = move()
         if missing := wanted - self._held(series):
-            self.queries.move(series, sorted(missing))
+            status = move(sorted(missing)) or status
         if missing := wanted - self._held(series):
-            self.problems.append(f"it did not deliver {len(missing)} of the {len(wanted)} {series.modality} objects")
+            self.problems.append(
+                f"it did not deliver {len(missing)} of the {len(wanted)} {series.modality} objects"
+                + (f", and ended the C-MOVE with status {status}" if status else "")
+            )
 
     def _expect(self, series: ArchiveSeries, listed: dict[str, str]) -> bool:
         """Note how many images are due, unless the archive is still receiving them: a short end leaves no gap."""

@@ -1,16 +1,19 @@
-"""Query, retrieve and Storage Commitment, against a real Orthanc."""
+"""Query, retrieve and Storage Commitment, against a real Orthanc and DCMTK's archive."""
 
 from contextlib import contextmanager
-from datetime import date, timedelta
+from datetime import timedelta
 
 import pytest
+from pydicom.uid import generate_uid
 from sqlalchemy import select
 
 from clinic.bench import Bench, config_for
+from clinic.dcmqrscp import dcmqrscp
 from clinic.inline import catch_up, listener
 from clinic.orthanc import orthanc_server
-from clinic.peers import broken_connections, destination, free_port, wait_for
+from clinic.peers import LOOPBACK, broken_connections, destination, free_port, wait_for
 from clinic.scans import SLICES, elekta_cbct, plan_for, planning_ct, reg, varian_cbct
+from sctnode.clock import utc_now
 from sctnode.db.database import open_database
 from sctnode.db.tables import Instance
 from sctnode.demo.examples import structure_set
@@ -18,6 +21,7 @@ from sctnode.doctor import probes
 from sctnode.jobs.contacts import ARCHIVE, contacts
 from sctnode.network.archive import ArchiveClient
 from sctnode.operations.erasure import erase
+from sctnode.store import retrieval
 from sctnode.store.retrieval import fetch_for_due_jobs, poll
 
 pytestmark = broken_connections
@@ -70,8 +74,9 @@ def problem(bench):
         return contacts(session, ARCHIVE)["archive"].problem
 
 
-def days_ago(days):
-    return dict.fromkeys(("StudyDate", "SeriesDate", "AcquisitionDate"), f"{date.today() - timedelta(days):%Y%m%d}")
+def days_ago(days, today=None):
+    day = (today or utc_now().date()) - timedelta(days)
+    return dict.fromkeys(("StudyDate", "SeriesDate", "AcquisitionDate"), f"{day:%Y%m%d}")
 
 
 def test_the_planning_ct_structure_set_and_plan_that_a_cbct_names_are_fetched_and_no_other_scan(bench, orthanc):
@@ -127,9 +132,7 @@ def test_part_of_a_series_is_not_taken_for_the_whole_and_the_rest_is_asked_for(b
     with connected(bench, orthanc):
         bench.push(*elekta_cbct())
         with monkeypatch.context() as patch:
-            patch.setattr(
-                ArchiveClient, "move", lambda self, series, _=None: move(self, series, sorted(uids(*planning[:9])))
-            )
+            patch.setattr(ArchiveClient, "move", lambda *given: move(*given[:3], sorted(uids(*planning[:9]))))
             fetch(bench)
         assert f"did not deliver 3 of the {SLICES}" in problem(bench)
         bench.wait(300)
@@ -165,6 +168,39 @@ def test_polling_finds_a_new_cbct_in_the_planning_study_once(bench, orthanc, rel
         catch_up(bench)
         fetch(bench)
     assert bench.states == ["queued"]
+
+
+def test_a_poll_finds_a_scan_whose_date_is_a_day_behind_and_one_that_has_only_its_studys(bench, orthanc, monkeypatch):
+    now = utc_now()
+    monkeypatch.setattr(retrieval, "utc_now", lambda: now)
+    behind, undated, older = (varian_cbct(2, **days_ago(days, now.date())) for days in (1, 0, 2))
+    for image in undated:
+        del image.SeriesDate
+    orthanc.hold(*behind, *undated, *older)
+    with connected(bench, orthanc, poll_s=60, poll_days=1):
+        poll(bench.database, bench.config, bench.config.archives[0])
+    assert (set(held(bench)), problem(bench)) == (uids(*behind, *undated), None)
+
+
+def test_an_archive_without_series_dates_gives_what_it_gets_and_is_not_emptied_into_the_node(bench, tmp_path):
+    def poll_again():
+        poll(bench.database, bench.config, bench.config.archives[0])
+        return set(held(bench)), problem(bench)
+
+    course = {"StudyInstanceUID": generate_uid(), "StudyDate": days_ago(14)["StudyDate"]}
+    last_week, today = (varian_cbct(2, **days_ago(days) | course) for days in (7, 0))
+    own_study, port = varian_cbct(2, **days_ago(0), StudyInstanceUID=generate_uid()), free_port()
+    archive = {"name": "archive", "ae_title": "DCMTK", "host": LOOPBACK, "port": port, "poll_s": 60}
+    with (
+        listener(bench, sources=[{"ae_title": "DCMTK", "quiet_s": 0}], archives=[archive]) as node,
+        dcmqrscp(tmp_path / "archive", port, node) as hold,
+    ):
+        hold(*last_week, *own_study)
+        fetched, said = poll_again()
+        assert fetched == uids(*own_study)
+        assert "no SeriesDate, so this first poll passes over 1 CT series" in said
+        hold(*today)
+        assert poll_again() == poll_again() == (uids(*own_study, *today), None)
 
 
 def test_a_poll_does_not_bring_an_erased_patient_back(bench, orthanc):

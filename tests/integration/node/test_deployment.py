@@ -135,6 +135,7 @@ class Containers:
             "SCTNODE_DATA_DIR": str(site.folder / "data"),
             "SCTNODE_DICOM": json.dumps({"host": LOOPBACK, "port": site.dicom_port}),
             "SCTNODE_WEB": json.dumps({"host": LOOPBACK, "port": site.web_port}),
+            "SCTNODE_SOURCES": json.dumps([{"ae_title": "LINAC1", "host": LOOPBACK}]),
             "SCTNODE_DESTINATIONS": json.dumps([TPS | {"port": site.tps_port, "accept_uncommissioned": False}]),
             "SCTNODE_ALERTS__WEBHOOK_URL": hook_url,
         }

@@ -1,14 +1,11 @@
 import os
 import re
 from importlib.resources import files
-from pathlib import Path
 
 import pytest
 
-from sctnode.config import Config, Destination, Limits, Source, load_config
+from sctnode.config import Limits, load_config
 from sctnode.config.loading import ConfigError
-from sctnode.config.operations import Alerts, Mail, Retention
-from sctnode.config.schema import Archive, Dicom, Scanner, Web
 
 TEMPLATE = files("sctnode").joinpath("config/template.toml").read_text()
 DESTINATION = '[[destinations]]\nname = "tps"\nae_title = "TPS"\nhost = "tps.example"\nport = 104\n'
@@ -31,6 +28,18 @@ def test_the_defaults_let_nobody_in_and_send_nothing_unapproved(load):
     config = load(DESTINATION)
     assert (config.dicom.host, config.web.host) == ("127.0.0.1", "127.0.0.1")
     assert (config.sources, config.api_token, config.destinations[0].accept_uncommissioned) == ((), None, False)
+
+
+@pytest.mark.parametrize("address", ["0.0.0.0", "::", "192.0.2.1", "node.example"])
+def test_on_a_network_a_source_needs_a_host_or_tls_or_leave_to_call_from_anywhere(load, address):
+    start = f"[dicom]\nhost = '{address}'\ntls = {{certificate = 'c', key = 'k', trust = 't'}}\n"
+    start += "[[sources]]\nae_title = 'A'\n"
+    for tie in ("host = 'a.example'", "tls = true\ncertificate_name = 'a.example'", "any_host = true"):
+        assert load(start + tie).source("A")
+    with pytest.raises(ConfigError, match="could call itself 'A'"):
+        load(start)
+    for loopback in ("127.0.0.2", "::1", "localhost"):
+        assert load(start.replace(f"'{address}'", f"'{loopback}'")).source("A")
 
 
 def test_folders_are_relative_to_the_file(load, tmp_path):
@@ -92,6 +101,8 @@ def test_the_limits_in_the_template_are_the_defaults(load, tmp_path):
         (DESTINATION + "companions = ['rtdose']", "destinations[1].companions[1]"),
         (DESTINATION + "equipment = {staton_name = 'A'}", "equipment.staton_name: unknown key"),
         ("[[scanners]]\nmakes = 'cbct'", "at least one of"),
+        ("[[sources]]\nae_title = 'A'\nhost = 'a'\nany_host = true", "not both"),
+        ("[[sources]]\nae_title = 'A'\ncommitment_port = 104\ncommitment = false", "cannot go with"),
         ("[sources]\nae_title = 'A'", "double brackets"),
         ("[[sources]]\nae_title = 'A'\nreg_wait_s = true", "must be a number"),
         ("[[sources]]\nae_title = 'A'\nquiet_s = nan", "quiet_s"),
@@ -116,13 +127,3 @@ def test_a_mistake_is_named(load, text, message):
     with pytest.raises(ConfigError, match=re.escape(message)) as error:
         load(text)
     assert "hunter2" not in str(error.value)
-
-
-def test_the_manual_lists_every_key():
-    manual = (Path(__file__).parents[3] / "docs/configuration.md").read_text()
-    keys = {
-        key
-        for section in (Config, Dicom, Web, Source, Destination, Archive, Scanner, Limits, Retention, Alerts, Mail)
-        for key in section.model_fields
-    }
-    assert {key for key in keys if not re.search(rf"`\[*{key}\]*`", manual)} == set()

@@ -9,6 +9,7 @@ from pynetdicom.sop_class import StorageCommitmentPushModel, StorageCommitmentPu
 from sqlalchemy import select
 
 from clinic.inline import listener
+from clinic.linac import association_with
 from clinic.peers import LOOPBACK, broken_connections
 from clinic.scans import varian_cbct
 from sctnode.db.tables import Instance
@@ -16,6 +17,8 @@ from sctnode.demo.examples import save
 from sctnode.network.sender import send_files
 
 pytestmark = broken_connections
+
+ASKING = [{"ae_title": "LINAC1", "commitment": True}]
 
 
 def request_for(images):
@@ -46,7 +49,7 @@ def listed(items):
 
 def test_only_what_is_whole_on_disk_is_committed(bench, tmp_path):
     good, damaged, never_sent = images = varian_cbct()[:3]
-    with listener(bench) as address:
+    with listener(bench, sources=ASKING) as address:
         send_files(save(images[:2], tmp_path / "linac"), address, "LINAC1", 60)
         status, (event_type, report) = ask(address, request := request_for(images[:2]))
         assert (status, event_type, report.TransactionUID) == (0, 1, request.TransactionUID)
@@ -60,5 +63,16 @@ def test_only_what_is_whole_on_disk_is_committed(bench, tmp_path):
 
 @pytest.mark.parametrize(("images", "status"), [(1, 0), (0, 0x0115)])
 def test_a_sender_may_leave_at_once_and_an_empty_request_is_refused(bench, images, status):
-    with listener(bench) as address:
+    with listener(bench, sources=ASKING) as address:
         assert ask(address, request_for(varian_cbct()[:images]), wait=False) == (status, None)
+
+
+def test_a_source_that_is_not_set_to_get_it_can_store_but_gets_no_commitment(bench, caplog):
+    (image,) = varian_cbct(1)
+    with listener(bench) as address:
+        with association_with(address, [StorageCommitmentPushModel]) as alone:
+            assert not alone.is_established
+        with association_with(address, [uid.CTImageStorage, StorageCommitmentPushModel]) as association:
+            assert [each.abstract_syntax for each in association.accepted_contexts] == [uid.CTImageStorage]
+            assert association.send_c_store(image).Status == 0
+    assert "only a source with commitment = true" in caplog.text

@@ -211,6 +211,16 @@ def test_only_admitted_senders_count_towards_the_limit_on_associations(bench, mo
         assert store(address, varian_cbct(1))[0].Status == 0
 
 
+def test_a_source_that_leaves_its_associations_open_locks_out_only_itself(bench):
+    sources = [{"ae_title": "LINAC1"}, {"ae_title": "LEAKY"}]
+    with listener(bench, {"max_associations": 5, "timeout_s": 3600}, sources=sources) as address, ExitStack() as stack:
+        opened = [
+            sum(stack.enter_context(association_with(address, ae_title=title)).is_established for _ in range(tries))
+            for title, tries in (("LEAKY", 6), ("LINAC1", 3))
+        ]
+        assert (opened, store(address, varian_cbct(1))[0].Status) == ([5, 3], 0)
+
+
 def test_the_node_refuses_before_the_disk_is_full_and_goes_on_once_there_is_room(bench, monkeypatch):
     disk, cbct = SimpleNamespace(total=10**12, free=10**11), elekta_cbct()
     monkeypatch.setattr(shutil, "disk_usage", lambda _: disk)

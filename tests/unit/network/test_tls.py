@@ -1,8 +1,9 @@
 """DICOM over TLS in both directions, with DCMTK at the other end where it has a tool for that."""
 
 import socket
+import ssl
 import subprocess
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from queue import Queue
 
 import pytest
@@ -13,12 +14,13 @@ from pynetdicom.sop_class import (
     StorageCommitmentPushModelInstance,
     StudyRootQueryRetrieveInformationModelFind,
     StudyRootQueryRetrieveInformationModelMove,
+    Verification,
 )
 
 from clinic.bench import TPS, config_for
 from clinic.certificates import Authority
 from clinic.inline import listener
-from clinic.peers import LOOPBACK, broken_connections, destination, free_port, wait_for
+from clinic.peers import LOOPBACK, broken_connections, destination, free_port, listens, wait_for
 from clinic.scans import SLICES, varian_cbct
 from clinic.site import dcmtk, environment
 from sctnode.config import Tls
@@ -32,6 +34,11 @@ from sctnode.network.sender import echo, send_files
 
 pytestmark = [broken_connections, pytest.mark.filterwarnings("ignore:unclosed <ssl.SSLSocket:ResourceWarning")]
 
+DHE = "DHE-RSA-AES256-GCM-SHA384"
+needs_dhe = pytest.mark.skipif(
+    subprocess.run(["openssl", "ciphers", DHE], capture_output=True).returncode != 0, reason="this OpenSSL has no DHE"
+)
+
 
 @pytest.fixture(scope="module")
 def clinic(tmp_path_factory):
@@ -42,6 +49,12 @@ def clinic(tmp_path_factory):
         "tps": authority.table("tps", "DNS:tps.test", f"IP:{LOOPBACK}"),
         "stranger": stranger.table("linac1.test", f"IP:{LOOPBACK}") | {"trust": authority.certificate},
     }
+
+
+@pytest.fixture(scope="module")
+def rsa_clinic(tmp_path_factory):
+    """DHE needs an RSA key."""
+    return {"node": Authority(tmp_path_factory.mktemp("rsa"), ["rsa:2048"]).table("node", f"IP:{LOOPBACK}")}
 
 
 @pytest.fixture
@@ -76,24 +89,23 @@ def storescp(folder, table):
 
 @contextmanager
 def serving(command, port, folder):
-    def listens():
-        with socket.socket() as probe:
-            return probe.connect_ex((LOOPBACK, port)) == 0
-
     with subprocess.Popen(command, env=environment(), cwd=folder) as server:
         try:
-            wait_for(listens, command[0])
+            wait_for(lambda: listens(port), command[0])
             yield port
         finally:
             server.kill()
 
 
+def serving_as(table):
+    return tls.server_context(Tls(**table))
+
+
 @contextmanager
-def provider(table, sop_classes, handler, **roles):
+def provider(context, sop_classes, handler, **roles):
     entity = AE("PEER")
     for sop_class in sop_classes:
         entity.add_supported_context(sop_class, **roles)
-    context = tls.server_context(Tls(**table))
     try:
         yield entity.start_server((LOOPBACK, 0), False, context, [handler]).server_address[1]
     finally:
@@ -114,6 +126,43 @@ def test_only_the_holder_of_the_sources_certificate_stores(bench, clinic, files,
         assert stored(bench) == 1
         storescu(dicom.tls_port, files, *as_party(clinic["linac"]))
         assert stored(bench) == SLICES
+
+
+@pytest.mark.parametrize(
+    ("suite", "accepted"),
+    [
+        ("ECDHE-RSA-AES256-GCM-SHA384", True),
+        ("ECDHE-RSA-CHACHA20-POLY1305", True),
+        pytest.param(DHE, False, marks=needs_dhe),
+        ("AES256-GCM-SHA384", False),
+    ],
+)
+def test_the_listener_takes_the_suites_that_the_conformance_statement_names(bench, rsa_clinic, suite, accepted):
+    context = tls.client_context(Tls(**rsa_clinic["node"]))
+    context.maximum_version = ssl.TLSVersion.TLSv1_2
+    context.set_ciphers(suite)
+    with (
+        node(bench, rsa_clinic) as dicom,
+        socket.create_connection((LOOPBACK, dicom.tls_port)) as connection,
+        nullcontext() if accepted else pytest.raises(ssl.SSLError, match="HANDSHAKE_FAILURE"),
+        context.wrap_socket(connection, server_hostname=LOOPBACK) as secured,
+    ):
+        assert secured.cipher()[0] == suite
+
+
+@needs_dhe
+def test_the_node_calls_a_peer_that_has_only_dhe(rsa_clinic, tmp_path):
+    group = ["-genparam", "-algorithm", "DH", "-pkeyopt", "group:ffdhe2048", "-out", tmp_path / "group.pem"]
+    subprocess.run(["openssl", "genpkey", *group], check=True)
+    context = serving_as(rsa_clinic["node"])
+    context.maximum_version = ssl.TLSVersion.TLSv1_2
+    context.set_ciphers(DHE)
+    context.load_dh_params(tmp_path / "group.pem")
+    suites = []
+    note = evt.EVT_C_ECHO, lambda event: suites.append(event.assoc.dul.socket.socket.cipher()[0]) or 0
+    with provider(context, [Verification], note) as port:
+        echo(destination(port, tls=rsa_clinic["node"]), "SCTNODE", 60)
+    assert suites == [DHE]
 
 
 def test_a_client_that_never_shakes_hands_keeps_nobody_waiting(bench, clinic, monkeypatch):
@@ -143,7 +192,7 @@ def test_an_archive_is_asked_over_tls_and_must_store_over_it(clinic, tmp_path):
     asked = []
     find = evt.EVT_C_FIND, lambda event: asked.append(event.identifier.PatientID) or ()
     sop_classes = StudyRootQueryRetrieveInformationModelFind, StudyRootQueryRetrieveInformationModelMove
-    with provider(clinic["tps"], sop_classes, find) as port:
+    with provider(serving_as(clinic["tps"]), sop_classes, find) as port:
         archive = {"name": "pacs", "ae_title": "PEER", "host": LOOPBACK, "port": port, "tls": True}
         config = config_for(tmp_path, dicom={"tls": clinic["node"]}, archives=[archive])
         with querying(config.archives[0], config) as queries:
@@ -156,8 +205,9 @@ def test_a_commitment_report_is_brought_over_tls(bench, clinic):
     request.TransactionUID, request.ReferencedSOPSequence = uid.generate_uid(), [Dataset()]
     linac.add_requested_context(StorageCommitmentPushModel)
     report = evt.EVT_N_EVENT_REPORT, lambda event: reports.put(event.event_information.TransactionUID) or (0, None)
+    both_roles = {"scu_role": True, "scp_role": True}
     with (
-        provider(clinic["linac"], [StorageCommitmentPushModel], report, scu_role=True, scp_role=True) as port,
+        provider(serving_as(clinic["linac"]), [StorageCommitmentPushModel], report, **both_roles) as port,
         node(bench, clinic, commitment_port=port) as dicom,
     ):
         secured = tls.client_context(Tls(**clinic["linac"])), LOOPBACK
