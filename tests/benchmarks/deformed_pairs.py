@@ -16,7 +16,7 @@ from sctmodels.simulation.random_source import RandomSource
 from sctmodels.simulation.scanner import Geometry, scan
 from sctmodels.simulation.wide_changes import with_wide_changes
 from sctnode.commissioning.simulated_fraction import SimulatedFraction
-from sctnode.commissioning.sources.ct_files import read_image
+from sctnode.image_files import read_image
 from sctnode.imaging.body import find_body
 
 

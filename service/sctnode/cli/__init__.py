@@ -7,6 +7,7 @@ import typer
 from sctmodels.errors import ModelError
 from sctnode.cli.audit import audit
 from sctnode.cli.backup import backup, restore
+from sctnode.cli.cohort import cohort
 from sctnode.cli.convert import convert
 from sctnode.cli.demo import demo
 from sctnode.cli.doctor import doctor
@@ -40,6 +41,7 @@ def build_app() -> typer.Typer:
         serve,
         worker,
         convert,
+        cohort,
         prepare,
         train,
         evaluate,

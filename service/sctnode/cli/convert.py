@@ -1,26 +1,55 @@
 """`sctnode convert`: one conversion, no server."""
 
 from dataclasses import replace
+from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, cast
+from typing import TYPE_CHECKING, Annotated, cast
 
 import typer
 
-from sctnode.cli.options import node_session
+from sctnode.cli.options import AsJson, node_session
 from sctnode.dicom.profiles import Companion, Profile
 from sctnode.errors import SctnodeError
 from sctnode.imaging.structure_rules import Action, StructureRule
-from sctnode.method import METHOD_VERSION
+
+if TYPE_CHECKING:
+    from sctnode.conversion.any_format import Outcome
 
 HELD = 3
 
 
+class Alignment(StrEnum):
+    AUTO = "auto"
+    GIVEN = "given"
+    REGISTER = "register"
+
+
+AlignmentOption = Annotated[
+    Alignment,
+    typer.Option(help="For image files: as they lie (given), by registration, or that only if they do not fit (auto)."),
+]
+Bundle = Annotated[Path | None, typer.Option(metavar="BUNDLE", help="A model in place of the starter.")]
+Device = Annotated[str, typer.Option(help="auto, cpu or cuda.")]
+
+
 def convert(
-    cbct: Annotated[Path, typer.Argument(metavar="CBCT_DIR", help="The CBCT, and its REG if it has one.")],
-    planning: Annotated[Path, typer.Option(metavar="DIR", help="The planning CT, and its structure set if any.")],
-    out: Annotated[Path, typer.Option(metavar="DIR", help="A new or empty folder for the synthetic CT.")],
-    model: Annotated[Path | None, typer.Option(metavar="BUNDLE", help="A model in place of the starter.")] = None,
-    device: Annotated[str, typer.Option(help="auto, cpu or cuda.")] = "auto",
+    cbct: Annotated[
+        Path, typer.Argument(metavar="CBCT", help="A folder with the CBCT and any REG, or a NIfTI or MetaImage file.")
+    ],
+    out: Annotated[
+        Path, typer.Option(metavar="PATH", help="A new or empty folder for DICOM, or a new NIfTI or MetaImage file.")
+    ],
+    planning: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="PATH",
+            help="The planning CT and any structure set, in the CBCT's kind of format. A model that needs no "
+            "calibration can do without.",
+        ),
+    ] = None,
+    model: Bundle = None,
+    device: Device = "auto",
+    alignment: AlignmentOption = Alignment.AUTO,
     config: Annotated[
         Path | None,
         typer.Option(
@@ -41,6 +70,7 @@ def convert(
             help="deform, rigid or omit, for a name such as 'CTV*' or for type:PTV. May be repeated.",
         ),
     ] = None,
+    as_json: AsJson = False,
 ) -> None:
     """Convert one CBCT into a synthetic CT.
 
@@ -48,7 +78,8 @@ def convert(
     """
     from sctmodels.density import GENERIC_CURVE, DensityCurve
     from sctmodels.inference import load_model
-    from sctnode import conversion
+    from sctnode.cli.printing import print_json
+    from sctnode.conversion.any_format import Options, Outcome, convert_paths
 
     rules = tuple(map(_rule, structure or []))
     profile, loaded = _profile(config, destination, companion or []), load_model(model, device)
@@ -61,13 +92,23 @@ def convert(
             loaded = replace(loaded, commissioned=is_commissioned(session, loaded.sha256))
             lapse = lapse_of(model_with_hash(session, loaded.sha256))
         curve, rules = settings.dose.density_curve, rules + settings.structures
-    result = conversion.convert(
-        cbct, planning, out, loaded, profiles={"out": profile}, density_curve=curve, structure_rules=rules
-    )
-    typer.echo(f"Wrote {len(result.files)} slices to {out} in {sum(result.timings_s.values()):.1f} s.")
-    typer.echo(
-        f"Alignment: {result.alignment}. Model: {loaded.name} ({result.model_hash[:12]}). Method: {METHOD_VERSION}."
-    )
+    result = convert_paths(cbct, planning, out, loaded, Options(alignment.value, profile, curve, rules))
+    if as_json:
+        print_json(result, Outcome)
+    else:
+        _describe(result, out, loaded.name, lapse)
+    for reason in result.hold_reasons:
+        typer.echo(f"Held: {reason}", err=True)
+    if result.hold_reasons:
+        raise typer.Exit(HELD)
+
+
+def _describe(result: "Outcome", out: Path, model_name: str, lapse: str | None) -> None:
+    from sctnode.conversion.without_planning import FIELD_OF_VIEW_ONLY
+
+    typer.echo(f"Wrote {result.slices} slices to {out} in {sum(result.timings_s.values()):.1f} s.")
+    opening = FIELD_OF_VIEW_ONLY if result.field_of_view_only else f"Alignment: {result.alignment}."
+    typer.echo(f"{opening} Model: {model_name} ({result.model_hash[:12]}). Method: {result.method}.")
     for finding in result.findings:
         if finding.is_reported:
             typer.echo(f"  {finding.check}: {finding.value:.1f} {finding.unit}")
@@ -75,12 +116,10 @@ def convert(
         typer.echo(" ".join(["Today's contours:", *result.contours.deformation_doubts]))
         for each in result.contours.structures:
             typer.echo(f"  {each.name}: {each.summary}")
-    if not loaded.commissioned:
+    if not result.series_uid:
+        typer.echo("A NIfTI or MetaImage file is for research, and is marked NONCLINICAL.")
+    elif not result.commissioned:
         typer.echo(lapse or "No physicist has commissioned this model, so the series is marked NONCLINICAL.")
-    for reason in result.hold_reasons:
-        typer.echo(f"Held: {reason}", err=True)
-    if result.hold_reasons:
-        raise typer.Exit(HELD)
 
 
 def _rule(option: str) -> StructureRule:

@@ -1,11 +1,7 @@
 """Jobs as text for a terminal."""
 
-import json
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TypeVar
-
-from pydantic import TypeAdapter
 
 from sctnode.cli.printing import plain, print_table
 from sctnode.course.dose_views import DoseView, Worst
@@ -17,12 +13,6 @@ from sctnode.operations.scan_view import ScanView
 from sctnode.web.views.job import JobDetail
 from sctnode.web.views.queue import JobView
 from sctnode.web.views.wording import amount, local_time
-
-View = TypeVar("View")
-
-
-def print_json(view: View, kind: type[View]) -> None:
-    print(json.dumps(TypeAdapter(kind).dump_python(view, mode="json", by_alias=True), indent=2))
 
 
 def print_queue(jobs: list[JobView]) -> None:

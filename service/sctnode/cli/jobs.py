@@ -44,8 +44,8 @@ def list_jobs(
     as_csv: Annotated[bool, typer.Option("--csv", help="Print all that match, as CSV.")] = False,
 ) -> None:
     """List the jobs, newest first."""
-    from sctnode.cli.job_printing import print_json, print_queue
-    from sctnode.cli.printing import print_csv
+    from sctnode.cli.job_printing import print_queue
+    from sctnode.cli.printing import print_csv, print_json
     from sctnode.web.views import queue
 
     wanted = queue.JobFilter(search, source, since.date() if since else None, until.date() if until else None)
@@ -60,7 +60,8 @@ def list_jobs(
 
 def show(job: JobNumber, config: ConfigFile = DEFAULT_CONFIG, as_json: AsJson = False) -> None:
     """Show a job's checks, dose of the day, files and history, and the planning CTs and alignments to choose from."""
-    from sctnode.cli.job_printing import print_job, print_json
+    from sctnode.cli.job_printing import print_job
+    from sctnode.cli.printing import print_json
     from sctnode.jobs.actions import find_job
     from sctnode.web.views.job import detail_of
 
@@ -73,7 +74,8 @@ def show(job: JobNumber, config: ConfigFile = DEFAULT_CONFIG, as_json: AsJson = 
 
 def course(job: JobNumber, config: ConfigFile = DEFAULT_CONFIG, as_json: AsJson = False) -> None:
     """Show how this job's patient has changed, fraction by fraction."""
-    from sctnode.cli.job_printing import print_course, print_json
+    from sctnode.cli.job_printing import print_course
+    from sctnode.cli.printing import print_json
     from sctnode.course.fractions import course_of
     from sctnode.jobs.actions import find_job
 

@@ -18,6 +18,7 @@ DEFAULT_CONFIG = Path("sctnode.toml")
 ConfigFile = Annotated[
     Path, typer.Option("--config", "-c", envvar="SCTNODE_CONFIG", metavar="FILE", help="The configuration file.")
 ]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON in place of text.")]
 KeyFile = Annotated[
     Path | None,
     typer.Option(metavar="FILE", help="The set's key to the patients. Default: SET-key.csv, beside the set."),

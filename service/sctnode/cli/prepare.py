@@ -16,9 +16,9 @@ _REAL, _SIMULATED = "Real pairs", "CTs alone"
 
 
 def _source_and_rules(source: Path, cbct_models: list[str], ct_models: list[str]) -> tuple[Path, list["Rule"]]:
-    from sctnode.dicom.scanners import Rule
+    from sctnode.dicom.scanners import rules_for_models
 
-    rules = [Rule(cbct, model=model) for cbct, models in ((True, cbct_models), (False, ct_models)) for model in models]
+    rules = rules_for_models(cbct_models, ct_models)
     if source.suffix != ".toml":
         return source, rules
     from sctnode.config import load_config

@@ -1,9 +1,12 @@
 """Tables and progress for a terminal."""
 
+import json
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import TypeVar
 
+from pydantic import TypeAdapter
 from rich.console import Console
 from rich.progress import Progress
 from rich.table import Column, Table
@@ -11,16 +14,22 @@ from rich.text import Text
 
 from sctnode.errors import SctnodeError
 
+View = TypeVar("View")
+
 
 @contextmanager
-def long_run() -> Iterator[Progress]:
+def long_run(*, stderr: bool = False) -> Iterator[Progress]:
     """Progress bars, and a message in place of a traceback when a disk is full or closed."""
     try:
-        with Progress() as progress:
+        with Progress(console=Console(stderr=stderr)) as progress:
             yield progress
     except OSError as error:
         place = f" ({error.filename})" if error.filename else ""
         raise SctnodeError(f"{error.strerror}{place}. Put that right, and run the command again.") from None
+
+
+def print_json(view: View, kind: type[View]) -> None:
+    print(json.dumps(TypeAdapter(kind).dump_python(view, mode="json", by_alias=True), indent=2))
 
 
 def print_csv(lines: Iterable[str]) -> None:

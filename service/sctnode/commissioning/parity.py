@@ -6,8 +6,8 @@ import numpy as np
 import torch
 
 from sctmodels.importing import Sample
-from sctnode.commissioning.sources.ct_files import read_image
 from sctnode.errors import Refused
+from sctnode.image_files import read_image
 
 SAME_SPACING_SHARE = 0.01
 

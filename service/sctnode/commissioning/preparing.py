@@ -49,7 +49,7 @@ class Preparation:
             return self._pair(candidates, "a SynthRAD folder")
         catalogue = read_catalogue(paths, self.rules, self.processes, self.progress)
         if catalogue.unreadable:
-            self.say(f"Files that are damaged or cannot be read, and were passed over: {catalogue.unreadable}.")
+            self.say(f"Files that are damaged or cannot be read, and were passed over: {len(catalogue.unreadable)}.")
         if not catalogue.patients:
             return self._simulate(read_cts(paths))
         for what, cbct in (("planning CTs", False), ("CBCTs", True)):

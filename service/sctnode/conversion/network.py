@@ -1,5 +1,9 @@
 """Step 5: the model's answer for the patient in the field of view."""
 
+from collections.abc import Sequence
+
+from torch import Tensor
+
 from sctmodels.inference import Model, Prediction
 from sctnode.conversion.calibration import CalibratedCbct
 from sctnode.errors import Refused
@@ -7,7 +11,11 @@ from sctnode.reasons import ReasonCode
 
 
 def run_network(cbct: CalibratedCbct, model: Model) -> Prediction:
-    prediction = model.predict(cbct.hu, cbct.region, cbct.conditions)
+    return predict(model, cbct.hu, cbct.region, cbct.conditions)
+
+
+def predict(model: Model, hu: Tensor, region: Tensor, conditions: Sequence[float]) -> Prediction:
+    prediction = model.predict(hu, region, conditions)
     if not prediction.hu.sum().isfinite():
         raise Refused(
             "The model gave values that are not numbers. Check the model, and the CBCT's grey values.",

@@ -1,12 +1,8 @@
 """The conversion from files to files: the one path of the command line, the worker and Python users."""
 
-import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-
-from threadpoolctl import threadpool_limits
 
 from sctmodels.density import GENERIC_CURVE, DensityCurve
 from sctmodels.inference import Model, load_model
@@ -17,6 +13,7 @@ from sctnode.conversion.contours import todays_contours
 from sctnode.conversion.field_of_view import aligned_inputs
 from sctnode.conversion.inputs import check_completeness, check_identity, check_plan, planned_structures
 from sctnode.conversion.review import review_of
+from sctnode.conversion.steps import Steps
 from sctnode.conversion.synthesis import synthesise_from
 from sctnode.dicom.exports import open_export
 from sctnode.dicom.files import Paths
@@ -26,7 +23,7 @@ from sctnode.dicom.reading import read_cbct, read_planning_ct
 from sctnode.dicom.resolver import Pairing
 from sctnode.dicom.writing import Provenance, write_outputs
 from sctnode.imaging.contour_report import ContourReport
-from sctnode.imaging.findings import Finding
+from sctnode.imaging.findings import Finding, problems_of
 from sctnode.imaging.structure_rules import StructureRule
 from sctnode.imaging.volume import Matrix, Volume
 
@@ -53,7 +50,7 @@ class Conversion:
     @property
     def hold_reasons(self) -> tuple[str, ...]:
         """Why a physicist must look at the series before it is used. Empty if every check passed."""
-        return tuple(finding.problem for finding in self.findings if finding.problem)
+        return problems_of(self.findings)
 
 
 def convert(
@@ -81,17 +78,7 @@ def convert(
     Raises Refused, with nothing written, for input that cannot be converted, and its subclass IncompleteSeries
     where slices are missing. A doubtful result is written, and has `hold_reasons`.
     """
-    timings_s: dict[str, float] = {}
-
-    @contextmanager
-    def step(name: str) -> Iterator[None]:
-        if on_step:
-            on_step(name)
-        started = time.perf_counter()
-        with threadpool_limits(1, "blas"):  # as `tune_torch` has it, for callers who had loaded numpy before
-            yield
-        timings_s[name] = time.perf_counter() - started
-
+    step = Steps(on_step)
     require_vacant(Path(out))
     with step("read"):
         export = open_export(cbct, planning, pairing)
@@ -123,5 +110,5 @@ def convert(
             review_of(synthesis, planned.structures if planned else (), contours).save(review)
     report = contours.report if contours else None
     return Conversion(
-        outputs, alignment.source, tuple(findings), model.sha256, timings_s, alignment.cbct_to_planning, report
+        outputs, alignment.source, tuple(findings), model.sha256, step.timings_s, alignment.cbct_to_planning, report
     )

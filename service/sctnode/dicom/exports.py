@@ -68,7 +68,7 @@ def open_export(cbct_paths: Paths, planning_paths: Paths, pairing: Pairing | Non
     # Of an object that was edited under its UID, the newest counts.
     oldest_first = sorted(companions, key=lambda each: each.header.acquired or datetime.min)
     found = {each.header.sop_instance_uid: each for each in oldest_first}
-    cbct = _only_cbct(ct_series(with_cbct, "CBCT"))
+    cbct = only_cbct(ct_series(with_cbct, "CBCT"))
     others = {series.first.series_uid: series for series in ct_series(with_planning, "planning CT", synthetic=True)}
     others.pop(cbct.first.series_uid, None)
     if not others:
@@ -141,7 +141,7 @@ def _is_cut_short(instance: DicomFile) -> bool:
     return not instance.header.sop_instance_uid and instance.header.sop_class_uid != MediaStorageDirectoryStorage
 
 
-def _only_cbct(found: Sequence[CtSeries]) -> CtSeries:
+def only_cbct(found: Sequence[CtSeries]) -> CtSeries:
     candidates = [series for series in found if has_cbct_model_name(series.first)] or found
     if len(candidates) > 1:
         raise _several(candidates)

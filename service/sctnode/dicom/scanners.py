@@ -44,6 +44,10 @@ class Rule:
         return all(value.casefold().startswith(start.casefold()) for value, start in pairs)
 
 
+def rules_for_models(cbct_models: Sequence[str], ct_models: Sequence[str]) -> list[Rule]:
+    return [Rule(cbct, model=model) for cbct, models in ((True, cbct_models), (False, ct_models)) for model in models]
+
+
 def scan_kind_of(header: Header, rules: Sequence[Rule] = ()) -> ScanKind:
     """What a CT image is. Our own is never a CBCT. Of any other, the site's rules decide before the built-in ones."""
     if header.own_output:

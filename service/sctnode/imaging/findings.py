@@ -1,6 +1,7 @@
 """What a check found."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 # The names of figures that are followed from day to day. The last comes after a target's name.
@@ -32,6 +33,10 @@ class Finding:
     def is_reported(self) -> bool:
         """Whether it is a figure without a limit, which neither passes nor fails."""
         return self.problem is None and self.limit is None and self.value is not None
+
+
+def problems_of(findings: Iterable[Finding]) -> tuple[str, ...]:
+    return tuple(finding.problem for finding in findings if finding.problem)
 
 
 def at_most(check: str, value: float | None, limit: float, unit: str, problem: str) -> Finding:

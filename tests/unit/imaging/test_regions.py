@@ -5,8 +5,8 @@ from benchmarks.check_cases import drawn_body
 from sctmodels.simulation.canvas import Canvas
 from sctmodels.simulation.generated import head_and_neck, insert_phantom
 from sctmodels.simulation.random_source import RandomSource
-from sctnode.commissioning.sources.ct_files import read_image
 from sctnode.conversion.synthesis import synthesise
+from sctnode.image_files import read_image
 from sctnode.imaging.regions import region_shares
 from sctnode.imaging.volume import Grid, Volume
 

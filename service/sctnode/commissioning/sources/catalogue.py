@@ -11,6 +11,7 @@ from sctnode.commissioning.parallel import in_parallel
 from sctnode.dicom.attributes import text
 from sctnode.dicom.files import files_below, open_dataset, reading
 from sctnode.dicom.headers import COMPANION_KINDS, Header, Kind, Scan
+from sctnode.dicom.resolver import PatientObjects
 from sctnode.dicom.scanners import Rule, is_cbct
 from sctnode.dicom.summarising import CT_CLASSES, header_of
 from sctnode.errors import Refused, SctnodeError
@@ -40,12 +41,23 @@ class PatientSeries:
     cbcts: list[Entry] = field(default_factory=list)
     cts: list[Entry] = field(default_factory=list)
     companions: list[Entry] = field(default_factory=list)
+    short_cbcts: list[Entry] = field(default_factory=list)
+    others: list[Entry] = field(default_factory=list)  # scouts, and our own synthetic CTs
+
+    def seen_from(self, cbct: Entry) -> PatientObjects:
+        others, cts = [each.scan for each in self.cbcts if each is not cbct], [each.scan for each in self.cts]
+        return PatientObjects(cbct.scan, others, cts, [each.header for each in self.companions])
 
 
 @dataclass(frozen=True, repr=False)
 class Catalogue:
-    patients: dict[str, PatientSeries]  # by PatientID
-    unreadable: int  # files
+    everyone: dict[str, PatientSeries]  # by PatientID
+    unreadable: list[str]  # files
+
+    @property
+    def patients(self) -> dict[str, PatientSeries]:
+        """Those who have a scan."""
+        return {name: each for name, each in self.everyone.items() if each.cbcts or each.cts}
 
     def scanners(self, cbct: bool) -> list[str]:
         series = (entry for each in self.patients.values() for entry in (each.cbcts if cbct else each.cts))
@@ -91,30 +103,32 @@ def _file_into(entries: _Entries, path: str) -> None:
         _add(entries, (patient_id, header.sop_instance_uid), Entry(header, [path]))
 
 
-def _read(paths: Sequence[str]) -> tuple[_Entries, int]:
+def _read(paths: Sequence[str]) -> tuple[_Entries, list[str]]:
     entries: _Entries = {}
-    unreadable = 0
+    unreadable = []
     for path in paths:
         try:
             _file_into(entries, path)
         except SctnodeError:
-            unreadable += 1  # if it was a slice, the gap will reject its series
+            unreadable.append(path)  # if it was a slice, the gap will reject its series
     return entries, unreadable
 
 
 def read_catalogue(paths: Sequence[str], rules: Sequence[Rule], processes: int, progress: Progress) -> Catalogue:
     tasks = [paths[at : at + _FILES_FOR_EACH_TASK] for at in range(0, len(paths), _FILES_FOR_EACH_TASK)]
     entries: _Entries = {}
-    unreadable = 0
+    unreadable: list[str] = []
     for some, failed in progress.track(in_parallel(_read, tasks, processes), len(tasks), description="reading headers"):
         unreadable += failed
         for key, entry in some.items():
             _add(entries, key, entry)
     patients: dict[str, PatientSeries] = defaultdict(PatientSeries)
     for (patient_id, _), entry in sorted(entries.items()):
+        patient, cbct = patients[patient_id], entry.header.kind is Kind.CT and is_cbct(entry.header, rules)
         if entry.header.kind in COMPANION_KINDS:
-            patients[patient_id].companions.append(entry)
+            patient.companions.append(entry)
         elif entry.slices >= _FEWEST_SLICES and not entry.header.own_output:
-            patient = patients[patient_id]
-            (patient.cbcts if is_cbct(entry.header, rules) else patient.cts).append(entry)
-    return Catalogue({name: each for name, each in patients.items() if each.cbcts or each.cts}, unreadable)
+            (patient.cbcts if cbct else patient.cts).append(entry)
+        else:
+            (patient.short_cbcts if cbct else patient.others).append(entry)
+    return Catalogue(dict(patients), unreadable)

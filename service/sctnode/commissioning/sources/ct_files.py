@@ -1,11 +1,9 @@
 """CTs to simulate from: MetaImage or NIfTI files, or the series of a DICOM export."""
 
-import os
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
 import numpy as np
-import SimpleITK as sitk
 import torch
 from rich.progress import Progress
 
@@ -15,12 +13,12 @@ from sctnode.commissioning.sources.catalogue import Catalogue, Entry, without_fi
 from sctnode.dicom.exports import ct_series, open_instances
 from sctnode.dicom.reading import read_planning_ct
 from sctnode.errors import Refused
+from sctnode.image_files import SUFFIXES, image_name, read_image
 from sctnode.imaging.body import find_body
 from sctnode.imaging.orientation import Reorientation
 from sctnode.imaging.resampling import no_finer_than
-from sctnode.imaging.volume import Floats, Grid, Volume
+from sctnode.imaging.volume import Floats
 
-SUFFIXES = (".mha", ".mhd", ".nii.gz", ".nii")
 MOST_DICOM_CTS = 100  # every process holds them all
 _FINEST_MM = (2.5, 1.0, 1.0)
 _AROUND_THE_PATIENT_MM = 15
@@ -28,24 +26,6 @@ _VALIDATE_EVERY = 6
 _FEWEST_VOXELS = 16  # along each axis
 _AIR_BELOW_HU = -800  # an image with nothing darker is not in HU
 _RANGE_HU = (-1000, 3071)  # of a 12-bit CT
-
-
-def image_name(path: str) -> str | None:
-    """The name of a MetaImage or NIfTI file, without its folder and suffix."""
-    name = path.rpartition(os.sep)[2]
-    return next((name.removesuffix(suffix) for suffix in SUFFIXES if name.endswith(suffix)), None)
-
-
-def read_image(path: Path, what: str) -> Volume:
-    try:
-        image = sitk.DICOMOrient(sitk.ReadImage(path, sitk.sitkFloat32), "LPS")
-    except RuntimeError as error:
-        raise Refused(f"{what} cannot be read as a 3D image.") from error
-    hu, matrix = sitk.GetArrayFromImage(image), np.eye(4)
-    if not np.isfinite(hu).all():
-        raise Refused(f"{what} has values that are not numbers.")
-    matrix[:3, :3], matrix[:3, 3] = np.reshape(image.GetDirection(), (3, 3)) * image.GetSpacing(), image.GetOrigin()
-    return Volume(hu, Grid(hu.shape, matrix))
 
 
 def _source(name: str, hu: Floats, spacing_mm: tuple[float, ...], what: str) -> SourceCt:

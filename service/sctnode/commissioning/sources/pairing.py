@@ -13,7 +13,7 @@ from sctnode.conversion.alignment import align
 from sctnode.conversion.inputs import check_completeness, check_identity
 from sctnode.dicom.exports import Export, open_export
 from sctnode.dicom.reading import read_cbct, read_planning_ct
-from sctnode.dicom.resolver import Pairing, PatientObjects, resolve
+from sctnode.dicom.resolver import Pairing, resolve
 from sctnode.dicom.resolver.likelihood import likeliest
 from sctnode.dicom.resolver.plans import possible_plans
 from sctnode.errors import Refused, SctnodeError
@@ -25,8 +25,7 @@ def _when(entry: Entry) -> datetime:
 
 def _paired(cbct: Entry, patient: PatientSeries) -> Pairing:
     """Without any plan the likeliest CT will do, since a training pair needs like anatomy and not the treated plan."""
-    others, cts = [each.scan for each in patient.cbcts if each is not cbct], [each.scan for each in patient.cts]
-    objects = PatientObjects(cbct.scan, others, cts, [each.header for each in patient.companions])
+    objects = patient.seen_from(cbct)
     pairing = resolve(objects)
     unsettled = pairing.obstacle and not pairing.obstacle.awaited_series and not possible_plans(objects)
     return resolve(objects, guess.uid) if unsettled and (guess := likeliest(objects)) else pairing

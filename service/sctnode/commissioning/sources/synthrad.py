@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 
 from sctnode.commissioning.sources.candidates import Candidate, Scans
-from sctnode.commissioning.sources.ct_files import image_name, read_image
 from sctnode.dicom.reading import LOWEST_HU
 from sctnode.errors import Refused
+from sctnode.image_files import image_name, read_image
 from sctnode.imaging.registration import judge_alignment
 from sctnode.imaging.volume import AIR_HU, Volume
 

@@ -3,7 +3,6 @@
 import torch
 
 from sctmodels.inference import Prediction
-from sctnode.conversion.calibration import CalibratedCbct
 from sctnode.conversion.checks.measures import percent
 from sctnode.conversion.coarse_volumes import GAS_HU, CoarseVolumes
 from sctnode.conversion.field_of_view import AlignedInputs
@@ -83,10 +82,10 @@ def new_metal(inputs: AlignedInputs, synthetic: Volume) -> Finding:
     )
 
 
-def planes_agree(cbct: CalibratedCbct, prediction: Prediction) -> Finding:
+def planes_agree(region: torch.Tensor, prediction: Prediction) -> Finding:
     problem = (
         "The model's three planes disagree by {:.0f} HU on average, so it is guessing. "
         "Look for streaks, noise or motion in the CBCT."
     )
-    mean_hu = float(prediction.disagreement_hu.sum() / cbct.region.count_nonzero())
+    mean_hu = float(prediction.disagreement_hu.sum() / region.count_nonzero())
     return at_most("agreement of the planes", mean_hu, _DISAGREEMENT_LIMIT_HU, "HU", problem)

@@ -1,0 +1,1 @@
+"""Converting every CBCT of a SynthRAD folder or a DICOM export."""
