@@ -7,6 +7,7 @@ import hashlib
 import shutil
 from pathlib import Path
 
+from sctnode.compression import open_content
 from sctnode.dicom.folders import sync
 from sctnode.errors import SctnodeError
 
@@ -25,8 +26,9 @@ def make_data_dir(data_dir: Path) -> None:
 
 
 def sha256_of(path: Path) -> str:
-    with path.open("rb", buffering=0) as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+    """Of the file's original bytes, whether or not it has been compressed since."""
+    with open_content(path) as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[arg-type]
 
 
 def result_folder(data_dir: Path, job_id: int, lease: str) -> Path:

@@ -13,6 +13,8 @@ from scipy.ndimage import binary_dilation, binary_opening, distance_transform_ed
 
 import scans
 from sctnode.conversion import Conversion, convert
+from sctnode.conversion.review import review_of
+from sctnode.conversion.synthesis import synthesise
 from sctnode.demo.examples import Patient, cbct_slices, planning_ct_slices, structure_set
 from sctnode.demo.trial import RODS_HU, write_trial
 from sctnode.dicom.attributes import item
@@ -24,6 +26,7 @@ from sctnode.dicom.reg import read_transform
 from sctnode.dicom.rois import Roi, contour_item
 from sctnode.dicom.structures import read_structures
 from sctnode.imaging.body import filled
+from sctnode.imaging.resampling import resample
 from sctnode.imaging.review import open_review
 from sctnode.imaging.volume import Volume
 
@@ -211,15 +214,32 @@ def test_the_report_holds_every_finding(case):
 
 def test_the_review_images_are_upright_and_on_one_grid(case):
     review = open_review(case.folder / "out/review")
-    assert isinstance(review.synthetic, np.memmap)
     assert (np.diag(review.grid.index_to_patient) > 0).all()
-    np.testing.assert_array_equal(review.planning, scans.values_at(case.planning, review.grid))
-    written = scans.values_at(volume_of(case.result.outputs["plain"]), review.grid)
-    np.testing.assert_allclose(review.synthetic, written, atol=1)
+    box, grid = review.planning_box, review.grid.cropped(review.planning_box)
+    np.testing.assert_array_equal(review.planning[box], scans.values_at(case.planning, grid))
+    written = scans.values_at(volume_of(case.result.outputs["plain"]), grid)
+    np.testing.assert_allclose(review.synthetic[box], written, atol=1)
     soft, air = (review.field_of_view & (abs(review.synthetic - hu) < 60) for hu in (0, -1000))
     assert np.median(review.cbct[soft]) == pytest.approx(review.cbct_water, abs=80)
     assert np.median(review.cbct[air]) == pytest.approx(review.cbct_air, abs=80)
     assert review.disagreement[soft].mean() > 0 == review.disagreement[[0, -1]].max()
+
+
+def test_the_review_shows_the_cbct_beyond_the_end_of_the_planning_ct(tiny_fraction, starter_model):
+    day, short = (
+        tiny_fraction,
+        np.s_[0:30, 0 : tiny_fraction.planning.hu.shape[1], 0 : tiny_fraction.planning.hu.shape[2]],
+    )
+    planning = Volume(day.planning.hu[short], day.planning.grid.cropped(short))
+    synthesis = synthesise(day.cbct, planning, day.cbct_to_planning, starter_model)
+    review = review_of(synthesis, (), None, lambda: day.aligned_cbct)
+    beyond = np.s_[review.planning_box[0].stop :]
+    cbct, seen, synthetic = (
+        np.stack([*each])[beyond] for each in (review.cbct, review.field_of_view, review.synthetic)
+    )
+    expected = resample(day.aligned_cbct, review.grid).hu[beyond]
+    assert len(seen) > 3 and (synthetic == -1000).all()
+    assert np.corrcoef(cbct[seen > 0], expected[seen > 0])[0, 1] > 0.98
 
 
 def test_the_trial_series_has_its_rods_and_companions(tmp_path):

@@ -23,6 +23,9 @@ class Retention(Section):
     treatment_days: Count = Field(
         default=90, description="A patient always stays for this long after their last object or job."
     )
+    compress: bool = Field(
+        default=True, description="Compress each CBCT and its series without loss, once it is sent or held."
+    )
 
     @model_validator(mode="after")
     def _outlasts_a_treatment(self) -> Self:

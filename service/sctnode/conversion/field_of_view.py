@@ -19,7 +19,7 @@ from sctnode.imaging.deformable.deformation import REACH_MM
 from sctnode.imaging.field_of_view import find_field_of_view
 from sctnode.imaging.orientation import Reorientation
 from sctnode.imaging.resampling import averaged_for, coarsened, resized, thinned, values_on
-from sctnode.imaging.volume import AIR_HU, Box, Grid, Mask, Volume
+from sctnode.imaging.volume import AIR_HU, Box, Floats, Grid, Mask, Volume
 
 _SAMPLE_MM = 4
 _SOLID_HU = -400
@@ -67,14 +67,22 @@ class AlignedInputs:
     measured: Tensor
     cbct_sample: Volume  # a voxel every few millimetres, on the CBCT's whole grid
     scan_pair: ScanPair
+    seen_grid: Grid  # the CBCT's, cropped to its field of view, which may reach beyond the planning CT
 
 
-def _whole_slices(ct: Volume, cbct: Grid, device: torch.device, beyond_mm: float = 0) -> Volume:
-    """A coarse copy of those that the CBCT reaches, or misses by no more than that."""
-    reached, more = reached_box(cbct, ct.grid)[0], math.ceil(beyond_mm / ct.grid.spacing_mm[0])
-    slices = slice(max(reached.start - more, 0), min(reached.stop + more, len(ct.hu)))
-    grid = coarsened(ct.grid.cropped((slices, *(slice(0, size) for size in ct.grid.shape[1:]))), FIT_SPACING_MM)
-    return Volume(shrunk(torch.from_numpy(ct.hu[slices]).to(device), grid.shape).cpu().numpy(), grid)
+def _whole_slices(ct: Volume, cbct: Grid, device: torch.device) -> tuple[Volume, Volume]:
+    """Coarse copies of those that the CBCT reaches, and of those that the deformation does."""
+    reached, more = reached_box(cbct, ct.grid)[0], math.ceil(REACH_MM / ct.grid.spacing_mm[0])
+    wider = slice(max(reached.start - more, 0), min(reached.stop + more, len(ct.hu)))
+    in_plane = coarsened(ct.grid, FIT_SPACING_MM).shape[1:]
+    thin = shrunk(torch.from_numpy(ct.hu[wider]).to(device), (wider.stop - wider.start, *in_plane))
+
+    def coarse(slices: slice) -> Volume:
+        grid = coarsened(ct.grid.cropped((slices, *(slice(0, size) for size in ct.grid.shape[1:]))), FIT_SPACING_MM)
+        part = thin[slices.start - wider.start : slices.stop - wider.start]
+        return Volume(resize(part, grid.shape).cpu().numpy(), grid)
+
+    return coarse(reached), coarse(wider)
 
 
 def _resampled(cbct: Volume, seen: Mask, grid: Grid, device: torch.device) -> tuple[Tensor, Tensor]:
@@ -106,11 +114,12 @@ def aligned_inputs(
     """All volumes are in one frame. The calibration gets `grey_scale_ct`, or else the planning CT."""
     reorientation, given_grid = Reorientation.upright(planning.grid), planning.grid
     cbct, planning = Reorientation.upright(cbct.grid).of(cbct), reorientation.of(planning)
-    whole = _whole_slices(planning, cbct.grid, device)
+    whole, wider = _whole_slices(planning, cbct.grid, device)
     if whole.hu.max() <= _SOLID_HU:
         raise NoOverlap
-    body = PlannedBody.find(_whole_slices(planning, cbct.grid, device, REACH_MM), device)
+    body = PlannedBody.find(wider, device)
     seen = find_field_of_view(cbct, lambda: body.shadow_on(cbct.grid))
+    seen_grid = cbct.grid.cropped(bounding_box(torch.from_numpy(seen), (0, 0, 0)))
     box, grid = working_grid(cbct.grid, seen, planning.grid, preprocessing)
     planning_hu = resize(torch.from_numpy(planning.hu[box]).to(device), grid.shape)
     raw, measured = _resampled(cbct, seen, grid, device)
@@ -142,4 +151,13 @@ def aligned_inputs(
         measured,
         sample,
         scan_pair,
+        seen_grid,
     )
+
+
+def cbct_on(grid: Grid, cbct: Volume, planned_body: PlannedBody) -> tuple[Floats, Mask]:
+    """The aligned CBCT's values on any grid, and where it has any."""
+    cbct = Reorientation.upright(cbct.grid).of(cbct)
+    seen = find_field_of_view(cbct, lambda: planned_body.shadow_on(cbct.grid))
+    values, known = _resampled(cbct, seen, grid, torch.device("cpu"))
+    return values.numpy(), known.numpy()

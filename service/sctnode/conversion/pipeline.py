@@ -107,7 +107,10 @@ def convert(
         makers = companion_makers(export.cbct, alignment, synthesis, planned, findings, contours)
         outputs = write_outputs(synthesis.volume, export.planning, provenance, Path(out), wanted, makers)
         if review:
-            review_of(synthesis, planned.structures if planned else (), contours).save(review)
+            structures = planned.structures if planned else ()
+            review_of(
+                synthesis, structures, contours, lambda: read_cbct(export.cbct).moved(alignment.cbct_to_planning)
+            ).save(review)
     report = contours.report if contours else None
     return Conversion(
         outputs, alignment.source, tuple(findings), model.sha256, step.timings_s, alignment.cbct_to_planning, report

@@ -1,17 +1,18 @@
 """The images for the review screen, cropped to the field of view and the patient around it."""
 
-from collections.abc import Iterable, Iterator, Sequence
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
-from torch import Tensor
 
+from sctnode.conversion.field_of_view import cbct_on
 from sctnode.conversion.synthesis import Synthesis
 from sctnode.imaging.contours import Structure
-from sctnode.imaging.resampling import coarsened, values_on
+from sctnode.imaging.resampling import box_around, coarsened, values_on
 from sctnode.imaging.review import CalibrationMaps, Review, TodaysOutline
 from sctnode.imaging.todays_contours import TodaysContours
-from sctnode.imaging.volume import AIR_HU, Box, Floats
+from sctnode.imaging.volume import AIR_HU, Box, Floats, Grid, Volume
 
 _ALONG_MM, _AROUND_MM = 60, 12
 _STRIDE = 4
@@ -19,20 +20,28 @@ _SHIFT_MM = 5
 
 
 def review_of(
-    synthesis: Synthesis, structures: Sequence[Structure], contours: TodaysContours | None = None
+    synthesis: Synthesis,
+    structures: Sequence[Structure],
+    contours: TodaysContours | None,
+    aligned_cbct: Callable[[], Volume],
 ) -> Review[Iterable[NDArray]]:
-    """Its slices are made as they are saved, so that no image is ever in memory whole."""
-    inputs, box = synthesis.cbct.inputs, _shown_box(synthesis, structures)
-    grid = synthesis.planning.grid.cropped(box)
-    along, *in_plane = (slice(a.start - b.start, a.stop - b.start) for a, b in zip(inputs.box, box, strict=True))
+    """Its slices are made as they are saved. The CBCT is asked for only if it reaches beyond the planning CT."""
+    inputs, planning = synthesis.cbct.inputs, synthesis.planning
+    shown = _shown_box(synthesis, structures)
+    box = _with_all_of(inputs.seen_grid, shown, planning.grid)
+    grid, on_planning_ct, computed = planning.grid.cropped(box), _within(shown, box), _within(inputs.box, box)
+    beyond_hu, seen_beyond = np.array(AIR_HU), np.array(False)
+    if box != shown:
+        beyond_hu, seen_beyond = cbct_on(grid, aligned_cbct(), inputs.planned_body)
+        beyond_hu[on_planning_ct], seen_beyond[on_planning_ct] = AIR_HU, False
 
-    def set_in(values: Tensor, outside: float) -> Iterator[NDArray[np.int16]]:
-        inner = synthesis.in_box(values).numpy()
-        for index in range(grid.shape[0]):
-            image = np.full(grid.shape[1:], outside, np.int16)
+    def set_in(inner: NDArray, where: Box, outside: NDArray | float) -> Iterator[NDArray[np.int16]]:
+        along, *in_plane = where
+        for index, around in enumerate(np.broadcast_to(outside, grid.shape)):
+            image = around.astype(np.float32)
             if along.start <= index < along.stop:
-                image[*in_plane] = _whole(inner[index - along.start])
-            yield image
+                image[*in_plane] = inner[index - along.start]
+            yield _whole(image)
 
     calibration = synthesis.cbct.calibration
     air, water = calibration.levels
@@ -42,19 +51,35 @@ def review_of(
     shift_mm = np.stack([values_on(nodes, each, deformation.grid, 0).numpy() for each in deformation.shift_mm])
     return Review(
         grid=grid,
-        cbct=set_in(inputs.raw, AIR_HU),
-        synthetic=map(_whole, synthesis.synthetic.hu[box]),
-        planning=map(_whole, synthesis.planning.hu[box]),
-        disagreement=set_in(synthesis.disagreement_hu, 0),
-        field_of_view=synthesis.field_of_view[box],
+        cbct=set_in(synthesis.in_box(inputs.raw).numpy(), computed, beyond_hu),
+        synthetic=set_in(synthesis.synthetic.hu[shown], on_planning_ct, AIR_HU),
+        planning=set_in(planning.hu[shown], on_planning_ct, AIR_HU),
+        disagreement=set_in(synthesis.in_box(synthesis.disagreement_hu).numpy(), computed, 0),
+        field_of_view=set_in(synthesis.field_of_view[shown], on_planning_ct, seen_beyond),
         cbct_air=air,
         cbct_water=water,
         structures=tuple(structure for structure in structures if structure.slabs),
-        maps=CalibrationMaps((along, *in_plane), *maps),
+        maps=CalibrationMaps(computed, *maps),
         todays=tuple(
             TodaysOutline(each.structure, bool(each.report.doubts)) for each in followed if each.structure.slabs
         ),
         shift=_whole(-10 * shift_mm),
+        on_planning_ct=on_planning_ct,
+    )
+
+
+def _within(part: Box, box: Box) -> Box:
+    return tuple(slice(a.start - b.start, a.stop - b.start) for a, b in zip(part, box, strict=True))
+
+
+def _with_all_of(seen: Grid, shown: Box, planning: Grid) -> Box:
+    """`shown`, grown on each side where the CBCT's field of view reaches beyond the planning CT."""
+    most = [math.ceil(math.hypot(*np.multiply(seen.shape, seen.spacing_mm)) / mm) for mm in planning.spacing_mm]
+    around = tuple(slice(-more, size + more) for more, size in zip(most, planning.shape, strict=True))
+    reached = box_around(seen, planning.cropped(around))
+    return tuple(
+        slice(min(side.start, far.start - more), max(side.stop, far.stop - more))
+        for side, far, more in zip(shown, reached, most, strict=True)
     )
 
 

@@ -17,6 +17,7 @@ from pydicom.filereader import read_partial
 from pydicom.tag import BaseTag
 from pydicom.uid import UID, ExplicitVRBigEndian, ExplicitVRLittleEndian, ImplicitVRLittleEndian
 
+from sctnode.compression import open_content
 from sctnode.dicom.nesting import check_nesting
 from sctnode.errors import Refused, SctnodeError
 from sctnode.reasons import ReasonCode
@@ -56,8 +57,10 @@ def open_dataset(path: Path, what: str | None = None, *, contours: bool = False)
     A structure set is read only as far as its contours, unless those are asked for.
     """
     what = what or f"The file {path.name}"
-    with reading(what), path.open("rb") as file:
+    with reading(what), open_content(path) as file:
         dataset = _parse(file, what, contours, DEFERRED_BYTES)
+    if dataset is not None:  # the node may compress the file before its pixels are read
+        dataset.filename, dataset.fileobj_type, dataset.timestamp = str(path), open_content, None
     if dataset is None and path.suffix.lower() == ".dcm":
         raise Refused(f"{what} is empty or is not DICOM. Export it again, or remove it.", ReasonCode.FILE_DAMAGED)
     return dataset

@@ -10,6 +10,7 @@ from pydicom import Dataset, uid
 from pydicom.dataelem import RawDataElement
 from pydicom.pixels import pixel_array
 
+from sctnode.compression import content_size
 from sctnode.dicom.attributes import integer, numbers, per_frame, text
 from sctnode.errors import Refused
 from sctnode.imaging.volume import AIR_HU, Floats
@@ -101,7 +102,7 @@ def _pixel_length(dataset: Dataset) -> int:
     if isinstance(element, RawDataElement) and element.value is not None:
         return len(element.value)
     if isinstance(element, RawDataElement) and not deflated:
-        return element.length * (element.value_tell + element.length <= Path(dataset.filename).stat().st_size)
+        return element.length * (element.value_tell + element.length <= content_size(Path(dataset.filename)))
     return len(dataset.PixelData) if isinstance(dataset.PixelData, bytes) else 0
 
 

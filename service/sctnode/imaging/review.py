@@ -1,10 +1,12 @@
 """What a physicist looks through before approving a series, kept so that any one slice is quick to read."""
 
 import json
+import time
 import zlib
-from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 from zipfile import BadZipFile
@@ -13,13 +15,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sctnode.errors import SctnodeError
+from sctnode.imaging.compressed_volume import LazyVolume, compress_slice, decompress_slice
 from sctnode.imaging.contours import Slab, Structure
 from sctnode.imaging.volume import Box, Grid
 
 LAYERS = "cbct", "synthetic", "planning", "disagreement", "field_of_view"
 MAPS = "change", "correction"
 SHIFTS = "shift_z", "shift_y", "shift_x"
-_INDEX, _POINTS, _SHIFT = "review.json", "points.npy", "shift.npz"
+_INDEX, _IMAGES, _POINTS, _SHIFT, _PENDING = "review.json", "images.zst", "points.npy", "shift.npz", ".pending"
+_LONGEST_PENDING_S = 60  # after that, its writer is taken to have died
 
 Layer = TypeVar("Layer", bound=Iterable[NDArray])  # a volume, or its slices one by one
 
@@ -77,6 +81,12 @@ class Review(Generic[Layer]):
     todays: tuple[TodaysOutline, ...] = ()  # of the structures that follow the anatomy
     # The SHIFTS of today's tissue since planning, in tenths of a mm, on coarse voxels that fill the grid.
     shift: NDArray[np.int16] | None = None
+    on_planning_ct: Box | None = None  # None: all of the grid
+
+    @property
+    def planning_box(self) -> Box:
+        """What the planning CT covers. Beyond it lies only the CBCT, and both CTs are air."""
+        return self.on_planning_ct or tuple(slice(0, size) for size in self.grid.shape)
 
     def shift_on_slice(self, axis: int, index: int) -> list[NDArray[np.int16]]:
         whole = tuple(slice(0, size) for size in self.grid.shape)
@@ -89,6 +99,8 @@ class Review(Generic[Layer]):
         drawn = *self.structures, *(each.structure for each in self.todays)
         polygons = [polygon for each in drawn for slab in each.slabs for polygon in slab.polygons]
         index: dict[str, object] = {
+            "shape": [int(size) for size in self.grid.shape],
+            "planning_box": _ends(self.planning_box),
             "index_to_patient": self.grid.index_to_patient.tolist(),
             "cbct_levels": [self.cbct_air, self.cbct_water],
             "structures": list(map(_entry, self.structures)),
@@ -97,42 +109,79 @@ class Review(Generic[Layer]):
         }
         try:
             folder.mkdir(parents=True, exist_ok=True)
-            with ThreadPoolExecutor() as writers:
-                list(writers.map(lambda layer: self._save_layer(layer, folder), LAYERS))
+            index["frames"] = self._save_images(folder / _IMAGES)
             np.save(folder / _POINTS, np.concatenate([np.empty((0, 3)), *polygons], dtype=np.float32))
             if self.maps:
-                index["maps_box"] = [[int(side.start), int(side.stop)] for side in self.maps.box]
+                index["maps_box"] = _ends(self.maps.box)
                 for name in MAPS:
                     np.save(folder / f"{name}.npy", getattr(self.maps, name))
             if self.shift is not None:
                 np.savez_compressed(folder / _SHIFT, shift=self.shift)
             (folder / _INDEX).write_text(json.dumps(index))
+            (folder / _PENDING).unlink(missing_ok=True)
         except OSError as error:
             raise SctnodeError(f"The review images cannot be written: {error.strerror}. Free some space.") from None
 
-    def _save_layer(self, layer: str, folder: Path) -> None:
-        with (folder / f"{layer}.npy").open("wb") as file:
-            for image in map(np.ascontiguousarray, getattr(self, layer)):
-                if not file.tell():
-                    header = np.lib.format.header_data_from_array_1_0(image) | {"shape": self.grid.shape}
-                    np.lib.format.write_array_header_1_0(file, header)
-                file.write(image.data)
+    def _save_images(self, path: Path) -> list[int]:
+        """Write a frame for each layer of each slice, and return where each starts and the last one ends."""
+        offsets = [0]
+        with path.open("wb") as file:
+            for slices in zip(*(getattr(self, layer) for layer in LAYERS), strict=True):
+                images = {layer: image.astype(np.int16) for layer, image in zip(LAYERS, slices, strict=True)}
+                images["planning"] -= images["synthetic"]  # they are the same in all but the patient
+                for image in images.values():
+                    offsets.append(offsets[-1] + file.write(compress_slice(image)))
+        return offsets
+
+
+def announce_review(folder: Path) -> None:
+    """Say that a review is about to be saved there, so that `open_review` waits for it."""
+    folder.mkdir(exist_ok=True)
+    (folder / _PENDING).touch()
+
+
+@contextmanager
+def _reading() -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError, EOFError, BadZipFile, zlib.error):
+        raise SctnodeError("The review images of this job are missing or damaged. Compute it again.") from None
+
+
+def _layers(folder: Path, index: dict[str, Any]) -> dict[str, Any]:
+    if "frames" not in index:  # as release 0.1.0 stored them
+        return {layer: np.load(folder / f"{layer}.npy", mmap_mode="r") for layer in LAYERS}
+    shape, offsets = tuple(index["shape"]), index["frames"]
+    if (folder / _IMAGES).stat().st_size != offsets[-1]:
+        raise EOFError
+
+    def read(layer: str, at: int) -> NDArray[np.int16]:
+        frame = at * len(LAYERS) + LAYERS.index(layer)
+        with _reading(), (folder / _IMAGES).open("rb") as file:
+            file.seek(offsets[frame])
+            image = decompress_slice(file.read(offsets[frame + 1] - offsets[frame]), shape[1:])
+        return image + layers["synthetic"][at] if layer == "planning" else image
+
+    layers = {
+        each: LazyVolume(shape, bool if each == "field_of_view" else np.int16, partial(read, each)) for each in LAYERS
+    }
+    return layers
 
 
 def open_review(folder: Path) -> Review[NDArray]:
-    """The volumes are mapped into memory, not read."""
-    try:
+    """The volumes are read when they are used: a single axial slice alone, and for anything else the whole layer."""
+    with suppress(OSError):
+        while abs(time.time() - (folder / _PENDING).stat().st_mtime) < _LONGEST_PENDING_S:
+            time.sleep(0.05)
+    with _reading():
         index = json.loads((folder / _INDEX).read_bytes())
-        layers = {layer: np.load(folder / f"{layer}.npy", mmap_mode="r") for layer in LAYERS}
+        layers = _layers(folder, index)
         points, maps, shift = np.load(folder / _POINTS).astype(float), None, None
         if index.get("has_shift"):
             with np.load(folder / _SHIFT) as archive:
                 shift = archive["shift"]
         if "maps_box" in index:
-            box = tuple(slice(*ends) for ends in index["maps_box"])
-            maps = CalibrationMaps(box, *(np.load(folder / f"{name}.npy") for name in MAPS))
-    except (OSError, ValueError, EOFError, BadZipFile, zlib.error):
-        raise SctnodeError("The review images of this job are missing or damaged. Compute it again.") from None
+            maps = CalibrationMaps(_box(index["maps_box"]), *(np.load(folder / f"{name}.npy") for name in MAPS))
     entries = [*index["structures"], *index.get("todays", ())]
     sizes = [size for entry in entries for slab in entry["slabs"] for size in slab["sizes"]]
     polygons = iter(np.split(points, np.cumsum(sizes, dtype=int)))
@@ -147,8 +196,24 @@ def open_review(folder: Path) -> Review[NDArray]:
     structures = tuple(map(structure, index["structures"]))
     todays = tuple(TodaysOutline(structure(entry), entry["doubtful"]) for entry in index.get("todays", ()))
     return Review(
-        grid, **layers, cbct_air=air, cbct_water=water, structures=structures, maps=maps, todays=todays, shift=shift
+        grid,
+        **layers,
+        cbct_air=air,
+        cbct_water=water,
+        structures=structures,
+        maps=maps,
+        todays=todays,
+        shift=shift,
+        on_planning_ct=_box(index.get("planning_box", [])) or None,
     )
+
+
+def _ends(box: Box) -> list[list[int]]:
+    return [[int(side.start), int(side.stop)] for side in box]
+
+
+def _box(ends: list[list[int]]) -> Box:
+    return tuple(slice(*each) for each in ends)
 
 
 def _entry(structure: Structure) -> dict[str, object]:

@@ -51,3 +51,6 @@ class Grid:
 class Volume:
     hu: Floats
     grid: Grid
+
+    def moved(self, matrix: Matrix) -> "Volume":
+        return Volume(self.hu, self.grid.moved(matrix))

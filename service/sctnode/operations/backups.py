@@ -3,6 +3,7 @@
 Each backup is a whole folder, laid out like `data_dir`. A file that the one before has too is a hard link to that.
 """
 
+import hashlib
 import os
 import re
 import shutil
@@ -16,6 +17,7 @@ from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from sctnode.accounts import audit
+from sctnode.compression import is_compressed
 from sctnode.config import Config
 from sctnode.data_dir import DATABASE, MODELS, RECEIVED, REPORTS, RESULTS, sha256_of
 from sctnode.db.account_tables import Account
@@ -27,10 +29,10 @@ from sctnode.dicom.folders import sync
 from sctnode.errors import SctnodeError
 from sctnode.operations.removal import keeping_files, remove_path
 from sctnode.operations.snapshots import load_snapshot, opened, opened_copy, snapshot_of
-from sctnode.store.damage import is_intact
 from sctnode.workers.presence import live_workers
 
 SUMS = "SHA256SUMS"  # as `sha256sum --check` reads it
+ORIGINAL_SUMS = "SHA256SUMS.uncompressed"  # of the compressed files' original bytes, as the database has them
 KEPT = (RECEIVED, RESULTS, MODELS, REPORTS)
 NAME_FORMAT, NAME_PATTERN = "%Y-%m-%dT%H%M%SZ", "????-??-??T??????Z"
 _SUM_LINE = re.compile(rf"([0-9a-f]{{64}})  ({re.escape(DATABASE)}|(?:{'|'.join(KEPT)})(?:/[^./][^/]*)+)")
@@ -94,7 +96,7 @@ def restore(database: Database, config: Config, folder: Path, actor: str, now: d
         _require_unused(session, now)
     with _explained("The backup cannot be restored"):
         sums = _read_sums(backup)
-        if not is_intact(backup / DATABASE, sums.pop(DATABASE, "")):
+        if not _has_sum(backup / DATABASE, sums.pop(DATABASE, "")):
             raise SctnodeError(f"The database in {backup} is damaged. Restore an earlier backup.")
         with opened_copy(backup / DATABASE) as snapshot:
             faulty = [name for name, sha256 in sums.items() if not _put_back(backup, config.data_dir, name, sha256)]
@@ -115,20 +117,28 @@ def _fill(
     staging: Path, database: Database, data_dir: Path, previous: Path | None, now: datetime
 ) -> tuple[int, list[str]]:
     """Copy the database and then the files that it names, since a file is on disk before any row names it."""
-    sums, earlier = {}, {}
+    sums, earlier, originals, earlier_originals = {}, {}, {}, {}
     with suppress(SctnodeError):  # then nothing is shared with it
+        if previous and (previous / ORIGINAL_SUMS).exists():
+            earlier_originals = _read_sums(previous, ORIGINAL_SUMS)
         earlier = _read_sums(previous) if previous else {}
     with snapshot_of(database, now) as snapshot:
         for name in _kept_files(data_dir):
             if previous and name in earlier and _link(data_dir / name, previous / name, staging / name):
                 sums[name] = earlier[name]
+                if name in earlier_originals:
+                    originals[name] = earlier_originals[name]
             elif sha256 := _copy(data_dir / name, staging / name):
                 sums[name] = sha256
+                with suppress(ValueError):  # a damaged one then counts as faulty
+                    if name.endswith(".dcm") and is_compressed(staging / name):
+                        originals[name] = sha256_of(staging / name)
         with opened(snapshot) as copy, copy.reading() as session:
-            faulty = list(_faulty(session, sums))
+            faulty = list(_faulty(session, sums | originals))
         files, sums[DATABASE] = len(sums), _copy(snapshot / DATABASE, staging / DATABASE)
-    (staging / SUMS).write_text("".join(f"{sha256}  {name}\n" for name, sha256 in sums.items()), "utf-8")
-    sync(staging / SUMS)
+    for path, listed in ((staging / ORIGINAL_SUMS, originals), (staging / SUMS, sums)):
+        path.write_text("".join(f"{sha256}  {name}\n" for name, sha256 in listed.items()), "utf-8")
+        sync(path)
     _sync_folders(staging, sums)
     return files, faulty
 
@@ -169,7 +179,18 @@ def _copy(source: Path, target: Path) -> str:
         shutil.copyfileobj(reader, writer)
     os.utime(target, ns=(before.st_atime_ns, before.st_mtime_ns))
     sync(target)
-    return sha256_of(target)
+    return _sum_on_disk(target)
+
+
+def _sum_on_disk(path: Path) -> str:
+    with path.open("rb", buffering=0) as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _has_sum(path: Path, sha256: str) -> bool:
+    with suppress(OSError):
+        return _sum_on_disk(path) == sha256
+    return False
 
 
 def _put_back(backup: Path, data_dir: Path, name: str, sha256: str) -> bool:
@@ -177,15 +198,15 @@ def _put_back(backup: Path, data_dir: Path, name: str, sha256: str) -> bool:
 
     A good one that data_dir still has is left alone, and a damaged one is never brought in.
     """
-    if is_intact(data_dir / name, sha256):
+    if _has_sum(data_dir / name, sha256):
         return True
-    return is_intact(backup / name, sha256) and _copy(backup / name, data_dir / name) == sha256
+    return _has_sum(backup / name, sha256) and _copy(backup / name, data_dir / name) == sha256
 
 
-def _read_sums(backup: Path) -> dict[str, str]:
-    lines = [_SUM_LINE.fullmatch(line) for line in (backup / SUMS).read_text("utf-8", "replace").splitlines()]
+def _read_sums(backup: Path, name: str = SUMS) -> dict[str, str]:
+    lines = [_SUM_LINE.fullmatch(line) for line in (backup / name).read_text("utf-8", "replace").splitlines()]
     if not all(lines):
-        raise SctnodeError(f"{backup / SUMS} is damaged. Restore an earlier backup.")
+        raise SctnodeError(f"{backup / name} is damaged. Restore an earlier backup.")
     return {line[2]: line[1] for line in lines if line}
 
 

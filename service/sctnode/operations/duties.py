@@ -2,21 +2,23 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 
 from sctnode.clock import utc_now
 from sctnode.config import Config
 from sctnode.db.database import Database
 from sctnode.operations.alerting import Alerting
 from sctnode.operations.channels import channels
+from sctnode.operations.compressing import compress_finished_jobs
 from sctnode.operations.retention import apply_retention
 from sctnode.periodic import repeating
 
-ALERTS_S, RETENTION_S = 5, 600
+ALERTS_S, COMPRESSION_S, RETENTION_S = 5, 5, 600
 
 
 @contextmanager
 def housekeeping(database: Database, config: Config) -> Iterator[None]:
-    """Run retention and alerting.
+    """Run retention, compression and alerting.
 
     Each channel has its own thread, so that a mail server that hangs does not silence the web hook.
     """
@@ -27,4 +29,7 @@ def housekeeping(database: Database, config: Config) -> Iterator[None]:
             "Retention", RETENTION_S, lambda: apply_retention(database, config, utc_now()), at_once=True
         )
         stack.enter_context(retention)
+        if config.retention.compress:
+            compress = partial(compress_finished_jobs, database, config.data_dir)
+            stack.enter_context(repeating("Compression", COMPRESSION_S, compress))
         yield

@@ -31,7 +31,7 @@ def sha256s_of(data_dir: Path, names: Sequence[str]) -> tuple[str, ...]:
 def is_intact(path: Path, sha256: str) -> bool:
     try:
         return sha256_of(path) == sha256
-    except OSError:
+    except (OSError, ValueError):
         return False
 
 

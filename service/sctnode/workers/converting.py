@@ -173,6 +173,7 @@ def _after_transient_failure(job: Job, failure: TransientFailure, config: Config
 def _keep(session: Session, job: Job, result: Result, config: Config, now: datetime) -> None:
     session.add_all(WrittenSeries(uid=uid, job_id=job.id) for uid in result.series_uids)
     job.result, job.series_uid, job.model_hash = result, result.series_uid, result.model_hash
+    job.uncompressed = True
     if reasons := _reasons_to_hold(session, job, result, config):
         move(job, State.HELD, " ".join(reasons), now)
     else:

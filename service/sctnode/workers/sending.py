@@ -26,6 +26,7 @@ from sctnode.jobs.reconciling import reconcile_if_needed
 from sctnode.network.association import PeerError
 from sctnode.network.sender import send_files
 from sctnode.store.damage import damaged_among
+from sctnode.store.plain_copies import NoRoom, plain_copies
 from sctnode.workers.leases import renewing
 
 log = logging.getLogger(__name__)
@@ -97,13 +98,16 @@ def _attempt(database: Database, config: Config, claim: _Claim) -> str | PeerErr
         return PeerError(f"it no longer takes the CBCTs of {claim.source}", retry=False)
     try:
         names = _files_for(to, claim.result)
-        warnings = send_files(
-            [config.data_dir / name for name in names],
-            to,
-            config.dicom.ae_title,
-            config.dicom.timeout_s,
-            on_connected=lambda: _mark_as_sent(database, config, claim, names),
-        )
+        with plain_copies([config.data_dir / name for name in names]) as files:
+            warnings = send_files(
+                files,
+                to,
+                config.dicom.ae_title,
+                config.dicom.timeout_s,
+                on_connected=lambda: _mark_as_sent(database, config, claim, names),
+            )
+    except NoRoom as error:
+        return PeerError(str(error), retry=True)
     except PeerError as error:
         return error
     except DatabaseUnavailable:
