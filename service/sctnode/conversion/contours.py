@@ -34,6 +34,9 @@ def todays_contours(
 ) -> TodaysContours:
     """If no body was planned, one is added, since a planning system computes dose only inside it."""
     coarse, grid = synthesis.coarse, synthesis.synthetic.grid
+    body = planned.body if planned else None
+    follows = not body or action_for(body.kind, body.name, bool(body.volume_cc), rules) == "deform"
+    skin = smooth_body(synthesis, body) if follows else None  # first, since the deformation may not be ready
     change_hu = resize(synthesis.cbct.calibration.change_hu, coarse.grid.shape).cpu()
     evidence = DeformationEvidence(
         synthesis.deformation, coarse.grid, coarse.in_view, synthesis.residual_match, change_hu, max(grid.spacing_mm)
@@ -44,22 +47,20 @@ def todays_contours(
     carrier = StructureCarrier(
         grid, evidence, NewAir(synthesis.synthetic, synthesis.planning, deep, coarse.grid), doubts
     )
-    body = planned.body if planned else None
 
     def todays(each: Structure, source: StructureSet) -> TodaysStructure:
-        action = action_for(each.kind, each.name, bool(each.volume_cc), rules)
-        if each is body and action == "deform":
-            return carrier.body(smooth_body(synthesis, body), body)
-        return carrier.carried(each, action, source)
+        if each is body and skin:
+            return carrier.body(skin, body)
+        return carrier.carried(each, action_for(each.kind, each.name, bool(each.volume_cc), rules), source)
 
     structures = []
     if planned:
         structures = side_by_side([partial(todays, each, planned) for each in planned.structures], deep.device)
         elsewhere = "It is drawn in another frame of reference."
         structures += [_left_out(replace(UNPLANNED_BODY, name=name), elsewhere) for name in planned.elsewhere]
-    if not body:
+    if skin and not body:
         number = max((each.structure.number for each in structures), default=0) + 1
-        structures.append(carrier.body(replace(smooth_body(synthesis, None), number=number), None))
+        structures.append(carrier.body(replace(skin, number=number), None))
     return TodaysContours(checks, tuple(structures))
 
 

@@ -1,5 +1,8 @@
 """Checks on the files themselves: whose they are, whether they are whole, and whether they belong together."""
 
+from collections.abc import Callable
+from pathlib import Path
+
 from sctnode.dicom.completeness import completeness, listed_uids
 from sctnode.dicom.exports import Export
 from sctnode.dicom.headers import COMPANION_NAMES
@@ -52,11 +55,13 @@ def check_completeness(export: Export) -> Finding:
     return Finding("completeness", problem if planning.missing else None, planning.missing, 0, "slices")
 
 
-def planned_structures(export: Export) -> tuple[StructureSet | None, Finding]:
+def planned_structures(
+    export: Export, read: Callable[[Path, str], StructureSet] = read_structures
+) -> tuple[StructureSet | None, Finding]:
     """The images do not depend on them, so a damaged structure set holds the job and does not refuse it."""
     found, structures, problem = export.structure_set, None, None
     try:
-        structures = read_structures(found.path, export.planning.first.frame_uid) if found else None
+        structures = read(found.path, export.planning.first.frame_uid) if found else None
     except Refused as error:
         problem = f"{error} The synthetic CT is whole, but its targets were not looked at and no structure was copied."
     return structures, Finding("structure set", problem)

@@ -1,22 +1,25 @@
 """Today's body and the field of view, as contours for the planning system."""
 
+from functools import cache
+
 import cv2
 import numpy as np
 import torch
-from scipy.ndimage import binary_dilation
+from torch import Tensor
 
-from sctmodels.arrays.filters import gaussian_mm, resize
+from sctmodels.arrays.filters import gaussian_mm
+from sctmodels.arrays.slabs import shrunk, voxelwise
 from sctnode.conversion.coarse_volumes import COARSE_MM
 from sctnode.conversion.synthesis import Synthesis
 from sctnode.dicom.rois import Roi
 from sctnode.imaging.body import filled, find_body
 from sctnode.imaging.carrying import carry, on_slices, polygons_on
-from sctnode.imaging.contours import Structure
+from sctnode.imaging.contours import Points, Structure
 from sctnode.imaging.level_sets import zero_contours
 from sctnode.imaging.new_air import SKIN_HU
 from sctnode.imaging.resampling import coarsened
 from sctnode.imaging.structure_rules import FIELD_OF_VIEW_NAME
-from sctnode.imaging.volume import Box, Mask, Volume
+from sctnode.imaging.volume import Box, Grid, Mask, Volume
 
 UNPLANNED_BODY = Structure(0, "Body_today", "EXTERNAL", (0, 200, 0), np.array([0.0, 0.0, 1.0]), ())
 
@@ -43,16 +46,19 @@ def smooth_body(synthesis: Synthesis, planned: Structure | None) -> Structure:
     """The same body, with smooth contours, and under the planned one's name."""
     grid, box = synthesis.synthetic.grid, _redrawn_box(synthesis, planned)
     mask, along = _todays_body(synthesis, planned, box), box[0]
-    left, top, width, height = cv2.boundingRect(np.asarray(mask.any(0)).view(np.uint8))
-    sides = slice(max(top - 4, 0), top + height + 4), slice(max(left - 4, 0), left + width + 4)
-    level = mask[:, *sides] - np.float32(0.5)
-    for image in level:
-        cv2.GaussianBlur(image, (5, 5), _SMOOTHING_PIXELS, image)
-    part, tolerance_mm = grid.cropped((along, *sides)), _TOLERANCE_PIXELS * grid.spacing_mm[1]
-    traced = {along.start + at: each for at, each in zero_contours(level, part, tolerance_mm, _SMALLEST_MM2).items()}
+    traced = {at: each for at, image in enumerate(mask, along.start) if (each := _smooth_contours(image, at, grid))}
     drawn = polygons_on(carry(planned, grid, None).structure, grid) if planned else None
     beyond = {index: each for index, each in (drawn or {}).items() if not along.start <= index < along.stop}
     return on_slices(planned or UNPLANNED_BODY, beyond | traced, grid)
+
+
+def _smooth_contours(image: Mask, index: int, grid: Grid) -> tuple[Points, ...]:
+    left, top, width, height = cv2.boundingRect(image.view(np.uint8))
+    sides = slice(max(top - 4, 0), top + height + 4), slice(max(left - 4, 0), left + width + 4)
+    level = image[sides] - np.float32(0.5)
+    cv2.GaussianBlur(level, (5, 5), _SMOOTHING_PIXELS, level)
+    part, tolerance_mm = grid.cropped((slice(index, index + 1), *sides)), _TOLERANCE_PIXELS * grid.spacing_mm[1]
+    return zero_contours(level[None], part, tolerance_mm, _SMALLEST_MM2).get(0, ())
 
 
 def _redrawn_box(synthesis: Synthesis, planned: Structure | None) -> Box:
@@ -69,15 +75,23 @@ def _todays_body(synthesis: Synthesis, planned: Structure | None, box: Box) -> M
     if planned is None:
         return body
     drawn = planned.mask(grid)
-    near = binary_dilation(drawn, np.ones((1, 3, 3)), max(round(_PLANNERS_MARGIN_MM / grid.spacing_mm[1]), 1))
-    undrawn = ~drawn.any((1, 2), keepdims=True)
-    body &= near | ~_body(Volume(synthesis.planning.hu[box], grid)) | undrawn
-    body &= ~undrawn | synthesis.field_of_view[box]
+    width = 2 * max(round(_PLANNERS_MARGIN_MM / grid.spacing_mm[1]), 1) + 1
+    planned_body = cache(lambda: _body(Volume(synthesis.planning.hu[box], grid)))
+    for at, (image, outlined) in enumerate(zip(body, drawn, strict=True)):
+        if not outlined.any():
+            image &= synthesis.field_of_view[box][at]
+        elif (far := image & (cv2.dilate(outlined.view(np.uint8), np.ones((width, width), np.uint8)) == 0)).any():
+            image &= ~(far & planned_body()[at])
     return filled(torch.from_numpy(body)).numpy()
 
 
 def _body(volume: Volume) -> Mask:
     hu, coarse = torch.from_numpy(volume.hu), coarsened(volume.grid, COARSE_MM)
-    rough = find_body(resize(hu, coarse.shape), coarse.spacing_mm).float()
-    nearby = resize(gaussian_mm(rough, _SKIN_BLUR_MM, coarse.spacing_mm), hu.shape)
-    return filled((nearby > _INSIDE_SHARE) | (nearby > _OUTSIDE_SHARE) & (hu > SKIN_HU)).numpy()
+    rough = find_body(shrunk(hu, coarse.shape), coarse.spacing_mm).float()
+
+    def inside(nearby: Tensor, hu: Tensor) -> Tensor:
+        return filled((nearby > _INSIDE_SHARE) | (nearby > _OUTSIDE_SHARE) & (hu > SKIN_HU))
+
+    return voxelwise(
+        inside, hu.shape, gaussian_mm(rough, _SKIN_BLUR_MM, coarse.spacing_mm), hu, dtype=torch.bool
+    ).numpy()

@@ -2,30 +2,32 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
+from sctmodels.arrays.threads import in_the_background, when_needed
 from sctmodels.density import GENERIC_CURVE, DensityCurve
 from sctmodels.inference import Model, load_model
 from sctnode.conversion.alignment import AlignmentSource, align
 from sctnode.conversion.changes import report_changes
 from sctnode.conversion.companions import companion_makers
 from sctnode.conversion.contours import todays_contours
-from sctnode.conversion.field_of_view import aligned_inputs
 from sctnode.conversion.inputs import check_completeness, check_identity, check_plan, planned_structures
-from sctnode.conversion.review import review_of
+from sctnode.conversion.review import ReviewWriter, write_review
 from sctnode.conversion.steps import Steps
-from sctnode.conversion.synthesis import synthesise_from
+from sctnode.conversion.synthesis import inputs_for, synthesise_from
 from sctnode.dicom.exports import open_export
 from sctnode.dicom.files import Paths
 from sctnode.dicom.folders import require_vacant
 from sctnode.dicom.profiles import Output, Profile
-from sctnode.dicom.reading import read_cbct, read_planning_ct
+from sctnode.dicom.reader import Reader
+from sctnode.dicom.reading import read_cbct
 from sctnode.dicom.resolver import Pairing
 from sctnode.dicom.writing import Provenance, write_outputs
 from sctnode.imaging.contour_report import ContourReport
 from sctnode.imaging.findings import Finding, problems_of
 from sctnode.imaging.structure_rules import StructureRule
-from sctnode.imaging.volume import Matrix, Volume
+from sctnode.imaging.volume import Matrix
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,6 +68,8 @@ def convert(
     density_curve: DensityCurve = GENERIC_CURVE,
     pairing: Pairing | None = None,
     structure_rules: Sequence[StructureRule] = (),
+    reader: Reader | None = None,
+    postpone: Callable[[ReviewWriter], None] | None = None,
 ) -> Conversion:
     """Write the synthetic CT of a CBCT into `out`, a new or empty folder.
 
@@ -74,44 +78,48 @@ def convert(
     `profiles` say what each destination gets, `review` is a folder for `open_review`, and `on_step` hears the name of
     each step as it starts. `density_curve` is the planning scanner's, for the changes in water-equivalent path length.
     `pairing` is the resolver's answer for these files, from a caller that knows more of the patient than they show.
-    `structure_rules` come before the default ones, for today's contours.
+    `structure_rules` come before the default ones, for today's contours. `reader` may have read files ahead.
+    With `postpone` the review is not written: it gets the function that does so.
     Raises Refused, with nothing written, for input that cannot be converted, and its subclass IncompleteSeries
     where slices are missing. A doubtful result is written, and has `hold_reasons`.
     """
     step = Steps(on_step)
     require_vacant(Path(out))
+    reader, wanted, contours = reader or Reader(), profiles or {"default": Profile()}, None
+    needs_contours = any(each.companions & {"contours", "deformation"} for each in wanted.values())
     with step("read"):
-        export = open_export(cbct, planning, pairing)
+        export = open_export(cbct, planning, pairing, reader.instance)
         findings = [check_identity(export), check_completeness(export), *check_plan(export)]
-        cbct_volume, planning_volume = read_cbct(export.cbct), read_planning_ct(export.planning)
-        real_ct = read_planning_ct(export.grey_scale) if export.grey_scale else None
-        planned, readable = planned_structures(export)
-    with step("align"):
-        alignment = align(export, cbct_volume, planning_volume)
-    with step("synthesise"):  # steps 3 to 7
-        model = model or load_model()
-        cbct_volume = Volume(cbct_volume.hu, cbct_volume.grid.moved(alignment.cbct_to_planning))
-        inputs = aligned_inputs(cbct_volume, planning_volume, model.card.preprocessing, model.device, real_ct)
-        del cbct_volume, planning_volume, real_ct
-        synthesis = synthesise_from(inputs, model)
-        changes = report_changes(synthesis.coarse, planned.targets if planned else (), density_curve)
-        findings += [readable, *alignment.findings, *synthesis.findings, *changes]
-    wanted, contours = profiles or {"default": Profile()}, None
-    if (review and planned) or any(each.companions & {"contours", "deformation"} for each in wanted.values()):
-        with step("contour"):
-            contours = todays_contours(synthesis, planned, structure_rules)
+        cbct_volume, planning_volume = read_cbct(export.cbct), reader.planning_ct(export.planning)
+        real_ct = reader.planning_ct(export.grey_scale) if export.grey_scale else None
+        planned, readable = planned_structures(export, reader.structures)
+    with in_the_background() as meanwhile:
+        with step("align"):
+            alignment = align(export, cbct_volume, planning_volume, meanwhile)
+        with step("synthesise"):  # steps 3 to 7
+            model = model or load_model()
+            inputs = inputs_for(model, cbct_volume, planning_volume, alignment.cbct_to_planning, real_ct)
+            del cbct_volume, planning_volume, real_ct  # before the network takes its memory
+            synthesis = synthesise_from(inputs, model, meanwhile if needs_contours else when_needed)
+            changes = report_changes(synthesis.coarse, planned.targets if planned else (), density_curve)
+            findings += [readable, *alignment.findings, *synthesis.findings, *changes]
+        if needs_contours:
+            with step("contour"):
+                contours = todays_contours(synthesis, planned, structure_rules)
     with step("write"):
         provenance = Provenance(
             export.cbct.first, alignment.source, version, model.sha256, model.commissioned, export.grey_scale
         )
         makers = companion_makers(export.cbct, alignment, synthesis, planned, findings, contours)
         outputs = write_outputs(synthesis.volume, export.planning, provenance, Path(out), wanted, makers)
-        if review:
-            structures = planned.structures if planned else ()
-            review_of(
-                synthesis, structures, contours, lambda: read_cbct(export.cbct).moved(alignment.cbct_to_planning)
-            ).save(review)
     report = contours.report if contours else None
+    if review:
+        write = partial(write_review, review, synthesis, export.cbct, alignment, planned, contours, structure_rules)
+        if postpone:
+            postpone(write)
+        else:
+            with step("review"):
+                report = write()
     return Conversion(
         outputs, alignment.source, tuple(findings), model.sha256, step.timings_s, alignment.cbct_to_planning, report
     )

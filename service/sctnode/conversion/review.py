@@ -2,21 +2,49 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
+from sctnode.conversion.alignment import Alignment
+from sctnode.conversion.contours import todays_contours
 from sctnode.conversion.field_of_view import cbct_on
 from sctnode.conversion.synthesis import Synthesis
+from sctnode.dicom.exports import CtSeries
+from sctnode.dicom.reading import read_cbct
+from sctnode.dicom.structures import StructureSet
+from sctnode.imaging.contour_report import ContourReport
 from sctnode.imaging.contours import Structure
 from sctnode.imaging.resampling import box_around, coarsened, values_on
 from sctnode.imaging.review import CalibrationMaps, Review, TodaysOutline
+from sctnode.imaging.structure_rules import StructureRule
 from sctnode.imaging.todays_contours import TodaysContours
 from sctnode.imaging.volume import AIR_HU, Box, Floats, Grid, Volume
 
 _ALONG_MM, _AROUND_MM = 60, 12
 _STRIDE = 4
 _SHIFT_MM = 5
+
+
+ReviewWriter = Callable[[], ContourReport | None]
+
+
+def write_review(
+    folder: Path,
+    synthesis: Synthesis,
+    cbct: CtSeries,
+    alignment: Alignment,
+    planned: StructureSet | None,
+    contours: TodaysContours | None,
+    rules: Sequence[StructureRule],
+) -> ContourReport | None:
+    """Return the report on today's contours, which are made here if some were planned and none made yet."""
+    if planned and not contours:
+        contours = todays_contours(synthesis, planned, rules)
+    structures = planned.structures if planned else ()
+    review_of(synthesis, structures, contours, lambda: read_cbct(cbct).moved(alignment.cbct_to_planning)).save(folder)
+    return contours.report if contours else None
 
 
 def review_of(

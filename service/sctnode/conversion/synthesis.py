@@ -1,6 +1,7 @@
 """Steps 3 to 7, from two aligned volumes to a checked synthetic CT."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -8,6 +9,7 @@ import numpy as np
 from torch import Tensor
 
 from sctmodels.arrays.filters import resize
+from sctmodels.arrays.threads import Meanwhile, when_needed
 from sctmodels.inference import Model
 from sctnode.conversion.calibration import CalibratedCbct, calibrate_cbct
 from sctnode.conversion.checks import check_images
@@ -33,6 +35,7 @@ class Synthesis:
     registration: Registration
     coarse: CoarseVolumes
     findings: tuple[Finding, ...]
+    refined: Callable[[], Deformation]
 
     @property
     def planning(self) -> Volume:
@@ -46,8 +49,8 @@ class Synthesis:
 
     @property
     def deformation(self) -> Deformation:
-        """The one that has bent the seam, refined inside the field of view when it is first read."""
-        return self.registration.refined
+        """The one that has bent the seam, refined inside the field of view. That may not be done yet."""
+        return self.refined()
 
     @cached_property
     def residual_match(self) -> Tensor:
@@ -71,20 +74,28 @@ class Synthesis:
         return mask
 
 
-def synthesise_from(inputs: AlignedInputs, model: Model) -> Synthesis:
+def inputs_for(
+    model: Model, cbct: Volume, planning: Volume, cbct_to_planning: Matrix, grey_scale_ct: Volume | None = None
+) -> AlignedInputs:
+    """`grey_scale_ct` is the real CT in the same frame, where `planning` is itself a synthetic one."""
+    return aligned_inputs(cbct.moved(cbct_to_planning), planning, model.card.preprocessing, model.device, grey_scale_ct)
+
+
+def synthesise_from(inputs: AlignedInputs, model: Model, refine: Meanwhile = when_needed) -> Synthesis:
+    """`refine` gets the fine registration, which the images do not depend on."""
     cbct = calibrate_cbct(inputs)
     prediction = run_network(cbct, model)
     today_hu = on_the_planning_grey_scale(cbct, prediction.hu)
     registration = registration_to(today_hu, cbct)
+    _ = registration.rough  # before two threads can ask for it
+    refined = refine(lambda: registration.refined)
     synthetic = stitch_into_planning_ct(cbct, today_hu, registration)
     coarse = CoarseVolumes.of(cbct, prediction.hu, synthetic, registration)
     findings = check_images(cbct, prediction, synthetic, coarse, model.card.covers)
-    return Synthesis(cbct, prediction.disagreement_hu, synthetic, registration, coarse, findings)
+    return Synthesis(cbct, prediction.disagreement_hu, synthetic, registration, coarse, findings, refined)
 
 
 def synthesise(
     cbct: Volume, planning: Volume, cbct_to_planning: Matrix, model: Model, grey_scale_ct: Volume | None = None
 ) -> Synthesis:
-    """`grey_scale_ct` is the real CT in the same frame, where `planning` is itself a synthetic one."""
-    cbct = Volume(cbct.hu, cbct.grid.moved(cbct_to_planning))
-    return synthesise_from(aligned_inputs(cbct, planning, model.card.preprocessing, model.device, grey_scale_ct), model)
+    return synthesise_from(inputs_for(model, cbct, planning, cbct_to_planning, grey_scale_ct), model)

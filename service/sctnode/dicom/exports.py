@@ -1,6 +1,6 @@
 """Sorting the files of an export into the CT series and the objects that come with it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from pathlib import Path
@@ -61,9 +61,28 @@ class Export:
         return self.companion(self.pairing.structure_set.uid)
 
 
-def open_export(cbct_paths: Paths, planning_paths: Paths, pairing: Pairing | None = None) -> Export:
+def open_instance(path: Path) -> DicomFile | None:
+    """None if the file is not DICOM."""
+    if (dataset := open_dataset(path)) is None:
+        return None
+    instance = DicomFile(path, header_of(dataset, f"The file {path.name}"), dataset)
+    if _is_cut_short(instance):
+        raise Refused(
+            f"The file {path.name} is cut short, or lacks what its kind must have. Export it again.",
+            ReasonCode.FILE_DAMAGED,
+        )
+    return instance
+
+
+Opener = Callable[[Path], DicomFile | None]
+
+
+def open_export(
+    cbct_paths: Paths, planning_paths: Paths, pairing: Pairing | None = None, opener: Opener = open_instance
+) -> Export:
     """Find the CBCT and what belongs to it. `pairing` is the resolver's answer, where the caller has it already."""
-    with_cbct, with_planning = open_instances(cbct_paths, "CBCT"), open_instances(planning_paths, "planning CT")
+    with_cbct = open_instances(cbct_paths, "CBCT", opener)
+    with_planning = open_instances(planning_paths, "planning CT", opener)
     companions = (each for each in with_cbct + with_planning if each.header.kind in COMPANION_KINDS)
     # Of an object that was edited under its UID, the newest counts.
     oldest_first = sorted(companions, key=lambda each: each.header.acquired or datetime.min)
@@ -81,22 +100,16 @@ def open_export(cbct_paths: Paths, planning_paths: Paths, pairing: Pairing | Non
     return Export(cbct, planning, grey_scale, tuple(found.values()), pairing)
 
 
-def open_instances(paths: Paths, what: str) -> list[DicomFile]:
+def open_instances(paths: Paths, what: str, opener: Opener = open_instance) -> list[DicomFile]:
     """Every CT image, REG, structure set, plan and dose among the files. Copies of a file count once."""
     found: dict[Header, DicomFile] = {}
     for path in list_files(paths, what):
-        if (dataset := open_dataset(path)) is None:
+        if (instance := opener(path)) is None:
             continue
-        instance = DicomFile(path, header_of(dataset, f"The file {path.name}"), dataset)
-        if _is_cut_short(instance):
-            raise Refused(
-                f"The file {path.name} is cut short, or lacks what its kind must have. Export it again.",
-                ReasonCode.FILE_DAMAGED,
-            )
         if instance.header.kind not in (Kind.CT, Kind.LOCALIZER, *COMPANION_KINDS):
             continue
         first = found.setdefault(replace(instance.header, series_number="", reg_items=(), times=()), instance)
-        if first is not instance and not same_content(first.dataset, dataset, f"The file {path.name}"):
+        if first is not instance and not same_content(first.dataset, instance.dataset, f"The file {path.name}"):
             raise Refused(
                 f"Two different files of the {what} have the same SOPInstanceUID. Export it again.",
                 ReasonCode.FILE_DAMAGED,

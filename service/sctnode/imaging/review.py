@@ -107,7 +107,7 @@ class Review(Generic[Layer]):
             "todays": [_entry(each.structure) | {"doubtful": each.doubtful} for each in self.todays],
             "has_shift": self.shift is not None,
         }
-        try:
+        with _writing():
             folder.mkdir(parents=True, exist_ok=True)
             index["frames"] = self._save_images(folder / _IMAGES)
             np.save(folder / _POINTS, np.concatenate([np.empty((0, 3)), *polygons], dtype=np.float32))
@@ -119,8 +119,6 @@ class Review(Generic[Layer]):
                 np.savez_compressed(folder / _SHIFT, shift=self.shift)
             (folder / _INDEX).write_text(json.dumps(index))
             (folder / _PENDING).unlink(missing_ok=True)
-        except OSError as error:
-            raise SctnodeError(f"The review images cannot be written: {error.strerror}. Free some space.") from None
 
     def _save_images(self, path: Path) -> list[int]:
         """Write a frame for each layer of each slice, and return where each starts and the last one ends."""
@@ -136,8 +134,17 @@ class Review(Generic[Layer]):
 
 def announce_review(folder: Path) -> None:
     """Say that a review is about to be saved there, so that `open_review` waits for it."""
-    folder.mkdir(exist_ok=True)
-    (folder / _PENDING).touch()
+    with _writing():
+        folder.mkdir(exist_ok=True)
+        (folder / _PENDING).touch()
+
+
+@contextmanager
+def _writing() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise SctnodeError(f"The review images cannot be written: {error.strerror}. Free some space.") from None
 
 
 @contextmanager

@@ -2,8 +2,9 @@
 
 import faulthandler
 import logging
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -11,23 +12,30 @@ from pathlib import Path
 import torch
 from sqlalchemy import update
 
+from sctmodels.arrays.threads import leaving_a_core
 from sctmodels.errors import ModelError
 from sctmodels.inference import Model
 from sctnode.accounts.audit import NODE
 from sctnode.clock import utc_now
 from sctnode.config import Config
 from sctnode.conversion import Conversion, convert
+from sctnode.conversion.review import ReviewWriter
 from sctnode.db.database import Database, DatabaseUnavailable
 from sctnode.db.records import Companion, Result, StoredOutput
 from sctnode.db.tables import Job, StoredModel
 from sctnode.dicom.profiles import Output
+from sctnode.dicom.reader import Reader
 from sctnode.errors import SctnodeError
+from sctnode.imaging.contour_report import ContourReport
+from sctnode.imaging.review import announce_review
 from sctnode.method import METHOD_VERSION
 from sctnode.registry.bundles import keep_copy, load_stored, tried_bundle
 from sctnode.registry.models import Scope, active_model, model_for, model_with_hash, register
 from sctnode.store.damage import require_intact_inputs
 from sctnode.workers.converting import Claim
 from sctnode.workers.presence import Presence
+from sctnode.workers.reading_ahead import ReadAhead
+from sctnode.workers.reviewing import Unreviewed
 
 log = logging.getLogger(__name__)
 
@@ -40,6 +48,7 @@ class ModelConverter:
     def __init__(self, database: Database, config: Config, presence: Presence) -> None:
         self._database, self._config, self._presence = database, config, presence
         self._last_timings_s: dict[str, float] = {}
+        self.read_ahead = ReadAhead(database, config.data_dir)
         default = tried_bundle(config.model, config.device)
         keep_copy(config.data_dir, config.model, default.card)
         self._default_hash, self._loaded = default.sha256, {default.sha256: default}
@@ -52,24 +61,32 @@ class ModelConverter:
             log.error("%s", error)
             self._model(stored)
 
-    def __call__(self, claim: Claim, out: Path) -> Result:
+    def __call__(self, claim: Claim, out: Path) -> Unreviewed:
         with self._database.reading() as session:
             stored = model_for(session, session.get_one(Job, claim.job_id))
             stored = stored or model_with_hash(session, self._default_hash)
         assert stored is not None
         self._note(claim, model_hash=stored.sha256, stage="load the model", progress=0)
-        # This watchdog ends the process even if it hangs inside a library. The lease then runs out.
+        with self._watchdog(), self.read_ahead.reader() as reader, ThreadPoolExecutor(1) as meanwhile:
+            where = self._database, self._config.data_dir
+            checked = meanwhile.submit(require_intact_inputs, *where, claim.job_id, claim.inputs)
+            try:
+                return self._convert(claim, self._model(stored), out, reader)
+            finally:
+                checked.result()  # damage outranks whatever the conversion made of it
+
+    @contextmanager
+    def _watchdog(self) -> Iterator[None]:
+        """It ends the process even if that hangs inside a library. The lease then runs out."""
         faulthandler.dump_traceback_later(self._config.limits.conversion_s, exit=True, file=2)
         try:
-            with ThreadPoolExecutor(1) as meanwhile:
-                where = self._database, self._config.data_dir
-                checked = meanwhile.submit(require_intact_inputs, *where, claim.job_id, claim.inputs)
-                try:
-                    return self._convert(claim, self._model(stored), out)
-                finally:
-                    checked.result()  # damage outranks whatever the conversion made of it
+            yield
         finally:
             faulthandler.cancel_dump_traceback_later()
+
+    def _review(self, write: ReviewWriter) -> ContourReport | None:
+        with self._watchdog(), leaving_a_core():  # to the sender
+            return write()
 
     def _model(self, stored: StoredModel) -> Model:
         model = self._loaded.pop(stored.sha256, None) or load_stored(self._config.data_dir, stored, self._config.device)
@@ -79,12 +96,13 @@ class ModelConverter:
         log.info("Using model %s (%s) on %s", stored.name, stored.sha256[:12], device)
         return replace(model, commissioned=stored.commissioning is not None)
 
-    def _convert(self, claim: Claim, model: Model, out: Path) -> Result:
+    def _convert(self, claim: Claim, model: Model, out: Path, reader: Reader) -> Unreviewed:
         data_dir = self._config.data_dir
         cbct = [data_dir / name for name in claim.inputs.cbct]
         planning = [data_dir / name for name in (*claim.inputs.planning, *claim.inputs.grey_scale)]
         destinations, review = self._config.destinations_for(claim.source), out / "review"
         profiles, on_step = {to.name: to.profile for to in destinations}, partial(self._enter, claim)
+        writers: list[ReviewWriter] = []
         conversion = convert(
             cbct,
             planning,
@@ -97,10 +115,14 @@ class ModelConverter:
             density_curve=self._config.dose.density_curve,
             pairing=claim.inputs.pairing,
             structure_rules=self._config.structures,
+            reader=reader,
+            postpone=writers.append,
         )
         self._last_timings_s = dict(conversion.timings_s)
         outputs = {to.name: _output(conversion.outputs[to.name], to.form, data_dir) for to in destinations}
-        return replace(result_of(conversion, model, data_dir), outputs=outputs, review=_stored(review, data_dir))
+        announce_review(review)
+        result = replace(result_of(conversion, model, data_dir), outputs=outputs, review=_stored(review, data_dir))
+        return Unreviewed(result, partial(self._review, *writers))
 
     def _enter(self, claim: Claim, step: str) -> None:
         """Record that a step starts. Progress is the share of the last conversion's time that came before this step."""

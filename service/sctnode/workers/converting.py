@@ -33,6 +33,7 @@ from sctnode.registry.models import lapse_of, model_with_hash
 from sctnode.store.damage import sha256s_of
 from sctnode.store.disk import disk_of
 from sctnode.workers.leases import renewing
+from sctnode.workers.reviewing import Unreviewed, add_review
 from sctnode.workers.transient_failures import TransientFailure, WorkerSpent, transient_failure_of
 
 log = logging.getLogger(__name__)
@@ -51,7 +52,7 @@ class Claim:
     again: bool = False  # an earlier attempt may have left files
 
 
-Converter = Callable[[Claim, Path], Result]
+Converter = Callable[[Claim, Path], Result | Unreviewed]
 Outcome = Result | TransientFailure | str  # the text says why another attempt would not help
 
 
@@ -64,7 +65,7 @@ def convert_job(database: Database, config: Config, converter: Converter, wake: 
     out = result_folder(config.data_dir, job_id, claim.lease)
     mine = update(Job).where(Job.id == job_id, Job.lease == claim.lease)
     with renewing(database, config.limits.lease_s, lambda until: mine.values(lease_until=until)):
-        outcome = _attempt(converter, claim, config, out)
+        outcome, unreviewed = _attempt(database, converter, claim, config, out)
         while _may_yet_grow(database, claim):
             time.sleep(QUIET_LOOK_S)
 
@@ -82,6 +83,8 @@ def convert_job(database: Database, config: Config, converter: Converter, wake: 
         shutil.rmtree(out, ignore_errors=True)
     elif claim.again:
         remove_other_attempts(out)
+    if kept and unreviewed:
+        add_review(database, config.data_dir, job_id, unreviewed)
     if isinstance(outcome, TransientFailure) and outcome.spends_the_worker:
         raise WorkerSpent(outcome.reason)
     return True
@@ -128,18 +131,35 @@ def finish_conversion(session: Session, claim: Claim, outcome: Outcome, config: 
     return False
 
 
-def _attempt(converter: Converter, claim: Claim, config: Config, out: Path) -> Outcome:
+def _attempt(
+    database: Database, converter: Converter, claim: Claim, config: Config, out: Path
+) -> tuple[Outcome, Unreviewed | None]:
+    """A series that will be sent does not wait for its review. One that a physicist must look at does."""
     try:
-        result = converter(claim, out)
-        return replace(result, sha256s=sha256s_of(config.data_dir, result.all_files))
+        made = converter(claim, out)
+        if isinstance(made, Unreviewed) and _will_be_held(database, claim, made.result, config):
+            made = made.reviewed()
+        result, unreviewed = (made.result, made) if isinstance(made, Unreviewed) else (made, None)
+        return replace(result, sha256s=sha256s_of(config.data_dir, result.all_files)), unreviewed
     except Exception as error:  # noqa: BLE001 (every outcome is recorded in the job)
-        if failure := transient_failure_of(error):
-            return failure
-        if isinstance(error, SctnodeError):
-            return error.reason
-        if isinstance(error, ModelError):
-            return ReasonCode.MODEL_DAMAGED.tag(str(error))
-        return internal_error(error, f"Job {claim.job_id}: the conversion").reason
+        return _failure(error, claim), None
+
+
+def _failure(error: Exception, claim: Claim) -> TransientFailure | str:
+    if failure := transient_failure_of(error):
+        return failure
+    if isinstance(error, SctnodeError):
+        return error.reason
+    if isinstance(error, ModelError):
+        return ReasonCode.MODEL_DAMAGED.tag(str(error))
+    return internal_error(error, f"Job {claim.job_id}: the conversion").reason
+
+
+def _will_be_held(database: Database, claim: Claim, result: Result, config: Config) -> bool:
+    with suppress(DatabaseUnavailable), database.reading() as session:
+        job = session.get(Job, claim.job_id)
+        return bool(job and _reasons_to_hold(session, job, result, config))
+    return True
 
 
 def _may_yet_grow(database: Database, claim: Claim) -> bool:

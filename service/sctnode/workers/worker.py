@@ -11,6 +11,7 @@ from multiprocessing.connection import Connection
 from celery import Celery
 
 from sctmodels.errors import ModelError
+from sctnode.clock import utc_now
 from sctnode.config import Config
 from sctnode.db.database import Database, open_database
 from sctnode.errors import SctnodeError
@@ -55,9 +56,11 @@ def _sending(app: Celery, database: Database, config: Config, presence: Presence
 @contextmanager
 def _converting(app: Celery, database: Database, config: Config, presence: Presence) -> Iterator[Task]:
     from sctnode.workers.converter import ModelConverter
+    from sctnode.workers.reading_ahead import LOOK_S
 
     converter = ModelConverter(database, config, presence)
-    yield partial(convert_job, database, config, converter, partial(wake_worker, app))
+    with repeating("Reading ahead", LOOK_S, lambda: converter.read_ahead.look(utc_now())):
+        yield partial(convert_job, database, config, converter, partial(wake_worker, app))
 
 
 def _consume(app: Celery, runner: JobRunner, name: str, on_ready: Callable[[], object]) -> None:

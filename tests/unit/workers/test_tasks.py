@@ -1,5 +1,7 @@
 """The convert and send tasks, on real files and associations."""
 
+from dataclasses import replace
+
 import pytest
 
 from clinic.bench import a_result
@@ -8,9 +10,12 @@ from clinic.scans import SLICES, planning_ct
 from sctnode.clock import utc_now
 from sctnode.demo.examples import save
 from sctnode.errors import Refused
+from sctnode.imaging.contour_report import ContourReport
+from sctnode.imaging.review import announce_review
 from sctnode.jobs import actions
 from sctnode.jobs.broker import Queue
 from sctnode.workers.converting import convert_job
+from sctnode.workers.reviewing import Unreviewed
 from sctnode.workers.sending import send_job
 
 pytestmark = broken_connections
@@ -21,11 +26,15 @@ def queued(bench):
     bench.push_fraction()
 
 
-def run_convert(bench, during=lambda: None):
+def run_convert(bench, during=lambda: None, write_review=None, **fields):
     def converter(claim, out):
         files = save(planning_ct(), out)
         during()
-        return a_result(files=tuple(str(path.relative_to(bench.config.data_dir)) for path in files))
+        *names, review = (str(path.relative_to(bench.config.data_dir)) for path in (*files, out / "review"))
+        result = a_result(files=tuple(names), **fields)
+        if write_review:
+            announce_review(out / "review")
+        return Unreviewed(replace(result, review=review), write_review) if write_review else result
 
     convert_job(bench.database, bench.config, converter, lambda *message: bench.messages.append(message), 1)
     bench.now = utc_now()
@@ -39,6 +48,19 @@ def test_a_finished_conversion_wakes_the_sender_itself(bench):
     run_convert(bench)
     assert bench.messages[-1] == (Queue.SEND, 1)
     assert len(results_on_disk(bench)) == 1
+
+
+@pytest.mark.parametrize(("hold_reasons", "state"), [((), "sending"), (("Look at it.",), "running")])
+def test_only_a_series_that_will_be_held_waits_for_its_review(bench, hold_reasons, state):
+    seen, report = [], ContourReport((), ())
+    run_convert(bench, write_review=lambda: seen.extend(bench.states) or report, hold_reasons=hold_reasons)
+    assert (seen, bench.job.result.contours) == ([state], report)
+
+
+def test_a_review_that_fails_after_the_sender_was_woken_changes_nothing_else(bench, caplog):
+    run_convert(bench, write_review=lambda: 1 / 0)
+    assert (bench.states, bench.messages[-1]) == (["sending"], (Queue.SEND, 1))
+    assert "has no review images" in caplog.text and not (bench.config.data_dir / bench.job.result.review).exists()
 
 
 def test_the_lease_is_renewed_during_a_conversion(bench):
