@@ -8,7 +8,7 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 TEST_PACKAGES := chromium dcmtk dicom3tools openssl orthanc pgbouncer plastimatch postgresql redis-server systemd
 
-.PHONY: demo test lint benchmark install starter detector
+.PHONY: demo test lint reference benchmark install starter detector
 
 demo: install
 	$(BIN)/sctnode demo $(ARGS)
@@ -23,6 +23,9 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+reference: install
+	$(BIN)/python docs/make_reference.py
 
 # Each beside its peer, on generated data or TEST_DATA. About 30 minutes on two cores; docs/figures.md has the results.
 BENCHMARKS := turnaround conversion inference receiving backlog scheduler status_page scaling $(if $(TEST_DATA),deformation)

@@ -36,10 +36,12 @@ Percent = Annotated[float, Field(gt=0, le=100)]
 
 
 class BeamQuality(Section):
-    energy_mv: Annotated[float, Field(gt=0, le=50)]
-    fff: bool = False
-    tpr_20_10: Annotated[float, Field(ge=0.6, le=0.81)]
-    profile: Annotated[Curve, AfterValidator(_profile)] = ((0, 1), (300, 1))
+    energy_mv: float = Field(gt=0, le=50, description="Its nominal energy.")
+    fff: bool = Field(default=False, description="Whether it has no flattening filter.")
+    tpr_20_10: float = Field(ge=0.6, le=0.81, description="Its quality index.")
+    profile: Annotated[Curve, AfterValidator(_profile)] = Field(
+        default=((0, 1), (300, 1)), description="Pairs of mm off the axis and fluence relative to the axis."
+    )
 
 
 def _peaked(half_mm: float) -> Points:
@@ -58,14 +60,19 @@ USUAL_BEAMS = (
 
 
 class DoseSettings(Section):
-    enabled: bool = True
-    density_curve: Annotated[Curve, AfterValidator(_density_curve)] = GENERIC_CURVE
-    beams: tuple[BeamQuality, ...] = ()
-    target_d95_drop_percent: Percent = 3
-    organ_mean_rise_percent: Percent = 3
-    organ_max_rise_percent: Percent = 3
-    hot_spot_rise_percent: Percent = 5
-    calculation_s: PositiveSeconds = 3600
+    enabled: bool = Field(default=True, description="Whether the `dose` role computes anything.")
+    density_curve: Annotated[Curve, AfterValidator(_density_curve)] = Field(
+        default=GENERIC_CURVE,
+        description="The planning scanner's HU against electron density relative to water. It is flat beyond its ends.",
+    )
+    beams: tuple[BeamQuality, ...] = Field(default=(), description="The clinic's beams, in place of generic ones.")
+    target_d95_drop_percent: Percent = Field(
+        default=3, description="For a target's D95, in percent of the planned target dose."
+    )
+    organ_mean_rise_percent: Percent = Field(default=3, description="Likewise for an organ's mean.")
+    organ_max_rise_percent: Percent = Field(default=3, description="For an organ's maximum.")
+    hot_spot_rise_percent: Percent = Field(default=5, description="For the maximum in a target or the body.")
+    calculation_s: PositiveSeconds = Field(default=3600, description="The limit on one recalculation.")
 
     def quality(self, energy_mv: float, fff: bool) -> BeamQuality | None:
         known = (*self.beams, *USUAL_BEAMS)
