@@ -1,15 +1,15 @@
 # One image for every role. On x86-64, PyPI's torch brings its own CUDA libraries and also runs on the CPU.
 FROM python:3.11-slim-bookworm AS build
-ARG TORCH=torch==2.13.0
 ARG TORCH_INDEX_URL=
 ENV PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1
-RUN python -m venv /opt/sctnode \
-    && /opt/sctnode/bin/pip install "$TORCH" ${TORCH_INDEX_URL:+--index-url "$TORCH_INDEX_URL"}
 WORKDIR /source
+COPY constraints.txt ./
+RUN python -m venv /opt/sctnode \
+    && /opt/sctnode/bin/pip install "$(grep ^torch== constraints.txt)" ${TORCH_INDEX_URL:+--index-url "$TORCH_INDEX_URL"}
 COPY pyproject.toml README.md ./
 COPY models models
 COPY service service
-RUN /opt/sctnode/bin/pip install '.[onnx]' && /opt/sctnode/bin/pip install --no-deps pydosert==1.5.0
+RUN /opt/sctnode/bin/pip install --constraint constraints.txt '.[onnx]' && /opt/sctnode/bin/pip install --no-deps pydosert==1.5.0
 
 FROM python:3.11-slim-bookworm
 # A new named volume takes its owner from the folder that it is mounted on.

@@ -1,20 +1,19 @@
 # Each target first installs what it needs: Debian packages (through sudo, unless run as root) and .venv.
 
 PYTHON ?= python3
-TORCH ?= torch==2.13.0
 # Installed alone: what it needs to compute is here already, and the rest would bring a desktop build of OpenCV.
 DOSE_ENGINE := pydosert==1.5.0
 BIN := .venv/bin
+PIP_INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
 INSTALLED := .venv/.installed
 TEST_PACKAGES := chromium dcmtk dicom3tools openssl orthanc pgbouncer plastimatch postgresql redis-server systemd
 
-.PHONY: demo test lint reference benchmark install starter detector
+.PHONY: demo test lint floors reference constraints benchmark install test-packages starter detector
 
 demo: install
 	$(BIN)/sctnode demo $(ARGS)
 
-test: install
-	deploy/install-packages.sh $(TEST_PACKAGES)
+test: install test-packages
 	deploy/install-tools.sh .venv/tools
 	$(BIN)/pytest --numprocesses 2 --dist worksteal $(ARGS)
 
@@ -24,21 +23,41 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# A second environment has the lowest version of each declared library. It finds torch, which takes several GB, and
+# pytest in .venv, so torch's own floor is not tried.
+FLOORS := build/floors
+SITE_PACKAGES := -c 'import site; print(site.getsitepackages()[0])'
+
+floors: install test-packages
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(FLOORS)
+	echo torch >$(FLOORS)/shared.txt
+	$(BIN)/uv pip install --quiet --python $(FLOORS) --resolution lowest-direct --only-binary :all: \
+		--excludes $(FLOORS)/shared.txt --editable '.[onnx,perceptual]'
+	$(BIN)/python $(SITE_PACKAGES) >"$$($(FLOORS)/bin/python $(SITE_PACKAGES))/shared.pth"
+	PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 $(FLOORS)/bin/python -m pytest --quiet -p no:warnings tests/smoke.py
+
+# Records what .venv has. To move a version: .venv/bin/pip install --upgrade NAME && make constraints test
+constraints:
+	echo '# The versions that the tests pass with. `make constraints` writes this file.' >constraints.txt
+	$(BIN)/pip list --format freeze --exclude sctnode --exclude pip | sed 's/+.*//' >>constraints.txt
+
 reference: install
 	$(BIN)/python docs/make_reference.py
 
 # Each beside its peer, on generated data or TEST_DATA. About 30 minutes on two cores; docs/figures.md has the results.
 BENCHMARKS := turnaround conversion inference receiving backlog scheduler status_page scaling $(if $(TEST_DATA),deformation)
 
-benchmark: install
-	deploy/install-packages.sh $(TEST_PACKAGES)
-	$(BIN)/pip install --quiet --editable '.[benchmark]'
+benchmark: install test-packages
+	$(PIP_INSTALL) --editable '.[benchmark]'
 	set -e; for name in $(BENCHMARKS); do echo "== $$name"; $(BIN)/python tests/benchmarks/$$name.py; done
 
 install: $(INSTALLED)
 
-$(INSTALLED): pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet '$(TORCH)' --editable '.[test]'
+test-packages: | $(BIN)/pip
+	deploy/install-packages.sh $(TEST_PACKAGES)
+
+$(INSTALLED): pyproject.toml constraints.txt | $(BIN)/pip
+	$(PIP_INSTALL) --editable '.[test]'
 	$(BIN)/pip install --quiet --no-deps '$(DOSE_ENGINE)'
 	touch $@
 

@@ -1,16 +1,16 @@
 """What is shipped: the wheel, and the files of the Docker deployment."""
 
+import re
 import shutil
 import subprocess
 import zipfile
-from pathlib import Path
 
 import pytest
 from hatchling.builders.wheel import WheelBuilder
+from packaging.utils import canonicalize_name
 
+from declared import ROOT, requirements
 from sctnode.config import load_config
-
-ROOT = Path(__file__).parents[2]
 
 
 @pytest.fixture(scope="module")
@@ -38,6 +38,19 @@ def test_the_wheel_holds_the_two_packages_whole_and_nothing_else(shipped):
         if path.is_file() and "__pycache__" not in path.parts
     }
     assert {name for name in shipped if ".dist-info/" not in name} == sources
+
+
+def test_the_constraints_pin_each_library_within_its_range_and_name_no_address():
+    lines = [line for line in (ROOT / "constraints.txt").read_text().splitlines() if not line.startswith("#")]
+    assert [line for line in lines if not re.fullmatch(r"[\w.-]+==[\w.]+", line)] == []
+    pins = {canonicalize_name(name): version for name, version in (line.split("==") for line in lines)}
+    for each in requirements("onnx", "perceptual", "test"):
+        assert (pin := pins.get(canonicalize_name(each.name))) and pin in each.specifier, f"make constraints: {each}"
+
+
+def test_no_message_or_page_installs_the_project_by_a_name_that_is_not_its_own_on_pypi():
+    files = [path for place in ("*.md", "docs/*.md", "service/**/*.py", "models/**/*.py") for path in ROOT.glob(place)]
+    assert [path.name for path in files if re.search(r"pip install (-\S+ )*['\"]?sctnode", path.read_text())] == []
 
 
 def test_the_containers_configuration_loads_and_accepts_no_uncommissioned_model():

@@ -28,7 +28,7 @@ def _libraries() -> tuple[ModuleType, ModuleType]:
         import onnx
         import onnxruntime
     except ImportError as error:
-        raise ModelError("An ONNX model needs an extra: pip install 'sctnode[onnx]'.") from error
+        raise ModelError("An ONNX model needs an extra. In the project's folder, run: pip install '.[onnx]'") from error
     onnxruntime.disable_telemetry_events()
     return onnx, onnxruntime
 

@@ -19,7 +19,8 @@ def _downloaded() -> Path:
     try:
         from huggingface_hub import hf_hub_download
     except ImportError as error:
-        raise ModelError(f"The perceptual loss needs pip install 'sctnode[perceptual]'. {otherwise}") from error
+        install = "In the project's folder, run pip install '.[perceptual]'."
+        raise ModelError(f"The perceptual loss needs an extra. {install} {otherwise}") from error
     try:
         return Path(hf_hub_download(HUB_MODEL, "model.safetensors"))
     except Exception as error:  # those of its HTTP client have no common base with its own

@@ -39,7 +39,7 @@ def recalculate(
     plan_file: Path, planning: Paths, synthetic: Paths, structures: Path | None, settings: DoseSettings
 ) -> DoseChange:
     if not find_spec("pydosert"):
-        raise SctnodeError("Recalculating dose needs the extra `dose`. Install it: pip install 'sctnode[dose]'.")
+        raise SctnodeError("Recalculating dose needs the extra `dose`. In a clone, run: pip install '.[dose]'")
     from sctnode.dose.engine import compute_doses
 
     plan = read_plan(plan_file)

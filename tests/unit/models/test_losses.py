@@ -39,5 +39,5 @@ def test_without_the_hub_the_message_says_what_to_do(monkeypatch):
     with pytest.raises(ModelError, match=r"cannot be downloaded.*--vgg"):
         PerceptualLoss.pretrained(None)
     monkeypatch.setitem(sys.modules, "huggingface_hub", None)
-    with pytest.raises(ModelError, match=r"sctnode\[perceptual\]"):
+    with pytest.raises(ModelError, match=r"pip install '\.\[perceptual\]'"):
         PerceptualLoss.pretrained(None)
