@@ -95,7 +95,7 @@ def _beams(field):
 
 def test_without_the_engine_it_says_what_to_install(files, tmp_path, monkeypatch):
     monkeypatch.setattr(recalculation, "find_spec", lambda name: None)
-    with pytest.raises(SctnodeError, match=r"sctnode\[dose\]"):
+    with pytest.raises(SctnodeError, match=r"\.\[dose\]"):
         recalculate(*written(files, tmp_path), DoseSettings())
 
 
