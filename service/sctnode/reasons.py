@@ -40,6 +40,7 @@ class ReasonCode(StrEnum):
     ATTRIBUTES_MISSING = "attributes-missing"
     OVER_A_LIMIT = "over-a-limit"
     WRONG_SERIES = "wrong-series"
+    SCANS_SWAPPED = "scans-swapped"
     WRONG_PATH = "wrong-path"
 
     # Failed in the node

@@ -7,6 +7,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
 from itertools import chain
 
+from sctnode.clock import site_time
+
 # Where the list separator is a semicolon or a tab, a spreadsheet starts a new cell there, quoted or not.
 _FORMULA = re.compile(r"(^|[;\t\r\n])(?=[\s\"]*[=+\-@\uff1d\uff0b\uff0d\uff20])")
 
@@ -30,7 +32,7 @@ def _lines(rows: Iterable[Sequence[object]], decimals: int | None = None) -> Ite
 
 def _cell(value: object, decimals: int | None) -> object:
     if isinstance(value, datetime):
-        return value.isoformat(timespec="seconds")
+        return site_time(value).isoformat(timespec="seconds")
     if isinstance(value, tuple):
         return _cell(" ".join(value), decimals)
     if isinstance(value, float) and decimals:

@@ -11,6 +11,7 @@ from sctnode.clock import utc_now
 from sctnode.db.account_tables import AuditEntry
 from sctnode.db.database import Database
 from sctnode.db.tables import Job
+from sctnode.searching import folded
 from sctnode.spreadsheets import csv_lines
 
 # An open page asks again every few seconds, and a review fetches hundreds of slices.
@@ -67,14 +68,13 @@ def record_view(database: Database, actor: str, what: str, now: datetime, job_id
 
 def read_trail(session: Session, wanted: AuditFilter, limit: int | None, offset: int = 0) -> list[AuditView]:
     """Newest first."""
-    return [AuditView(*row) for row in session.execute(_query(wanted).limit(limit).offset(offset))]
+    return [AuditView(*row) for row in session.execute(_query(session, wanted).limit(limit).offset(offset))]
 
 
 def export_trail(database: Database, wanted: AuditFilter, actor: str) -> Iterator[str]:
     """The lines of a CSV file."""
 
     def entries() -> Iterator[AuditView]:
-        query = _query(wanted).limit(1000)
         older = query
         while True:
             with database.reading() as session:
@@ -86,6 +86,8 @@ def export_trail(database: Database, wanted: AuditFilter, actor: str) -> Iterato
 
     with database.writing() as session:
         record(session, actor, "exported the audit trail", utc_now())
+    with database.reading() as session:
+        query = _query(session, wanted).limit(1000)
     return csv_lines([field.name for field in fields(AuditView)], entries())
 
 
@@ -95,9 +97,12 @@ def forget_patient(session: Session, patient_id: str) -> None:
     session.execute(update(AuditEntry).where(*theirs).values(patient_id="", detail=""))
 
 
-def _query(wanted: AuditFilter) -> Select:
+def _query(session: Session, wanted: AuditFilter) -> Select:
     query = select(*(getattr(AuditEntry, field.name) for field in fields(AuditView))).order_by(AuditEntry.id.desc())
-    for name in ("actor", "job_id", "patient_id"):
-        if value := getattr(wanted, name):
-            query = query.where(getattr(AuditEntry, name) == value)
+    if wanted.job_id:
+        query = query.where(AuditEntry.job_id == wanted.job_id)
+    for column, text in ((AuditEntry.actor, wanted.actor), (AuditEntry.patient_id, wanted.patient_id)):
+        if text:
+            spellings = session.scalars(select(column).distinct())
+            query = query.where(column.in_([each for each in spellings if folded(each) == folded(text)]))
     return query.where(~AuditEntry.action.startswith(VIEWED)) if wanted.hide_views else query

@@ -31,7 +31,8 @@ class WrongPassword(SctnodeError):
 
 class TooManyAttempts(SctnodeError):
     def __init__(self) -> None:
-        super().__init__(f"Too many wrong passwords. Try again in {ATTEMPT_MEMORY.seconds // 60} minutes.")
+        minutes = ATTEMPT_MEMORY.seconds // 60
+        super().__init__(f"Too many wrong passwords. Try again in {minutes} minutes, or have an admin set a new one.")
 
 
 def log_in(database: Database, name: str, password: str, address: str, now: datetime) -> str:
@@ -41,27 +42,29 @@ def log_in(database: Database, name: str, password: str, address: str, now: date
         account = find_account(session, name)
         if account is None or account.password_hash != checked:
             raise WrongPassword
-        audit.record(session, name, "logged in", now, detail=f"From {address}")
+        audit.record(session, account.name, "logged in", now, detail=f"From {address}")
         return _issue(session, account, now, LOGIN_LIFETIME)
 
 
 def check_password(database: Database, name: str, password: str, address: str, now: datetime) -> str:
     """Return the stored hash that it matches. A name without an account is treated alike, and takes as long."""
-    at_name, from_address = LoginAttempt.name_hash == _digest(name), LoginAttempt.address == address
+    name_hash = LoginAttempt.hash_of(name)
+    at_name, from_address = LoginAttempt.name_hash == name_hash, LoginAttempt.address == address
     with database.reading() as session:
         _require_attempts_left(session, at_name, from_address, now)  # so a flood does not queue up with the writers
     # Counted before it is checked, or guesses made at the same time would all be let through.
     with database.writing() as session:
         _require_attempts_left(session, at_name, from_address, now)
         session.execute(delete(LoginAttempt).where(LoginAttempt.at <= now - ATTEMPT_MEMORY))
-        session.add(LoginAttempt(at=now, name_hash=_digest(name), address=address))
+        session.add(LoginAttempt(at=now, name_hash=name_hash, address=address))
         account = find_account(session, name)
     right = _matches(account, password)
     with database.writing() as session:
         if account and right:
             session.execute(delete(LoginAttempt).where(at_name, from_address))
             return account.password_hash
-        audit.record(session, name if account else "an unknown name", "failed to log in", now, detail=f"From {address}")
+        who = account.name if account else "an unknown name"
+        audit.record(session, who, "failed to log in", now, detail=f"From {address}")
     raise WrongPassword
 
 

@@ -11,7 +11,7 @@ from sqlalchemy.orm import Session
 from sctnode.accounts import audit
 from sctnode.accounts.audit import NODE
 from sctnode.db.account_roles import AccountRole
-from sctnode.db.account_tables import Account, Credential
+from sctnode.db.account_tables import Account, Credential, LoginAttempt
 from sctnode.errors import SctnodeError
 
 MIN_PASSWORD_LENGTH, MAX_PASSWORD_LENGTH = 10, 256
@@ -29,28 +29,31 @@ def add_account(session: Session, person: Person, password_hash: str, now: datet
         raise SctnodeError("A name is 1 to 64 letters, digits and . _ @ - characters, a letter or digit first.")
     if person.name.casefold() == NODE:
         raise SctnodeError(f'The name "{NODE}" stands for the node itself in histories. Choose another.')
-    if any(person.name.casefold() == other.name.casefold() for other in list_accounts(session)):
+    if find_account(session, person.name):
         raise SctnodeError(f"{person.name} already has an account.")
     session.add(Account(name=person.name, password_hash=password_hash, role=person.role))
     audit.record(session, actor, "added an account", now, detail=f"{person.name}, {person.role}")
 
 
 def set_password(session: Session, name: str, password_hash: str, now: datetime, actor: str) -> None:
-    """Change an account's password, and end its logins and API tokens."""
+    """Change an account's password, and end its logins, its API tokens and any lockout."""
     account = existing_account(session, name)
     account.password_hash = password_hash
     session.execute(delete(Credential).where(Credential.user_id == account.id))
-    audit.record(session, actor, "changed a password", now, detail=name)
+    session.execute(delete(LoginAttempt).where(LoginAttempt.name_hash == LoginAttempt.hash_of(name)))
+    audit.record(session, actor, "changed a password", now, detail=account.name)
 
 
 def set_role(session: Session, name: str, role: AccountRole, now: datetime, actor: str) -> None:
-    _of_another(session, name, actor).role = role
-    audit.record(session, actor, "changed a role", now, detail=f"{name}, {role}")
+    account = _of_another(session, name, actor)
+    account.role = role
+    audit.record(session, actor, "changed a role", now, detail=f"{account.name}, {role}")
 
 
 def remove_account(session: Session, name: str, now: datetime, actor: str) -> None:
-    session.delete(_of_another(session, name, actor))
-    audit.record(session, actor, "deleted an account", now, detail=name)
+    account = _of_another(session, name, actor)
+    session.delete(account)
+    audit.record(session, actor, "deleted an account", now, detail=account.name)
 
 
 def list_accounts(session: Session) -> list[Person]:
@@ -58,13 +61,14 @@ def list_accounts(session: Session) -> list[Person]:
 
 
 def find_account(session: Session, name: str) -> Account | None:
-    return session.scalar(select(Account).where(Account.name == name)) if re.fullmatch(_NAME, name) else None
+    """Whatever the case of the name, which SQLite can fold only in ASCII."""
+    return next((each for each in session.scalars(select(Account)) if each.name.casefold() == name.casefold()), None)
 
 
 def existing_account(session: Session, name: str) -> Account:
     account = find_account(session, name)
     if account is None:
-        raise SctnodeError(f"{name} has no account. `sctnode user list` shows who has.")
+        raise SctnodeError(f"{name} has no account.")
     return account
 
 
@@ -77,6 +81,7 @@ def hashed(password: str) -> str:
 
 def _of_another(session: Session, name: str, actor: str) -> Account:
     """The account, which must not be the actor's own: so the page can never be left without an admin."""
-    if name == actor:
+    account = existing_account(session, name)
+    if account.name == actor:
         raise SctnodeError("Another admin must change your role or remove your account.")
-    return existing_account(session, name)
+    return account

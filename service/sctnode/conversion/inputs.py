@@ -6,15 +6,15 @@ from pathlib import Path
 from sctnode.dicom.completeness import completeness, listed_uids
 from sctnode.dicom.exports import Export
 from sctnode.dicom.headers import COMPANION_NAMES
-from sctnode.dicom.identity import conflicts_among, require_one_patient
+from sctnode.dicom.identity import Identity, conflicts_among, require_one_patient
 from sctnode.dicom.structures import StructureSet, read_structures
 from sctnode.errors import IncompleteSeries, Refused
 from sctnode.imaging.findings import Finding
 from sctnode.reasons import ReasonCode
 
 
-def check_identity(export: Export) -> Finding:
-    """Refuse differing PatientIDs, and hold a conflict under one."""
+def identities_in(export: Export) -> tuple[list[tuple[str, Identity]], list[tuple[str, Identity]]]:
+    """Those of the images, and those of the objects that belong to them. Each comes with its object's name."""
     scans = [series for series in (export.cbct, export.planning, export.grey_scale) if series]
     images = [(series.what, header.identity) for series in scans for header in series.headers]
     companions = [
@@ -23,6 +23,12 @@ def check_identity(export: Export) -> Finding:
         if each.header.sop_instance_uid in export.pairing.companion_uids
         or any(listed_uids(series.headers, [each.header]) for series in scans)
     ]
+    return images, companions
+
+
+def check_identity(export: Export) -> Finding:
+    """Refuse differing PatientIDs, and hold a conflict under one."""
+    images, companions = identities_in(export)
     require_one_patient((identity for _, identity in images), "the CBCT and the planning CT")
     for companion in companions:
         require_one_patient((images[0][1], companion[1]), f"the images and the {companion[0]} that refers to them")

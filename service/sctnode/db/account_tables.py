@@ -1,5 +1,6 @@
 """The tables of accounts, logins, uploads and the audit trail. A change here needs a migration."""
 
+import hashlib
 from datetime import datetime
 
 from sqlalchemy import ForeignKey
@@ -7,7 +8,7 @@ from sqlalchemy.orm import Mapped, mapped_column
 
 from sctnode.db.account_roles import AccountRole
 from sctnode.db.columns import JsonRecord, enum_as_text
-from sctnode.db.records import Result
+from sctnode.db.records import Result, UploadedPatient
 from sctnode.db.tables import Base
 
 
@@ -40,6 +41,10 @@ class LoginAttempt(Base):
     name_hash: Mapped[str]  # people type their password into the name's field
     address: Mapped[str]
 
+    @staticmethod
+    def hash_of(name: str) -> str:
+        return hashlib.sha256(name.casefold().encode()).hexdigest()
+
 
 class AuditEntry(Base):
     """One entry of the audit trail. It has no foreign keys, since it outlives the account and the job."""
@@ -67,3 +72,4 @@ class Upload(Base):
     lease_until: Mapped[datetime]  # renewed by the process that has it in hand
     problem: Mapped[str | None]
     result: Mapped[Result | None] = mapped_column(JsonRecord(Result))
+    patient: Mapped[UploadedPatient | None] = mapped_column(JsonRecord(UploadedPatient))  # comes with the result

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from datetime import datetime
 
+from sctnode.dicom.identity import IdentityConflict
 from sctnode.dicom.resolver.pairing import Pairing
 from sctnode.imaging.contour_report import ContourReport
 from sctnode.imaging.findings import Finding
@@ -22,6 +23,16 @@ class Inputs:
     @property
     def files(self) -> tuple[str, ...]:
         return (*self.cbct, *self.planning, *self.grey_scale)
+
+
+@dataclass(frozen=True, repr=False)
+class UploadedPatient:
+    """Whose scans an upload has, as its CBCT says, and where its other files say otherwise."""
+
+    patient_id: str
+    name: str
+    scanned: datetime | None
+    conflicts: tuple[IdentityConflict, ...]
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from sctnode.db.states import NEEDS_A_PERSON, DeliveryState, State
 from sctnode.dicom.headers import Header, Kind
 from sctnode.dicom.resolver.pairing import AlignmentChoice
 from sctnode.method import FIRST_METHOD_VERSION, METHOD_VERSION
+from sctnode.searching import folded
 
 
 class Base(DeclarativeBase):
@@ -72,7 +73,7 @@ class Series(Base):
     is_cbct: Mapped[bool]
     recognised: Mapped[bool] = mapped_column(server_default=true(), index=True)  # a scanner rule says which it is
     patient_id: Mapped[str] = mapped_column(index=True)
-    patient_name: Mapped[str] = mapped_column(server_default="")  # case-folded, for searching
+    patient_name: Mapped[str] = mapped_column(server_default="")  # folded, for searching
     frame_uid: Mapped[str] = mapped_column(index=True)
     header: Mapped[Header] = mapped_column(JsonRecord(Header))  # of the first image to arrive
     source: Mapped[str] = mapped_column(index=True)
@@ -95,7 +96,7 @@ class Series(Base):
             uid=image.series_uid,
             is_cbct=False,
             patient_id=image.identity.patient_id,
-            patient_name=image.identity.name.casefold().replace("\0", ""),
+            patient_name=folded(image.identity.name),
             frame_uid=image.frame_uid,
             header=image,
             source=source,

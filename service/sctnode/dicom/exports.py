@@ -13,6 +13,7 @@ from sctnode.dicom.files import Paths, list_files, open_dataset
 from sctnode.dicom.headers import COMPANION_KINDS, Header, Kind, Scan, has_cbct_model_name
 from sctnode.dicom.resolver import Pairing, PatientObjects, resolve
 from sctnode.dicom.summarising import header_of
+from sctnode.dicom.swapped_scans import refuse_if_swapped
 from sctnode.errors import Refused
 from sctnode.reasons import ReasonCode
 
@@ -94,7 +95,10 @@ def open_export(
         raise Refused(
             "The CBCT and the planning CT are the same series. Check the two folders.", ReasonCode.WRONG_SERIES
         )
-    pairing = pairing or _resolved(cbct, list(others.values()), [each.header for each in found.values()])
+    if pairing is None:
+        headers = [each.header for each in found.values()]
+        pairing = _resolved(cbct, list(others.values()), headers)
+        refuse_if_swapped(cbct.scan, others[pairing.planning_ct.uid].scan, headers)
     planning, real = others[pairing.planning_ct.uid], others[pairing.grey_scale_ct.uid]
     grey_scale = None if real is planning else replace(real, what=pairing.ct_names[real.first.series_uid])
     return Export(cbct, planning, grey_scale, tuple(found.values()), pairing)

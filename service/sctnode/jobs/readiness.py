@@ -22,7 +22,7 @@ from sctnode.reasons import ReasonCode
 
 REG_WAIT_S = 600
 FEWEST_FOR_A_HEAD_START = 10  # slices
-CHOOSE = "Choose one on the job's page, or with `sctnode jobs choose`."
+CHOOSE = "Choose one from the job's inputs."
 
 
 @dataclass(frozen=True)

@@ -35,7 +35,9 @@ def choose_planning_ct(
     objects = objects_of(session, job.cbct, config)
     chosen = next((series for series in planning_cts_of(session, job.cbct) if series.id == series_id), None)
     if chosen is None or objects.ct(chosen.uid) not in objects.candidates:
-        raise NotAllowed(f"{series_id} is not a planning CT of this patient. `sctnode jobs show {job.id}` lists them.")
+        raise NotAllowed(
+            f"{series_id} is not a planning CT of this patient. Choose one from the inputs of job {job.id}."
+        )
     if job.series_uid is None or series_id != job.planning_id:
         job = _steered(session, job, "chose a planning CT", chosen.title, now, actor)
         job.chosen_planning_id = series_id
@@ -75,7 +77,7 @@ def choose_alignment(
     else:
         options = {option.key: option for option in alignment_options(session, job, objects, ct, setup)}
         if alignment not in options:
-            raise NotAllowed(f"That is no rigid REG of this CBCT. `sctnode jobs show {job.id}` lists them.")
+            raise NotAllowed(f"That is no rigid REG of this CBCT. Choose one from the inputs of job {job.id}.")
         choice, words = AlignmentChoice(ct.uid, "" if alignment == BONE else alignment), options[alignment].title
     job = _steered(session, job, "chose the alignment", words, now, actor)
     job.chosen_alignment = choice

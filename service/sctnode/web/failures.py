@@ -12,7 +12,7 @@ from starlette.exceptions import HTTPException
 from sctnode.accounts.logins import TooManyAttempts
 from sctnode.db.database import DatabaseUnavailable
 from sctnode.errors import NotAllowed, NotFound, SctnodeError
-from sctnode.web.rendering import PAGE_PATH, render
+from sctnode.web.rendering import PAGE_ADDRESS, render
 
 
 def explain_failures(app: FastAPI) -> None:
@@ -22,13 +22,15 @@ def explain_failures(app: FastAPI) -> None:
 
 def _answer(request: Request, error: Exception) -> Response:
     status, message = _described(error)
-    if request.url.path.startswith(("/api/", "/healthz", "/metrics")):
+    is_from_a_script = request.headers.get("Accept") == "application/json"
+    if is_from_a_script or request.url.path.startswith(("/api/", "/healthz", "/metrics")):
         return JSONResponse({"detail": message}, status, getattr(error, "headers", None))
     if status == 401:
-        comes_back = request.method == "GET" and request.url.path != "/"
-        return RedirectResponse(f"/login?{urlencode({'next': request.url.path})}" if comes_back else "/login", 303)
+        address = f"{request.url.path}?{request.url.query}".removesuffix("?")
+        comes_back = request.method == "GET" and address != "/"
+        return RedirectResponse(f"/login?{urlencode({'next': address})}" if comes_back else "/login", 303)
     heading = "That was not done" if request.method == "POST" else HTTPStatus(status).phrase.capitalize()
-    came_from = re.search(rf"//[^/]+({PAGE_PATH})$", request.headers.get("Referer", ""))
+    came_from = re.fullmatch(rf"\w+://[^/]+({PAGE_ADDRESS})", request.headers.get("Referer", ""))
     back = came_from[1] if came_from and request.method == "POST" else "/"
     return render(request, "failure", status, heading=heading, message=message, back=back)
 

@@ -2,10 +2,10 @@
 
 from datetime import datetime
 from functools import cache
-from urllib.parse import urlencode
+from urllib.parse import quote, unquote, urlencode
 
 from fastapi import Request
-from fastapi.responses import HTMLResponse
+from fastapi.responses import HTMLResponse, RedirectResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from sctnode.accounts.users import MIN_PASSWORD_LENGTH
@@ -13,7 +13,8 @@ from sctnode.clock import in_words, utc_now
 from sctnode.dose.records import NO_SUBSTITUTE, PLANNING_CONTOURS
 from sctnode.web.views.wording import amount, day, local_time, person_name
 
-PAGE_PATH = r"(?:/[a-z0-9]+)+"  # no address that fits it leads to another host
+PAGE_ADDRESS = r"(?:(?:/[a-z0-9]+)+|/)(?:\?\S*)?"  # no address that fits it leads to another host
+_CONFIRMATION = "sctnode_confirmation"
 
 
 def render(request: Request, template: str, status: int = 200, /, **values: object) -> HTMLResponse:
@@ -27,8 +28,19 @@ def render(request: Request, template: str, status: int = 200, /, **values: obje
         "config": request.app.state.context.config,
         "path": request.url.path,
         "link": link,
+        "confirmation": unquote(request.cookies.get(_CONFIRMATION, "")),
     }
-    return HTMLResponse(_templates().get_template(f"{template}.html").render(shared | values), status)
+    page = HTMLResponse(_templates().get_template(f"{template}.html").render(shared | values), status)
+    if shared["confirmation"] and "text/html" in request.headers.get("Accept", ""):  # a script's request shows no page
+        page.delete_cookie(_CONFIRMATION)
+    return page
+
+
+def confirmed(path: str, message: str) -> RedirectResponse:
+    """Lead to a page that says once what has been done. The message names no patient, since a cookie carries it."""
+    response = RedirectResponse(path, 303)
+    response.set_cookie(_CONFIRMATION, quote(message), max_age=60, httponly=True, samesite="strict")
+    return response
 
 
 @cache

@@ -13,6 +13,7 @@ import numpy as np
 from sctnode.imaging.contours import Structure, borders
 from sctnode.imaging.review import LAYERS, MAPS, SHIFTS, Review, open_review
 from sctnode.imaging.volume import Grid
+from sctnode.web.cbct_window import CbctWindow, cbct_window
 
 REVIEWS_KEPT_OPEN = 4
 MARGIN_MM = 12
@@ -37,9 +38,10 @@ class Layout:
     start: tuple[int, ...]  # the voxel to look at first
     low: tuple[int, ...]  # the corners of what is worth showing
     high: tuple[int, ...]
+    planning_low: tuple[int, ...]  # the corners of the planning CT; beyond them is only the CBCT
+    planning_high: tuple[int, ...]
     layers: tuple[str, ...]
-    cbct_air: float  # the CBCT keeps its own grey scale
-    cbct_water: float
+    cbct_window: CbctWindow  # the CBCT keeps its own grey scale
     structures: tuple[StructureView, ...]
 
 
@@ -106,7 +108,10 @@ class OpenReviews:
 def _layout(review: Review, structures: list[Structure]) -> Layout:
     grid, seen = review.grid, np.asarray(review.field_of_view)
     shape, margin = np.array(grid.shape), np.ceil(MARGIN_MM / np.array(grid.spacing_mm))
-    tissue = seen[:, ::2, ::2] & ((review.synthetic[:, ::2, ::2] > -300) | (review.planning[:, ::2, ::2] > -300))
+    tissue = review.cbct > (review.cbct_air + review.cbct_water) / 2
+    on_planning_ct = review.planning_box
+    tissue[on_planning_ct] = (review.synthetic[on_planning_ct] > -300) | (review.planning[on_planning_ct] > -300)
+    tissue = (seen & tissue)[:, ::2, ::2]
     low, high = np.zeros(3), shape.astype(float)
     if tissue.any():
         spans = [np.flatnonzero(tissue.any(others))[[0, -1]] for others in ((1, 2), (0, 2), (0, 1))]
@@ -125,9 +130,10 @@ def _layout(review: Review, structures: list[Structure]) -> Layout:
         start=tuple(start.clip(0, shape - 1).astype(int).tolist()),
         low=tuple((low - margin).clip(0).astype(int).tolist()),
         high=tuple((high + 1 + margin).clip(0, shape).astype(int).tolist()),
+        planning_low=tuple(int(side.start) for side in review.planning_box),
+        planning_high=tuple(int(side.stop) for side in review.planning_box),
         layers=LAYERS + (MAPS if review.maps else ()) + (() if review.shift is None else SHIFTS),
-        cbct_air=review.cbct_air,
-        cbct_water=review.cbct_water,
+        cbct_window=cbct_window(review),
         structures=tuple(
             StructureView(each.name, each.colour, each.is_target, each.number in doubts, doubts.get(each.number, False))
             for each in structures

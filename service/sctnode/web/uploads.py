@@ -24,7 +24,7 @@ from sctnode.config import Config
 from sctnode.data_dir import UPLOADS
 from sctnode.db.account_tables import Upload
 from sctnode.db.database import Database, DatabaseUnavailable
-from sctnode.db.records import Result
+from sctnode.db.records import Result, UploadedPatient
 from sctnode.errors import NotAllowed, NotFound, SctnodeError
 from sctnode.periodic import repeating
 from sctnode.registry.models import Scope, active_model, bundle_folder, list_models
@@ -44,7 +44,8 @@ class UploadView:
     created_at: datetime
     state: Literal["converting", "done", "failed"]
     problem: str | None
-    result: Result | None
+    result: Result | None  # it may have `hold_reasons`
+    patient: UploadedPatient | None = None
 
 
 @dataclass(frozen=True)
@@ -134,7 +135,7 @@ class Uploads:
             outcome = _INTERRUPTED if self._stopping.is_set() else self._run(task)
             for name in INPUTS:
                 shutil.rmtree(task.folder / name, ignore_errors=True)
-            ended = {"problem": outcome} if isinstance(outcome, str) else {"result": outcome}
+            ended = {"problem": outcome} if isinstance(outcome, str) else {"result": outcome[0], "patient": outcome[1]}
             with self._database.writing() as session:
                 session.execute(update(Upload).where(Upload.id == upload_id).values(ended))
 
@@ -150,7 +151,7 @@ class Uploads:
             structure_rules=config.structures,
         )
 
-    def _run(self, task: UploadTask) -> Result | str:
+    def _run(self, task: UploadTask) -> tuple[Result, UploadedPatient] | str:
         limit_s = self._config.limits.conversion_s
         try:
             result = call_in_child(convert_upload, task, niceness=NICENESS, limit_s=limit_s, stopping=self._stopping)
@@ -165,7 +166,7 @@ class Uploads:
 
 def _view(upload: Upload) -> UploadView:
     if upload.result:
-        return UploadView(upload.id, upload.created_at, "done", None, upload.result)
+        return UploadView(upload.id, upload.created_at, "done", None, upload.result, upload.patient)
     if upload.problem or upload.lease_until < utc_now():
         return UploadView(upload.id, upload.created_at, "failed", upload.problem or _INTERRUPTED, None)
     return UploadView(upload.id, upload.created_at, "converting", None, None)

@@ -7,8 +7,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from sctmodels.density import DensityCurve
-from sctnode.db.records import Result
+from sctnode.db.records import Result, UploadedPatient
+from sctnode.dicom.exports import open_export
 from sctnode.dicom.files import MAX_FILES, reading
+from sctnode.dicom.identity import conflicts_among
 from sctnode.errors import Refused
 from sctnode.imaging.structure_rules import StructureRule
 
@@ -66,7 +68,7 @@ def unpack_archives(folder: Path, max_bytes: int) -> None:
         path.unlink()
 
 
-def convert_upload(task: UploadTask) -> Result:
+def convert_upload(task: UploadTask) -> tuple[Result, UploadedPatient]:
     unpack_archives(task.folder, task.max_bytes)
     # Here, since the web process imports this module and must not load torch.
     from sctmodels.inference import load_model
@@ -90,4 +92,13 @@ def convert_upload(task: UploadTask) -> Result:
     shutil.make_archive(str((task.folder / DOWNLOAD).with_suffix("")), "zip", task.folder, out.name)
     shutil.rmtree(out)
     download, images = (path.relative_to(task.data_dir).as_posix() for path in (task.folder / DOWNLOAD, review))
-    return replace(result, files=(download,), outputs={}, review=images)
+    return replace(result, files=(download,), outputs={}, review=images), _patient_of(cbct, planning)
+
+
+def _patient_of(cbct: Path, planning: Path) -> UploadedPatient:
+    from sctnode.conversion.inputs import identities_in
+
+    export = open_export(cbct, planning)
+    (images, companions), first = identities_in(export), export.cbct.first
+    conflicts = conflicts_among(images + companions)
+    return UploadedPatient(first.identity.patient_id, first.identity.name, first.acquired, conflicts)

@@ -6,6 +6,7 @@ import pytest
 import scans
 from sctnode.demo.examples import Patient, cbct_slices, online_match, structure_set
 from sctnode.dicom.exports import open_export
+from sctnode.dicom.rois import Roi
 from sctnode.errors import Refused
 
 
@@ -25,10 +26,37 @@ def uids(*series):
     return tuple(slices[0].SeriesInstanceUID for slices in series)
 
 
-def test_each_folder_is_taken_as_what_it_is_given_for(tmp_path):
-    first, second = ct(), cbct()
-    export = open_export(scans.store(first, tmp_path / "a"), scans.store(second, tmp_path / "b"))
-    assert chosen(export) == uids(first, second)
+def from_scanner(slices, manufacturer, model, day):
+    for image in slices:
+        image.Manufacturer, image.ManufacturerModelName = manufacturer, model
+        image.AcquisitionDate = image.SeriesDate = image.ContentDate = f"2026010{day}"
+    return slices
+
+
+LINAC, NEW_LINAC, SCANNER, UNNAMED = ("ELEKTA", "Elekta XVI"), ("Varian", "New"), ("Philips", "Big Bore"), ("", "")
+
+
+@pytest.mark.parametrize(
+    ("given_as_cbct", "given_as_planning", "contoured", "swapped"),
+    [
+        ((*UNNAMED, 1), (*LINAC, 1), False, True),
+        ((*SCANNER, 1), (*NEW_LINAC, 1), False, True),
+        ((*UNNAMED, 1), (*UNNAMED, 2), True, True),
+        ((*SCANNER, 2), (*SCANNER, 1), True, False),  # a CT on rails
+        ((*UNNAMED, 2), (*NEW_LINAC, 1), False, False),  # a planning system has put its name on the CT
+        ((*UNNAMED, 1), (*SCANNER, 2), False, False),  # the CT of a replan
+        ((*LINAC, 1), (*LINAC, 2), True, False),
+    ],
+)
+def test_swapped_scans_are_refused(tmp_path, given_as_cbct, given_as_planning, contoured, swapped):
+    first, second = from_scanner(ct(), *given_as_cbct), from_scanner(ct(), *given_as_planning)
+    drawn = [structure_set(first, [Roi("PTV", "PTV", [])])] * contoured
+    folders = scans.store(first + drawn, tmp_path / "a"), scans.store(second, tmp_path / "b")
+    if swapped:
+        with pytest.raises(Refused, match="These look swapped"):
+            open_export(*folders)
+    else:
+        assert chosen(open_export(*folders)) == uids(first, second)
 
 
 def test_one_folder_with_everything_is_sorted_out_by_model_name_and_reg(tmp_path):

@@ -73,6 +73,6 @@ def crescents(calibration: Calibration) -> Finding:
     arcs_hu = resize(calibration.arcs_hu.abs(), grid.shape)[calibration.patient & calibration.soft_tissue]
     problem = (
         "The CBCT has a ring or crescent of {:.0f} HU around its axis, and part of it may be left in the synthetic CT. "
-        "Approve it if no beam passes there; otherwise scan again with the patient centred, or calibrate the imager."
+        "Use it only if no beam passes there; otherwise scan again with the patient centred, or calibrate the imager."
     )
     return at_most("rings and crescents", _reached_in(_CRESCENT_CC, arcs_hu, grid), _CRESCENT_LIMIT_HU, "HU", problem)

@@ -21,14 +21,14 @@ _TISSUE_HU = -300
 
 def covered_by_the_model(inputs: AlignedInputs, covers: Collection[str]) -> Finding:
     """A card that names no regions makes no claim. Most scans reach into a neighbouring region, and pass."""
-    check = "anatomy that the model covers"
+    check = "anatomy unknown to the model"
     if not covers:
         return Finding(check)
     shares = region_shares(inputs.planning, inputs.box[0])
     unknown = {region: share for region, share in shares.items() if region not in covers}
     problem = (
         f"{{:.0f}}% of the scan looks like {' or '.join(unknown)}, and the model's card covers only: "
-        f"{', '.join(covers)}. Choose a model that was trained on this region, or look through the result."
+        f"{', '.join(covers)}. Look through the result. A model that knows this region would do better."
     )
     return at_most(check, 100 * sum(unknown.values()), _UNCOVERED_LIMIT_PERCENT, "%", problem)
 
@@ -42,7 +42,7 @@ def beyond_the_grid(calibrated: CalibratedCbct) -> Finding:
     beyond = int(((at < -1) | (at > planning.shape[::-1])).any(1).sum())
     problem = (
         "Today's scan reaches past the planning CT: about {:.0f} cc of the patient are not in the synthetic CT. "
-        "Approve it if no beam passes there; otherwise a longer planning CT is needed."
+        "Use it only if no beam passes there; otherwise a longer planning CT is needed."
     )
     volume_cc = beyond * math.prod(cbct.grid.spacing_mm) / 1000
     return at_most("beyond the planning CT", volume_cc, _BEYOND_LIMIT_CC, "cc", problem)

@@ -31,7 +31,7 @@ def step_in_values(coarse: CoarseVolumes) -> Finding:
     where, step_hu = _worst(steps, coarse)
     problem = (
         f"Soft tissue steps by {{:.0f}} HU where the CBCT meets the planning CT, {where} of the field of view. "
-        "Look for a bright or dark rim in the CBCT. Approve it if no beam passes there."
+        "Look for a bright or dark rim in the CBCT. Use it only if no beam passes there."
     )
     return at_most("step in HU at the seam", step_hu, _STEP_LIMIT_HU, "HU", problem)
 
@@ -41,7 +41,7 @@ def step_in_outline(coarse: CoarseVolumes) -> Finding:
     where, step_mm = _between_skins(coarse, coarse.bent, filled(coarse.bent > _SKIN_HU))
     problem = (
         f"The skin steps by {{:.1f}} mm on average where the CBCT meets the planning CT, {where} of the field of view. "
-        "Look for an arm, a bolus or an artefact there. Approve it if no beam passes there."
+        "Look for an arm, a bolus or an artefact there. Use it only if no beam passes there."
     )
     limit_mm = max(_STEP_LIMIT_MM, _FINEST_STEP_PIXELS * coarse.grid.spacing_mm[2])
     return at_most("step in the skin at the seam", step_mm, limit_mm, "mm", problem)
@@ -52,7 +52,7 @@ def posture(coarse: CoarseVolumes) -> Finding:
     where, bent_mm = _between_skins(coarse, coarse.planning, coarse.planned_body)
     problem = (
         f"The skin lies {{:.0f}} mm on average from the planning CT's, {where} of the field of view, so the anatomy "
-        "beyond is a guess. Check the patient's posture and the alignment. Approve it if no beam passes there."
+        "beyond is a guess. Check the patient's posture and the alignment. Use it only if no beam passes there."
     )
     return at_most("posture at the seam", bent_mm, _POSTURE_LIMIT_MM, "mm", problem)
 

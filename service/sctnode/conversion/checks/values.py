@@ -75,7 +75,7 @@ def new_metal(inputs: AlignedInputs, synthetic: Volume) -> Finding:
     today_hu, planning_hu = (torch.from_numpy(scan.hu[inputs.box]) for scan in (synthetic, inputs.planning))
     problem = (
         "The CBCT shows {:.1f} cc of metal that the planning CT lacks, and cannot measure its density. "
-        "Override it in the planning system, or approve the series if no beam passes there."
+        "Override it in the planning system, or use the series only if no beam passes there."
     )
     return at_most(
         "new metal", new_metal_cc(today_hu, planning_hu, synthetic.grid.spacing_mm), _NEW_METAL_LIMIT_CC, "cc", problem

@@ -15,7 +15,7 @@ from sctnode.imaging.volume import Matrix
 
 SAME_MATCH_MM = 0.1
 CBCT_RADIUS_MM = 250  # two matches are compared at the corners of a cube that reaches this far from the origin
-CHOOSE = "Choose the alignment that was treated with."
+CHOOSE = "Convert with the alignment that was treated with."
 
 
 class RegKind(StrEnum):

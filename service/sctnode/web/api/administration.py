@@ -41,7 +41,7 @@ def add_account(node: Node, visitor: Admin, account: NewAccount) -> None:
 
 @routes.patch("/accounts/{name}", status_code=204)
 def change_account(node: Node, visitor: Admin, name: str, change: AccountChange) -> None:
-    """Change an account's role or password. A new password also ends its logins and API tokens."""
+    """Change an account's role or password. A new password also ends its logins, its API tokens and any lockout."""
     password_hash = None if change.password is None else users.hashed(change.password)
     with node.database.writing() as session:
         if change.role:
@@ -66,4 +66,4 @@ def read_audit_trail(node: Node, visitor: Admin, wanted: AuditQuery, paging: Pag
 
 @routes.get("/audit.csv", response_class=Response)
 def export_audit_trail(node: Node, visitor: Admin, wanted: AuditQuery) -> Response:
-    return csv_download("audit.csv", audit.export_trail(node.database, wanted, visitor.name))
+    return csv_download("audit", audit.export_trail(node.database, wanted, visitor.name))

@@ -63,7 +63,7 @@ def list_jobs(
 @routes.get("/jobs.csv", response_class=Response)
 def export_jobs(node: Node, visitor: Viewer, wanted: JobQuery, state: StateQuery = None) -> Response:
     lines = queue.export_jobs(node.database, state, wanted, node.config.replanning, visitor.name)
-    return csv_download("jobs.csv", lines)
+    return csv_download("jobs", lines)
 
 
 @routes.get("/jobs/{job_id}")

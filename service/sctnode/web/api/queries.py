@@ -11,8 +11,10 @@ from fastapi.responses import StreamingResponse
 from pydantic import BeforeValidator, Field
 
 from sctnode.accounts.audit import AuditFilter
+from sctnode.clock import utc_now
 from sctnode.db.states import State
 from sctnode.web.views.queue import JobFilter
+from sctnode.web.views.wording import download_name
 
 PAGE_SIZE = 50
 
@@ -67,5 +69,5 @@ AuditQuery = Annotated[AuditFilter, Depends(_audit_filter)]
 
 def csv_download(name: str, lines: Iterator[str]) -> StreamingResponse:
     chunks: Iterable[str] = iter(lambda: "".join(islice(lines, 1000)), "")
-    headers = {"Content-Disposition": f'attachment; filename="{name}"'}
+    headers = {"Content-Disposition": f'attachment; filename="{download_name("csv", name, utc_now())}"'}
     return StreamingResponse(chunks, headers=headers, media_type="text/csv")

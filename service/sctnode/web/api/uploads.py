@@ -18,7 +18,8 @@ from sctnode.web.api.queries import Number
 from sctnode.web.context import Node
 from sctnode.web.form_files import FormFiles
 from sctnode.web.uploads import UploadView
-from sctnode.workers.upload_conversion import DOWNLOAD, INPUTS
+from sctnode.web.views.wording import download_name
+from sctnode.workers.upload_conversion import INPUTS
 
 routes = APIRouter(prefix="/uploads", tags=["uploads"])
 
@@ -49,22 +50,29 @@ async def upload_scans(request: Request, node: Node, visitor: Physicist) -> Uplo
 @routes.get("")
 def list_uploads(node: Node, visitor: Physicist) -> list[UploadView]:
     """Your own uploads, newest first."""
-    return node.uploads.of(visitor.name)
+    uploads = node.uploads.of(visitor.name)
+    if uploads:
+        audit.record_view(node.database, visitor.name, "the uploads", utc_now())
+    return uploads
 
 
 @routes.get("/{number}")
 def read_upload(node: Node, visitor: Physicist, number: Number) -> UploadView:
-    return node.uploads.find(number, visitor.name)
+    upload = node.uploads.find(number, visitor.name)
+    audit.record_view(node.database, visitor.name, "the uploads", utc_now())
+    return upload
 
 
 @routes.get("/{number}/download", response_class=FileResponse)
 def download_result(node: Node, visitor: Physicist, number: Number) -> FileResponse:
-    result = node.uploads.find(number, visitor.name).result
-    if result is None:
+    upload = node.uploads.find(number, visitor.name)
+    if upload.result is None:
         raise NotAllowed(f"Upload {number} has no synthetic CT.")
     with node.database.writing() as session:
         audit.record(session, visitor.name, "downloaded a synthetic CT", utc_now(), detail=f"Upload {number}")
-    return FileResponse(node.config.data_dir / result.files[0], filename=DOWNLOAD)
+    patient = (upload.patient.patient_id, upload.patient.scanned) if upload.patient else ()
+    name = download_name("zip", "synthetic-ct", *patient, f"upload-{number}")
+    return FileResponse(node.config.data_dir / upload.result.files[0], filename=name)
 
 
 @routes.delete("/{number}", status_code=204)

@@ -3,14 +3,13 @@
 from typing import Annotated
 
 from fastapi import APIRouter, Form, Request, Response
-from fastapi.responses import RedirectResponse
 
 from sctnode.db.account_roles import AccountRole
 from sctnode.web.access import Admin
 from sctnode.web.api import administration as api
 from sctnode.web.api.queries import AuditQuery, Page
 from sctnode.web.context import Node
-from sctnode.web.rendering import render
+from sctnode.web.rendering import confirmed, render
 
 routes = APIRouter()
 
@@ -23,19 +22,21 @@ def accounts_page(request: Request, node: Node, visitor: Admin) -> Response:
 @routes.post("/accounts")
 def add_account(node: Node, visitor: Admin, account: Annotated[api.NewAccount, Form()]) -> Response:
     api.add_account(node, visitor, account)
-    return RedirectResponse("/accounts", 303)
+    return confirmed("/accounts", f"{account.name.strip()} has an account now, with the role {account.role}.")
 
 
 @routes.post("/accounts/{name}")
 def change_account(node: Node, visitor: Admin, name: str, change: Annotated[api.AccountChange, Form()]) -> Response:
     api.change_account(node, visitor, name, change)
-    return RedirectResponse("/accounts", 303)
+    role = f"{name} has the role {change.role} now." if change.role else ""
+    password = f"{name} has a new password, and is logged out everywhere." if change.password else ""
+    return confirmed("/accounts", f"{role} {password}".strip())
 
 
 @routes.post("/accounts/{name}/remove")
 def remove_account(node: Node, visitor: Admin, name: str) -> Response:
     api.remove_account(node, visitor, name)
-    return RedirectResponse("/accounts", 303)
+    return confirmed("/accounts", f"The account of {name} is removed.")
 
 
 @routes.get("/audit")

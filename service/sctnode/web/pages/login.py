@@ -12,7 +12,7 @@ from sctnode.clock import utc_now
 from sctnode.errors import SctnodeError
 from sctnode.web.access import Viewer, address_of, cookie_name
 from sctnode.web.context import Context, Node
-from sctnode.web.rendering import PAGE_PATH, render
+from sctnode.web.rendering import PAGE_ADDRESS, confirmed, render
 
 routes = APIRouter()
 
@@ -36,7 +36,7 @@ def log_in(
         secret = logins.log_in(node.database, name.strip(), password, address_of(request), utc_now())
     except (WrongPassword, TooManyAttempts) as error:
         return _login_form(request, node, 401 if isinstance(error, WrongPassword) else 429, str(error), name)
-    response = RedirectResponse(next_path if re.fullmatch(PAGE_PATH, next_path) else "/", 303)
+    response = RedirectResponse(next_path if re.fullmatch(PAGE_ADDRESS, next_path) else "/", 303)
     secure = request.url.scheme == "https"
     response.set_cookie(cookie_name(request), secret, httponly=True, samesite="lax", secure=secure)
     return response
@@ -51,23 +51,20 @@ def log_out(request: Request, node: Node, visitor: Viewer) -> Response:
 
 @routes.get("/password")
 def password_page(request: Request, visitor: Viewer) -> Response:
-    return render(request, "password", problem="")
+    return render(request, "password")
 
 
 @routes.post("/password")
 def change_password(
     request: Request, node: Node, visitor: Viewer, current: Field = "", new: Field = "", again: Field = ""
 ) -> Response:
-    try:
-        if new != again:
-            raise SctnodeError("The two new passwords differ.")
-        logins.check_password(node.database, visitor.name, current, address_of(request), utc_now())
-        password_hash = users.hashed(new)
-    except SctnodeError as error:
-        return render(request, "password", 400, problem=str(error))
+    if new != again:
+        raise SctnodeError("The two new passwords differ.")
+    logins.check_password(node.database, visitor.name, current, address_of(request), utc_now())
+    password_hash = users.hashed(new)
     with node.database.writing() as session:
         users.set_password(session, visitor.name, password_hash, utc_now(), visitor.name)
-    return RedirectResponse("/login", 303)
+    return confirmed("/login", "Your password is changed. Log in with the new one.")
 
 
 def _login_form(request: Request, node: Context, status: int = 200, problem: str = "", name: str = "") -> Response:

@@ -13,7 +13,7 @@ from sctnode.web.api.queries import JobQuery, Number, Page, StateQuery
 from sctnode.web.charts import charts_of
 from sctnode.web.context import Node
 from sctnode.web.rendering import render
-from sctnode.web.views.queue import EVERY_JOB
+from sctnode.web.views.queue import EVERY_JOB, count_by_state
 
 routes = APIRouter()
 
@@ -23,7 +23,9 @@ def queue_page(
     request: Request, node: Node, visitor: Viewer, wanted: JobQuery, page: Page, state: StateQuery = None
 ) -> Response:
     status, jobs = api.read_status(node, visitor), api.list_jobs(node, visitor, wanted, page, state, "urgent")
-    listing = {"state": state, "wanted": wanted, "filtered": wanted != EVERY_JOB, "page": page}
+    with node.database.reading() as session:
+        counts = count_by_state(session, wanted)
+    listing = {"counts": counts, "state": state, "wanted": wanted, "filtered": wanted != EVERY_JOB, "page": page}
     return render(request, "queue", status=status, jobs=jobs, **listing)
 
 

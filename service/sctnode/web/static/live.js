@@ -1,4 +1,6 @@
-// Keeps the parts of a page that are marked data-live up to date, and guards forms that deserve a second look.
+// Keeps the parts of a page that are marked data-live up to date.
+
+import { isSending } from "./forms.js";
 
 const POLL_MS = 2000;
 
@@ -24,9 +26,10 @@ function update(region, fresh) {
 
 async function refresh() {
   const answer = await fetch(location.href, { signal: AbortSignal.timeout(15000) });
+  const page = new DOMParser().parseFromString(await answer.text(), "text/html");
+  if (isSending()) return; // a reload would lose the form's answer
   if (answer.redirected || answer.status === 404) return location.reload();
   if (!answer.ok) throw new Error(answer.statusText);
-  const page = new DOMParser().parseFromString(await answer.text(), "text/html");
   if (page.body.dataset.layout !== document.body.dataset.layout) return location.reload();
   document.title = page.title;
   for (const region of regions) update(region, page.getElementById(region.id));
@@ -44,19 +47,3 @@ async function poll() {
 }
 
 if (regions.length) setTimeout(poll, POLL_MS);
-
-document.addEventListener("submit", (event) => {
-  const { needs, confirm: question } = event.submitter?.dataset ?? {};
-  const field = needs && event.target.elements[needs];
-  if (field && !field.value.trim()) {
-    event.preventDefault();
-    field.required = true;
-    field.value = "";
-    field.reportValidity();
-    field.required = false;
-  } else if (question && !confirm(question)) {
-    event.preventDefault();
-  }
-});
-
-document.querySelector("[data-print]")?.addEventListener("click", () => print());

@@ -8,12 +8,15 @@ const ARROW_MM = 12; // between two arrows
 const WASH_OPACITY = 0.8; // at WASH_HU, so that the anatomy still shows through
 const SQUARE_MM = 25;
 
-/** One layer in the window, from 0 to 255. The CBCT is windowed by its own air and water. */
-function greys(slice, layer, { level, width }, layout) {
+/** The scan whose window a layer is shown in. The two CTs share one, so that equal greys are equal HU. */
+export const scanOf = (layer) => (layer === "cbct" ? "cbct" : "ct");
+
+/** One layer in its window, from 0 to 255. */
+function greys(slice, layer, windows) {
   const values = slice[layer];
-  const [zero, scale] = layer === "cbct" ? [layout.cbct_water, (layout.cbct_water - layout.cbct_air) / 1000] : [0, 1];
-  const black = zero + (level - width / 2) * scale;
-  const gain = 255 / (width * scale);
+  const { level, width } = windows[scanOf(layer)];
+  const black = level - width / 2;
+  const gain = 255 / width;
   const grey = new Uint8ClampedArray(values.length);
   for (let at = 0; at < grey.length; at++) grey[at] = (values[at] - black) * gain;
   return grey;
@@ -55,11 +58,11 @@ function wash(hu, grey) {
 export const movedMm = (z, y, x) => Math.sqrt(z * z + y * y + x * x) / 10;
 
 /** `picture` is {layer, effect, map}, where `map` names the layer of a wash; `stepsMm` is a pixel's height and width. */
-export function paint(slice, { layer, effect, map }, window, layout, stepsMm) {
+export function paint(slice, { layer, effect, map }, windows, stepsMm) {
   const image = new ImageData(slice.columns, slice.rows);
   const out = new Int32Array(image.data.buffer);
-  const grey = greys(slice, layer, window, layout);
-  if (effect === "checkerboard") chequer(grey, greys(slice, "planning", window, layout), slice, stepsMm);
+  const grey = greys(slice, layer, windows);
+  if (effect === "checkerboard") chequer(grey, greys(slice, "planning", windows), slice, stepsMm);
   if (effect === "difference") for (let at = 0; at < out.length; at++) out[at] = difference(slice.synthetic[at] - slice.planning[at]);
   else if (effect === "disagreement") for (let at = 0; at < out.length; at++) out[at] = disagreement(slice.disagreement[at], grey[at]);
   else if (effect === "wash") for (let at = 0; at < out.length; at++) out[at] = wash(slice[map][at], grey[at]);
@@ -104,6 +107,16 @@ export function arrows(slice, axes, spacingMm) {
     }
   }
   return path;
+}
+
+/** One tile of the stripes that mark where a scan has no data, which black would pass off as air. */
+export function hatching(density) {
+  const side = Math.round(8 * density);
+  const pen = new OffscreenCanvas(side, side).getContext("2d");
+  Object.assign(pen, { fillStyle: "#20242c", strokeStyle: "#8a6a2c", lineWidth: density });
+  pen.fillRect(0, 0, side, side);
+  pen.stroke(new Path2D(`M0 ${side}L${side} 0`));
+  return pen.canvas;
 }
 
 export function polygon(points) {

@@ -1,6 +1,6 @@
 // One plane of the review: its slices, and the three panes that show them. Axes are 0 z, 1 y and 2 x.
 
-import { arrows, border, paint, polygon } from "./painting.js";
+import { arrows, border, hatching, paint, polygon } from "./painting.js";
 
 const SLICES_KEPT = 24;
 
@@ -13,7 +13,7 @@ async function get(address) {
 export const getJson = async (address) => (await get(address)).json();
 
 export class Plane {
-  /** `view` is what all planes share: layout, cursor, centre, zoom, window, pictures and overlays. */
+  /** `view` is what all planes share: layout, cursor, centre, zoom, windows, pictures and overlays. */
   constructor(element, axis, view) {
     Object.assign(this, { element, axis, view, slices: new Map(), shown: null, loading: false, sheets: [] });
     [this.rowAxis, this.columnAxis] = [0, 1, 2].filter((other) => other !== axis);
@@ -107,6 +107,26 @@ export class Plane {
     return voxel.every((index, axis) => index >= 0 && index < this.view.layout.shape[axis]) ? voxel : null;
   }
 
+  /** Move the image with the pointer, by so many pixels of the page. */
+  pan(canvas, right, down) {
+    const { a, d } = this.#matrix(canvas);
+    const ratio = canvas.width / canvas.clientWidth;
+    this.view.centre[this.columnAxis] -= (right * ratio) / a;
+    this.view.centre[this.rowAxis] -= (down * ratio) / d;
+  }
+
+  /** What this slice has beyond the planning CT, or null if nothing. */
+  #beyondPlanning() {
+    const { shape, planning_low: low, planning_high: high } = this.view.layout;
+    const [down, across, { index }] = [this.rowAxis, this.columnAxis, this.shown];
+    const onIt = low[this.axis] <= index && index < high[this.axis];
+    if (onIt && [down, across].every((axis) => high[axis] - low[axis] === shape[axis])) return null;
+    const path = new Path2D();
+    path.rect(0, 0, shape[across], shape[down]);
+    if (onIt) path.rect(low[across], low[down], high[across] - low[across], high[down] - low[down]);
+    return path;
+  }
+
   /** Each layer's value at a voxel, if the slice on show holds it. */
   valuesAt(voxel) {
     if (this.shown?.index !== voxel[this.axis]) return null;
@@ -125,12 +145,12 @@ export class Plane {
 
   /** A column's picture of the slice, painted again only when something in it has changed. */
   #sheet(column) {
-    const { pictures, window, layout } = this.view;
-    const key = JSON.stringify([this.shown.index, pictures[column], window]);
+    const { pictures, windows, layout } = this.view;
+    const key = JSON.stringify([this.shown.index, pictures[column], windows]);
     const sheet = (this.sheets[column] ??= new OffscreenCanvas(this.shown.columns, this.shown.rows));
     if (sheet.key !== key) {
       const stepsMm = [this.rowAxis, this.columnAxis].map((axis) => layout.spacing_mm[axis]);
-      sheet.getContext("2d").putImageData(paint(this.shown, pictures[column], window, layout, stepsMm), 0, 0);
+      sheet.getContext("2d").putImageData(paint(this.shown, pictures[column], windows, stepsMm), 0, 0);
       sheet.key = key;
     }
     return sheet;
@@ -154,6 +174,13 @@ export class Plane {
       pen.stroke(placed);
       pen.setLineDash([]);
     };
+    const beyond = this.#beyondPlanning();
+    if (beyond && picture.layer !== "cbct") {
+      const placed = new Path2D();
+      placed.addPath(beyond, matrix);
+      pen.fillStyle = pen.createPattern(hatching(density), "repeat");
+      pen.fill(placed, "evenodd");
+    }
     if (overlays.border) stroke(this.shown.border, "#4fd8ff", 1);
     if (picture.effect === "shift") stroke((this.shown.arrows ??= arrows(this.shown, [this.rowAxis, this.columnAxis], layout.spacing_mm)), "#fff", 1);
     for (const { structure, today, path } of overlays.contours ? (this.shown.contours ?? []) : []) {

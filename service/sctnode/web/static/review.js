@@ -1,9 +1,10 @@
 // The review screen: its controls, the keys and the pointer. The report uses it without controls.
 
-import { DIFFERENCE_HU, DISAGREEMENT_HU, SHIFT_MM, WASH_HU, movedMm } from "./painting.js";
+import { DIFFERENCE_HU, DISAGREEMENT_HU, SHIFT_MM, WASH_HU, movedMm, scanOf } from "./painting.js";
 import { Plane, getJson } from "./plane.js";
 
 const WHEEL_STEP = 40; // of a touchpad's pixels, for one slice
+const WINDOW_DRAG = 250; // pixels of dragging that move the level by the width, or double the width
 const CBCT = { layer: "cbct", caption: "CBCT" };
 const SYNTHETIC = { layer: "synthetic", caption: "Synthetic CT" };
 const PLANNING = { layer: "planning", caption: "Planning CT" };
@@ -34,15 +35,22 @@ const layout = await getJson(stage.dataset.images).catch((error) => {
 for (const element of document.querySelectorAll("[data-layer]")) {
   if (!layout.layers.includes(element.dataset.layer)) element.remove();
 }
+
+/** A preset in HU, and the same in the CBCT's own values, widened to take in its shading. */
+function windowsFor(level, width) {
+  const { zero, scale, spread } = layout.cbct_window;
+  return { ct: { level, width }, cbct: { level: zero + scale * level, width: Math.hypot(scale * width, spread) } };
+}
+
 const middle = layout.low.map((low, axis) => (low + layout.high[axis]) / 2);
 const view = {
   address: stage.dataset.images,
   layout,
   cursor: [...layout.start],
-  centre: middle,
+  centre: [...middle],
   zoom: 1,
   density: controls ? devicePixelRatio : 3, // paper is finer than a screen
-  window: { level: 40, width: 400 },
+  windows: windowsFor(40, 400),
   pictures: PICTURES.plain,
   overlays: { border: true, contours: true, planned: true, cursor: Boolean(controls) },
   hiddenStructures: new Set(),
@@ -53,6 +61,7 @@ const view = {
 const planes = [...stage.querySelectorAll("[data-plane]")].map((element, axis) => new Plane(element, axis, view));
 let active = planes[0];
 let pointer = null; // {plane, event} while it is over a pane
+let drag = null; // {tool, x, y} while a button is down
 
 function readOut() {
   const line = document.getElementById("readout");
@@ -61,10 +70,13 @@ function readOut() {
   if (!line || !values) return;
   const signed = (hu) => (hu > 0 ? `+${hu}` : hu);
   const inView = (text) => (values.field_of_view ? text : "outside");
+  const onPlanning = (text) => (voxel.every((index, axis) => layout.planning_low[axis] <= index && index < layout.planning_high[axis]) ? text : "beyond");
   const texts = {
     ...values,
     cbct: inView(values.cbct),
-    difference: signed(values.synthetic - values.planning),
+    synthetic: onPlanning(values.synthetic),
+    planning: onPlanning(values.planning),
+    difference: onPlanning(signed(values.synthetic - values.planning)),
     change: inView(signed(values.change)),
     correction: inView(signed(values.correction)),
     moved: `${movedMm(values.shift_z, values.shift_y, values.shift_x).toFixed(1)} mm`,
@@ -75,6 +87,11 @@ function readOut() {
 
 function redraw() {
   for (const plane of planes) plane.draw();
+  stage.querySelectorAll("[data-window]").forEach((label, column) => {
+    const { layer, scale } = view.pictures[column];
+    const { level, width } = view.windows[scanOf(layer)];
+    label.textContent = scale ? "" : `${Math.round(level)}/${Math.round(width)}`;
+  });
 }
 
 function moveTo(voxel) {
@@ -89,9 +106,26 @@ function step(axis, slices) {
 
 /** About the cursor. Below 1 it shows more of the planning CT. */
 function zoom(factor) {
-  view.zoom = Math.min(8, Math.max(0.3, view.zoom * factor));
-  view.centre = view.zoom > 1.01 ? view.cursor.map((index, axis) => index + 0.5 + (middle[axis] - index - 0.5) / view.zoom ** 2) : middle;
+  const before = view.zoom;
+  view.zoom = Math.min(8, Math.max(0.3, before * factor));
+  view.centre = view.cursor.map((index, axis) => index + 0.5 + ((view.centre[axis] - index - 0.5) * before) / view.zoom);
   redraw();
+}
+
+function applyPreset() {
+  view.windows = windowsFor(...controls.window.value.split(",").map(Number));
+}
+
+function reset() {
+  Object.assign(view, { zoom: 1, centre: [...middle] });
+  applyPreset();
+  moveTo(layout.start);
+}
+
+/** To the right is wider, and down is darker. */
+function dragWindow(scan, right, down) {
+  const { level, width } = view.windows[scan];
+  view.windows[scan] = { level: level + (width * down) / WINDOW_DRAG, width: Math.min(2 ** 16, Math.max(2, width * 2 ** (right / WINDOW_DRAG))) };
 }
 
 function activate(plane) {
@@ -100,12 +134,11 @@ function activate(plane) {
 }
 
 function applyControls() {
-  const [level, width] = controls.window.value.split(",").map(Number);
-  view.window = { level, width };
   view.pictures = PICTURES[controls.picture.value];
   for (const name in view.overlays) view.overlays[name] = controls[name].checked;
   for (const plane of planes) plane.element.hidden = ![plane.element.dataset.plane, "all"].includes(controls.planes.value);
   if (active.element.hidden) activate(planes.find((plane) => !plane.element.hidden));
+  stage.dataset.tool = controls.tool.value;
   stage.querySelectorAll(".captions b").forEach((caption, column) => (caption.textContent = view.pictures[column].caption));
   const { effect, scale } = view.pictures[2];
   const legend = stage.querySelector(".scale");
@@ -117,7 +150,7 @@ function applyControls() {
 
 function cycle(name) {
   controls[name].selectedIndex = (controls[name].selectedIndex + 1) % controls[name].length;
-  applyControls();
+  controls[name].dispatchEvent(new Event("change", { bubbles: true }));
 }
 
 const KEYS = {
@@ -131,18 +164,18 @@ const KEYS = {
   w: () => cycle("window"),
   v: () => cycle("picture"),
   p: () => cycle("planes"),
+  d: () => cycle("tool"),
   f: () => controls.border.click(),
   c: () => controls.contours.click(),
   "+": () => zoom(1.25),
   "=": () => zoom(1.25),
   "-": () => zoom(0.8),
-  0: () => (zoom(1 / view.zoom), moveTo(layout.start)),
+  0: reset,
 };
 
 function onKey(event) {
   const typing = event.target.matches("textarea, input:not([type=range], [type=checkbox])");
-  const choosing = event.target.matches("select") && event.key.length > 1;
-  if (typing || choosing || event.ctrlKey || event.metaKey || event.altKey || !Object.hasOwn(KEYS, event.key)) return;
+  if (typing || event.ctrlKey || event.metaKey || event.altKey || !Object.hasOwn(KEYS, event.key)) return;
   event.preventDefault();
   KEYS[event.key]();
   if (active.element.hidden) {
@@ -167,12 +200,24 @@ function wire(plane) {
     // An event's offsets are only good while it is being handled.
     pointer = { plane, event: { target: event.target, offsetX: event.offsetX, offsetY: event.offsetY } };
     activate(plane);
-    const voxel = event.buttons === 1 && plane.voxelAt(pointer.event);
-    voxel ? moveTo(voxel.with(plane.axis, view.cursor[plane.axis])) : readOut();
+    if (!drag) return readOut();
+    const [right, down] = [event.clientX - drag.x, event.clientY - drag.y];
+    Object.assign(drag, { x: event.clientX, y: event.clientY });
+    if (drag.tool === "pan") plane.pan(event.target, right, down);
+    if (drag.tool === "window") dragWindow(scanOf(view.pictures[plane.canvases.indexOf(event.target)].layer), right, down);
+    const voxel = drag.tool === "cursor" && plane.voxelAt(pointer.event);
+    voxel ? moveTo(voxel.with(plane.axis, view.cursor[plane.axis])) : redraw();
   };
   for (const canvas of plane.canvases) {
-    canvas.addEventListener("pointerdown", point);
+    canvas.addEventListener("pointerdown", (event) => {
+      const tool = event.shiftKey ? "pan" : [controls.tool.value, "pan", "window"][event.button];
+      drag = { tool, x: event.clientX, y: event.clientY };
+      canvas.setPointerCapture(event.pointerId);
+      point(event);
+    });
     canvas.addEventListener("pointermove", point);
+    canvas.addEventListener("lostpointercapture", () => (drag = null));
+    canvas.addEventListener("contextmenu", (event) => event.preventDefault());
     canvas.addEventListener("pointerleave", () => ((pointer = null), readOut()));
   }
 }
@@ -195,6 +240,7 @@ function listStructures() {
 }
 
 listStructures();
+for (const element of document.querySelectorAll("[data-beyond]")) element.hidden = layout.shape.every((size, axis) => size === layout.planning_high[axis] - layout.planning_low[axis]);
 new ResizeObserver(redraw).observe(stage);
 moveTo(view.cursor);
 if (controls) {
@@ -202,7 +248,9 @@ if (controls) {
   activate(planes[0]);
   applyControls();
   document.addEventListener("keydown", onKey);
+  controls.window.addEventListener("change", applyPreset);
   document.getElementById("controls").addEventListener("change", applyControls);
+  controls.whole.addEventListener("click", reset);
   controls.closer.addEventListener("click", KEYS["+"]);
   controls.farther.addEventListener("click", KEYS["-"]);
 }

@@ -5,6 +5,7 @@ const [progress, problem] = ["progress", "#upload-problem"].map((selector) => fo
 const chosen = { cbct: [], planning: [] };
 
 const bytesOf = (files) => files.reduce((sum, file) => sum + file.size, 0);
+const fingerprint = (file) => [file.webkitRelativePath, file.name, file.size, file.lastModified].join();
 const megabytes = (files) => `${Math.ceil(bytesOf(files) / 1e6)} MB`;
 
 async function filesBelow(entry) {
@@ -27,19 +28,30 @@ function say(message) {
 }
 
 for (const zone of form.querySelectorAll(".drop")) {
+  const { field } = zone.dataset;
   const choose = (files) => {
-    chosen[zone.dataset.field] = files;
+    chosen[field] = files;
+    zone.querySelector("[name=clear]").hidden = !files.length;
     zone.querySelector("output").textContent = files.length ? `${files.length} ${files.length > 1 ? "files" : "file"}, ${megabytes(files)}` : "Nothing yet";
     say("");
   };
-  zone.addEventListener("change", ({ target }) => choose([...target.files]));
+  const add = (files) => {
+    const known = new Set(chosen[field].map(fingerprint));
+    choose([...chosen[field], ...files.filter((file) => !known.has(fingerprint(file)))]);
+  };
+  zone.addEventListener("change", ({ target }) => {
+    add([...target.files]);
+    target.value = ""; // or choosing the same files again would be no change
+  });
+  zone.querySelector("[name=clear]").addEventListener("click", () => choose([]));
+  addEventListener("pageshow", () => choose([]));
   zone.addEventListener("dragover", () => zone.classList.add("over"));
   zone.addEventListener("dragleave", () => zone.classList.remove("over"));
   zone.addEventListener("drop", ({ dataTransfer }) => {
     zone.classList.remove("over");
     const items = [...dataTransfer.items].filter((item) => item.kind === "file");
     const found = items.map((item) => (item.webkitGetAsEntry() ? filesBelow(item.webkitGetAsEntry()) : item.getAsFile()));
-    Promise.all(found).then((files) => choose(files.flat()), () => (choose([]), say("Some of those files cannot be read.")));
+    Promise.all(found).then((files) => add(files.flat()), () => say("Some of those files cannot be read, so none was added."));
   });
 }
 // Or a drop that misses its box would leave the page for the file.

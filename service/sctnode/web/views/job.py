@@ -10,6 +10,7 @@ from sqlalchemy.orm import Session
 from sctnode.accounts.audit import NODE, AuditFilter, read_trail
 from sctnode.config import Config
 from sctnode.course.dose_views import DoseView, dose_views
+from sctnode.db.account_tables import AuditEntry
 from sctnode.db.records import Result
 from sctnode.db.states import State
 from sctnode.db.tables import Job, Series
@@ -42,6 +43,15 @@ class Version:
 
 
 @dataclass(frozen=True)
+class Rejection:
+    job_id: int
+    version: int
+    by: str
+    at: datetime
+    comment: str
+
+
+@dataclass(frozen=True)
 class ModelView:
     id: int
     label: str
@@ -61,6 +71,7 @@ class JobDetail(JobInputs):
     dose: DoseView | None  # of the day; None until the job is delivered
     has_images: bool  # for the review
     approved_by: str | None
+    rejections: tuple[Rejection, ...]  # of this version and earlier ones
     timeline: tuple[HistoryEntry, ...]
     versions: tuple[Version, ...]
     actions: tuple[Action, ...]  # that its state allows
@@ -85,6 +96,7 @@ def detail_of(session: Session, job_id: int, config: Config) -> JobDetail:
         dose=dose_views(session, [job.id]).get(job.id),
         has_images=review_folder(result, config) is not None,
         approved_by=job.approved_by,
+        rejections=_rejections(session, job),
         timeline=_timeline(session, job),
         versions=tuple(Version(*row) for row in session.execute(versions)),
         actions=possible_actions(job),
@@ -96,6 +108,15 @@ def review_folder(result: Result | None, config: Config) -> Path | None:
     """The folder of the job's review images, or None if it has none or retention has removed them."""
     folder = config.data_dir / result.review if result and result.review else None
     return folder if folder and folder.is_dir() else None
+
+
+def _rejections(session: Session, job: Job) -> tuple[Rejection, ...]:
+    entries = (
+        select(Job.id, Job.version, AuditEntry.actor, AuditEntry.at, AuditEntry.detail)
+        .join(AuditEntry, AuditEntry.job_id == Job.id)
+        .where(Job.cbct_id == job.cbct_id, Job.version <= job.version, AuditEntry.action == "rejected")
+    )
+    return tuple(Rejection(*row) for row in session.execute(entries.order_by(Job.version)))
 
 
 def _timeline(session: Session, job: Job) -> tuple[HistoryEntry, ...]:

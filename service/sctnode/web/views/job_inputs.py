@@ -16,7 +16,7 @@ from sctnode.dicom.resolver.likelihood import likeliest_first
 from sctnode.dicom.resolver.plans import plans_on, structure_sets_on
 from sctnode.dicom.resolver.regs import regs_of, target_of
 from sctnode.dicom.shifts import Shifts
-from sctnode.jobs.alignments import AlignmentOption, alignment_options, reg_title, setup_of, shifts_of
+from sctnode.jobs.alignments import BONE, AlignmentOption, alignment_options, reg_title, setup_of, shifts_of
 from sctnode.jobs.pairing import objects_of, pairing_of
 from sctnode.operations.scan_view import ScanView, scan_view
 from sctnode.reasons import ReasonCode
@@ -44,6 +44,7 @@ class InputView:
 class AlignmentsView:
     shifts_are: str  # what they are measured from
     used: Shifts | None
+    used_key: str  # of the option that is in use; empty for typed shifts or a shared frame
     options: tuple[AlignmentOption, ...]
 
 
@@ -66,7 +67,7 @@ def job_inputs(session: Session, job: Job, config: Config) -> JobInputs:
     return JobInputs(
         tuple(_planning_ct(objects, each, series[each.uid], job) for each in likeliest_first(objects)),
         tuple(_inputs(session, objects, pairing)) if pairing else (),
-        _alignments(session, job, objects, ct) if ct else None,
+        _alignments(session, job, objects, ct, pairing) if ct else None,
         conflicts_among(_identities(session, job, objects, pairing or today)) if in_doubt else (),
     )
 
@@ -102,10 +103,15 @@ def _inputs(session: Session, objects: PatientObjects, pairing: Pairing) -> Iter
             yield InputView(what, answer.uid, title, answer.evidence, answer.doubt)
 
 
-def _alignments(session: Session, job: Job, objects: PatientObjects, ct: Scan) -> AlignmentsView:
+def _alignments(
+    session: Session, job: Job, objects: PatientObjects, ct: Scan, pairing: Pairing | None
+) -> AlignmentsView:
     setup = setup_of(session, job, objects, ct)
     options = alignment_options(session, job, objects, ct, setup)
-    return AlignmentsView(setup.description, shifts_of(job.result, setup), tuple(options))
+    used, reg_uid = shifts_of(job.result, setup), pairing.reg.uid if pairing else ""
+    keys = {"own registration": BONE, "typed shifts": "", "shared frame": ""}
+    used_key = keys.get(job.result.alignment, reg_uid) if job.result and used else ""
+    return AlignmentsView(setup.description, used, used_key, tuple(options))
 
 
 def _identities(

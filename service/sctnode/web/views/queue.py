@@ -1,10 +1,11 @@
 """The queue as people and programs read it: one view for the status page, the API and the command line."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import date, datetime, time, timedelta
 
-from sqlalchemy import ColumnElement, Select, and_, select
+from sqlalchemy import ColumnElement, Select, and_, func, select
 from sqlalchemy.orm import Session, joinedload, selectinload
 
 from sctnode.accounts import audit
@@ -14,10 +15,12 @@ from sctnode.course.dose_views import dose_alerts
 from sctnode.course.fractions import replanning_reasons
 from sctnode.db.database import Database
 from sctnode.db.states import NEEDS_A_PERSON, DeliveryState, State
-from sctnode.db.tables import FLAGGED, Job, Series
+from sctnode.db.tables import FLAGGED, Delivery, Job, Series
+from sctnode.searching import folded
 from sctnode.spreadsheets import csv_lines
 
 MAX_SEARCH_WORDS = 8
+_NUMBER = re.compile(r"(?:job\s*|#)?([0-9]{1,9})", re.IGNORECASE)
 CSV_COLUMNS = (
     *("id", "version", "state", "reason", "patient_id", "patient_name", "source", "created_at", "state_since"),
     *("alignment", "model", "commissioned", "conversion_s", "turnaround_s", "cbct_series_uid", "series_uid"),
@@ -41,6 +44,7 @@ class DeliveryView:
     destination: str
     state: DeliveryState
     attempts: int
+    under_way: bool  # a transfer that has begun is finished, even if the job is cancelled
     note: str
 
 
@@ -62,6 +66,7 @@ class JobView:
     created_at: datetime
     state_since: datetime
     series_uid: str | None
+    sent_at: datetime | None  # from then on, a planning system may hold slices of it
     alignment: str | None
     position_note: str  # unless the online match gave the treated position
     model: str | None
@@ -96,6 +101,11 @@ def list_urgent_first(
     ids = list(first[offset:])
     ids += session.scalars(every.where(~urgent).limit(limit - len(ids)).offset(max(0, offset - len(first))))
     return _views(session, ids, thresholds)
+
+
+def count_by_state(session: Session, wanted: JobFilter) -> dict[State, int]:
+    counts = _ids(None, wanted).with_only_columns(Job.state, func.count()).group_by(Job.state).order_by(None)
+    return dict.fromkeys(State, 0) | dict(session.execute(counts).all())
 
 
 def export_jobs(
@@ -140,6 +150,7 @@ def _view(job: Job, thresholds: Replanning | None, alerts: tuple[str, ...]) -> J
         created_at=job.created_at,
         state_since=job.state_since,
         series_uid=job.series_uid,
+        sent_at=job.sent_at,
         alignment=result.alignment if result else None,
         position_note=result.position_note if result else "",
         model=result.model_name if result else None,
@@ -147,11 +158,15 @@ def _view(job: Job, thresholds: Replanning | None, alerts: tuple[str, ...]) -> J
         timings_s=result.timings_s if result else {},
         conversion_s=sum(result.timings_s.values()) if result else None,
         turnaround_s=(job.state_since - job.cbct.last_image_at).total_seconds() if timed else None,
-        deliveries=tuple(DeliveryView(to.destination, to.state, to.attempts, to.note) for to in job.deliveries),
+        deliveries=tuple(map(_delivery, job.deliveries)),
         replanning=replanning_reasons(job, thresholds) if thresholds else (),
         dose_alerts=alerts if job.counts else (),
         doubtful_structures=result.contours.doubtful_names if result and result.contours and job.counts else (),
     )
+
+
+def _delivery(to: Delivery) -> DeliveryView:
+    return DeliveryView(to.destination, to.state, to.attempts, bool(to.lease) and to.free_at > utc_now(), to.note)
 
 
 def _next_step(job: Job) -> str | None:
@@ -184,17 +199,22 @@ def _ids(state: State | None, wanted: JobFilter) -> Select[int]:
         query = query.where(Job.created_at >= datetime.combine(wanted.since, time.min))
     if wanted.until:
         query = query.where(Job.created_at < datetime.combine(wanted.until + timedelta(days=1), time.min))
-    if words := wanted.search.replace(",", " ").replace("^", " ").split()[:MAX_SEARCH_WORDS]:
-        found = and_(*map(_patient_has, words))
-        if len(words) == 1 and words[0].isdecimal() and len(words[0]) < 10:
-            # By its CBCT, and so with its other versions: a condition on the job itself would have every job read.
-            found |= Series.id == select(Job.cbct_id).where(Job.id == int(words[0])).correlate(None).scalar_subquery()
-        query = query.where(_of_series(found))
+    if number := _NUMBER.fullmatch(wanted.search.strip()):
+        query = query.where(_of_series(_numbered(number[1])))
+    elif words := wanted.search.replace(",", " ").replace("^", " ").split()[:MAX_SEARCH_WORDS]:
+        query = query.where(_of_series(and_(*map(_patient_has, words))))
     return query
 
 
+def _numbered(digits: str) -> ColumnElement[bool]:
+    """That job and the patient with that ID. Only where there is no such job are the digits a part of an ID."""
+    # By its CBCT, and so with its other versions: a condition on the job itself would have every job read.
+    cbct_id = select(Job.cbct_id).where(Job.id == int(digits)).correlate(None).scalar_subquery()
+    return (Series.id == cbct_id) | (Series.patient_id == digits) | (cbct_id.is_(None) & _patient_has(digits))
+
+
 def _patient_has(word: str) -> ColumnElement[bool]:
-    in_name = Series.patient_name.contains(word.casefold(), autoescape=True)
+    in_name = Series.patient_name.contains(folded(word), autoescape=True)
     return in_name | Series.patient_id.icontains(word, autoescape=True)
 
 

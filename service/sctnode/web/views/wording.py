@@ -28,3 +28,9 @@ def amount(value: float | None, unit: str = "", signed: bool = False) -> str:
         return ""
     rounded = round(value, 0 if abs(value) >= 100 else 1 if abs(value) >= 1 or unit else 2) + 0.0
     return f"{rounded:{'+' if signed and rounded else ''},.10g} {unit}".strip()
+
+
+def download_name(suffix: str, *parts: str | datetime | None) -> str:
+    """A name that tells a download from the others, and that every file system takes."""
+    words = (local_time(part).replace(":", "") if isinstance(part, datetime) else part for part in parts if part)
+    return "_".join(re.sub(r"[^A-Za-z0-9]+", "-", word)[:64] for word in words) + f".{suffix}"
