@@ -15,7 +15,7 @@ from typing import BinaryIO
 from pydicom import Dataset
 from pydicom.filereader import read_partial
 from pydicom.tag import BaseTag
-from pydicom.uid import UID, ExplicitVRBigEndian, ExplicitVRLittleEndian, ImplicitVRLittleEndian
+from pydicom.uid import UID, ExplicitVRBigEndian, ExplicitVRLittleEndian, ImplicitVRLittleEndian, RTDoseStorage
 
 from sctnode.compression import open_content
 from sctnode.dicom.nesting import check_nesting
@@ -79,6 +79,10 @@ def _parse(file: BinaryIO, what: str, contours: bool, defer_size: int | None) ->
     check_nesting(file, 132 if opening[128:] == b"DICM" else 0, what, None if contours else ROI_CONTOUR_SEQUENCE)
     file.seek(0)
     dataset = read_partial(file, stop_when=None if contours else _at_contours, defer_size=defer_size, force=True)
+    if not contours and dataset.get("SOPClassUID") == RTDoseStorage:
+        # Oncentra's dose points are contours, and the dose's plan and pixels come after them.
+        file.seek(0)
+        return _parse(file, what, True, defer_size)
     if not dataset.file_meta.get("TransferSyntaxUID"):
         implicit, little = dataset.original_encoding
         explicit_syntax = ExplicitVRLittleEndian if little else ExplicitVRBigEndian

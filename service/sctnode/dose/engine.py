@@ -19,10 +19,11 @@ from sctmodels.arrays.filters import gaussian_mm
 from sctmodels.arrays.sampling import positions, sample
 from sctmodels.density import electron_density
 from sctnode.config.dose import BeamQuality, DoseSettings
+from sctnode.dicom.structures import StructureSet
 from sctnode.dose.beam_frame import Direction
 from sctnode.dose.distribution import Dose
 from sctnode.dose.fluence import ARC_STEP_DEGREES, fluences
-from sctnode.dose.plans import Beam
+from sctnode.dose.plans import Beam, Plan
 from sctnode.errors import Refused
 from sctnode.imaging.contours import Points
 from sctnode.imaging.resampling import box_around, values_on
@@ -44,6 +45,24 @@ REFERENCE_FIELD_MM, REFERENCE_HALF_WIDTH_MM, REFERENCE_DEPTH_MM = 100, 55.0, 45.
 DEPTH_NODES_MM = (0, 1, 2.5, 4.5, 7, 10, 14, 19, 25, 35, 50, 80, 115, 150, 190, 230, 280, 340, 400)
 GY_A_MONITOR_UNIT = 0.01  # at the depth of the maximum, in a 10 cm field whose isocentre is on the surface
 CPU = torch.device("cpu")
+ENGINE_VERSION = 1
+
+
+def plan_dose(
+    plan: Plan,
+    scan: Volume,
+    structures: StructureSet | None,
+    grid: Grid,
+    region: Mask,
+    settings: DoseSettings,
+    device: torch.device = CPU,
+) -> Dose:
+    """The dose of the whole plan in Gy, at the voxels of `grid` in `region`."""
+    return compute_doses(plan.beams, [scan], grid, region, settings)[0]
+
+
+def beam_notes(plan: Plan, structures: StructureSet | None, settings: DoseSettings) -> tuple[str, ...]:
+    return plan.notes
 
 
 class _Engine(pydosert.PencilDepthEngine):
@@ -61,6 +80,8 @@ def compute_doses(
     arc_step_degrees: float = ARC_STEP_DEGREES,
 ) -> list[Dose]:
     """The dose on each scan, in Gy by a generic calibration, at the voxels of `grid` in `region`."""
+    if any(beam.boli for beam in beams):
+        raise Refused("The plan has a bolus, which the recalculation cannot model.")
     qualities = {(beam.energy_mv, beam.unflattened): _quality(beam, settings) for beam in beams}
     step_mm = min(grid.spacing_mm)
     bodies = [_Matter(scan, settings, step_mm) for scan in scans]

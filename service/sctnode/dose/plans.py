@@ -11,24 +11,29 @@ from pydicom.uid import RTIonPlanStorage
 from sctnode.dicom.attributes import integer, items, numbers, text
 from sctnode.dicom.completeness import Values
 from sctnode.dicom.files import open_dataset, reading
+from sctnode.dicom.fluence_modes import fluence_modes
 from sctnode.dicom.headers import Header, Kind
+from sctnode.dicom.resolver.plans import is_treatable
 from sctnode.dicom.summarising import header_of
 from sctnode.dose.beam_frame import PATIENT_POSITIONS
 from sctnode.errors import Refused
 
 MAX_CONTROL_POINTS = 20_000
 FARTHEST_MM = 1000
+USUAL_SOURCE_AXIS_MM = 1000.0
 UNMOVED = 0.05  # degrees or mm
 ACCESSORIES = {
     "a wedge": ("NumberOfWedges", "WedgeSequence"),
     "a compensator": ("NumberOfCompensators", "CompensatorSequence"),
     "a block": ("NumberOfBlocks", "BlockSequence"),
-    "a bolus that is drawn as a structure": ("NumberOfBoli", "ReferencedBolusSequence"),
     "an applicator or cone": ("ApplicatorSequence",),
     "an accessory in the beam": ("GeneralAccessorySequence",),
     "an enhanced description of its collimators": ("EnhancedRTBeamLimitingDeviceSequence",),
 }
 TILTS = {"couch pitch": "TableTopPitchAngle", "couch roll": "TableTopRollAngle", "gantry pitch": "GantryPitchAngle"}
+TABLE_TOP = ("TableTopVerticalPosition", "TableTopLongitudinalPosition", "TableTopLateralPosition")
+# The gantry is seen from the isocentre and the collimator from the source, so their angles rise in opposite senses.
+RISING_DIRECTION = {"Gantry": "CW", "BeamLimitingDevice": "CC"}
 IMAGING_BEAMS = ("SETUP", "OPEN_PORTFILM", "TRMT_PORTFILM")
 
 
@@ -51,6 +56,9 @@ class BeamLimitingDevice:
 class Beam:
     """Angles are those of IEC 61217. They run on past 360 degrees, so that they can be interpolated."""
 
+    number: int
+    machine: str
+    manufacturer: str
     energy_mv: float
     unflattened: bool
     source_axis_mm: float
@@ -61,6 +69,7 @@ class Beam:
     gantry_degrees: Values
     collimator_degrees: Values
     limiting_devices: tuple[BeamLimitingDevice, ...]
+    boli: frozenset[int]  # the numbers of their structures
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,6 +77,8 @@ class Plan:
     header: Header
     label: str
     beams: tuple[Beam, ...]
+    fractions: int  # of all its fraction groups
+    notes: tuple[str, ...]  # what a reader of its dose should know about the file
 
 
 def read_plan(path: Path) -> Plan:
@@ -78,9 +89,11 @@ def read_plan(path: Path) -> Plan:
     with reading("The plan"):
         _require_external_photons(dataset, header)
         label, beams = text(dataset, "RTPlanLabel"), tuple(_beams(dataset))
+        fractions = sum(map(_fractions, items(dataset, "FractionGroupSequence")))
+        notes = tuple(_notes(dataset, header, beams))
     if not beams:
         raise Refused("The plan has no treatment beam with monitor units. Export it once its dose is computed.")
-    return Plan(header, label, beams)
+    return Plan(header, label, beams, fractions, notes)
 
 
 def _require_external_photons(plan: Dataset, header: Header) -> None:
@@ -88,10 +101,27 @@ def _require_external_photons(plan: Dataset, header: Header) -> None:
         raise CannotModel("The plan is for protons or other ions")
     if plan.get("ApplicationSetupSequence"):
         raise CannotModel("The plan is for brachytherapy")
-    if text(plan, "RTPlanGeometry") == "TREATMENT_DEVICE":
-        raise Refused("The plan is not placed in a patient (its geometry is TREATMENT_DEVICE). Give the clinical plan.")
+    # Pinnacle writes this geometry on plans that do have their frame, patient position and isocentre.
+    if text(plan, "RTPlanGeometry") == "TREATMENT_DEVICE" and not header.frame_uid:
+        raise Refused("The plan is not placed in a patient: it has no frame of reference. Give the clinical plan.")
     if len(list(items(plan, "BeamSequence", "ControlPointSequence"))) > MAX_CONTROL_POINTS:
         raise Refused(f"The plan has over {MAX_CONTROL_POINTS} control points. Use the planning system for it.")
+
+
+def _notes(plan: Dataset, header: Header, beams: Sequence[Beam]) -> Iterator[str]:
+    if not is_treatable(header):
+        yield "The plan is rejected or is only for verification, so it is not one that is treated."
+    counted = {beam.number for beam in beams}
+    for beam in items(plan, "BeamSequence"):
+        number = integer(beam, "BeamNumber")
+        if number not in counted and text(beam, "TreatmentDeliveryType") not in IMAGING_BEAMS:
+            yield f"Beam {number} has no monitor units, and is taken for a setup field."
+        if number in counted and not numbers(beam, "SourceAxisDistance"):
+            yield f"Beam {number} states no source-axis distance, so {USUAL_SOURCE_AXIS_MM:g} mm is taken."
+
+
+def _fractions(group: Dataset) -> int:
+    return integer(group, "NumberOfFractionsPlanned", 1) or 1
 
 
 def _beams(plan: Dataset) -> Iterator[Beam]:
@@ -107,14 +137,16 @@ def _beams(plan: Dataset) -> Iterator[Beam]:
             if text(beam, "TreatmentDeliveryType") in IMAGING_BEAMS:
                 continue
             if not (meterset := numbers(reference, "BeamMeterset")):
+                # Eclipse 8 types its setup fields as treatment. One that moves or gives dose is no setup field.
+                if integer(beam, "NumberOfControlPoints", 0) <= 2 and not any(numbers(reference, "BeamDose")):
+                    continue
                 raise Refused(
                     f"Beam {beam.BeamNumber} has no monitor units. Export the plan once its dose is computed."
                 )
             if meterset[0] > 0:
                 setup = integer(beam, "ReferencedPatientSetupNumber", -1)
                 positions = {setups[setup]} if setup in setups else set(setups.values())
-                fractions = integer(group, "NumberOfFractionsPlanned", 1) or 1
-                yield _beam(beam, meterset[0] * fractions, positions.pop() if len(positions) == 1 else "")
+                yield _beam(beam, meterset[0] * _fractions(group), positions.pop() if len(positions) == 1 else "")
 
 
 def _beam(beam: Dataset, monitor_units: float, patient_position: str) -> Beam:
@@ -129,22 +161,30 @@ def _beam(beam: Dataset, monitor_units: float, patient_position: str) -> Beam:
         raise Refused(f"{name} lacks control points, or their weights do not rise. Export the plan again.")
     couch = _fixed(_turning(points, "PatientSupportAngle"), f"{name} turns the couch while it is on")
     eccentric = _fixed(_turning(points, "TableTopEccentricAngle", 0), f"{name} turns the table top while it is on")
-    (source_axis_mm,) = numbers(beam, "SourceAxisDistance")
+    (source_axis_mm,) = numbers(beam, "SourceAxisDistance") or (USUAL_SOURCE_AXIS_MM,)
     if not 500 <= source_axis_mm <= 1500:
         raise CannotModel(f"{name} has its source {source_axis_mm:g} mm from the axis")
     x, y, z = _fixed(_track(points, "IsocenterPosition"), f"{name} moves the couch or the isocentre while it is on")
-    modes = items(beam, "PrimaryFluenceModeSequence")
+    for keyword in TABLE_TOP:
+        _fixed(_track(points, keyword, 0), f"{name} moves the couch while it is on")
+    boli = frozenset(integer(bolus, "ReferencedROINumber") for bolus in items(beam, "ReferencedBolusSequence"))
+    if integer(beam, "NumberOfBoli", 0) > len(boli):
+        raise CannotModel(f"{name} has a bolus that is not drawn as a structure")
     return Beam(
+        number=integer(beam, "BeamNumber"),
+        machine=text(beam, "TreatmentMachineName"),
+        manufacturer=text(beam, "Manufacturer"),
         energy_mv=float(_fixed(_track(points, "NominalBeamEnergy"), f"{name} changes its energy")[0]),
-        unflattened=any(text(mode, "FluenceModeID").upper() == "FFF" for mode in modes),
+        unflattened="FFF" in fluence_modes(beam),
         source_axis_mm=source_axis_mm,
         isocentre_mm=(float(x), float(y), float(z)),
         couch_degrees=float(couch + eccentric),
         patient_position=patient_position,
         monitor_units=monitor_units * (weights - weights[0]) / (weights[-1] - weights[0]),
-        gantry_degrees=_gantry(points),
-        collimator_degrees=_turning(points, "BeamLimitingDeviceAngle"),
+        gantry_degrees=_rotation(points, "Gantry"),
+        collimator_degrees=_rotation(points, "BeamLimitingDevice"),
         limiting_devices=_limiting_devices(beam, points, name),
+        boli=boli,
     )
 
 
@@ -156,22 +196,21 @@ def _require_plain(beam: Dataset, points: Sequence[Dataset], name: str) -> None:
     for accessory, keywords in ACCESSORIES.items():
         if any(beam.get(keyword) for keyword in keywords):
             raise CannotModel(f"{name} has {accessory}")
-    for mode in items(beam, "PrimaryFluenceModeSequence"):
-        if text(mode, "FluenceMode") == "NON_STANDARD" and text(mode, "FluenceModeID").upper() != "FFF":
-            raise CannotModel(f"{name} has the fluence mode {text(mode, 'FluenceModeID')!r}")
+    if others := fluence_modes(beam) - {"FFF"}:
+        raise CannotModel(f"{name} has the fluence mode {min(others)!r}")
     for tilt, keyword in TILTS.items():
         if np.abs((_track(points, keyword, 0) + 180) % 360 - 180).max() > UNMOVED:
             raise CannotModel(f"{name} has {tilt}")
 
 
 def _limiting_devices(beam: Dataset, points: Sequence[Dataset], name: str) -> tuple[BeamLimitingDevice, ...]:
-    limiting_devices = []
-    for device in items(beam, "BeamLimitingDeviceSequence"):
-        kind = text(device, "RTBeamLimitingDeviceType")
+    devices, limiting_devices = list(items(beam, "BeamLimitingDeviceSequence")), []
+    kinds = [text(device, "RTBeamLimitingDeviceType") for device in devices]
+    for index, (device, kind) in enumerate(zip(devices, kinds, strict=True)):
         axis, has_leaves = kind.removeprefix("ASYM").removeprefix("MLC")[:1], kind.startswith("MLC")
         if axis not in ("X", "Y"):
             raise CannotModel(f"{name} has a collimator of the type {kind!r}")
-        settings = [_setting(point, kind) for point in points]
+        settings = [_setting(point, kind, kinds[:index].count(kind), kinds.count(kind), name) for point in points]
         if not any(settings):
             continue  # the machine has it, and this beam does not use it
         boundaries = np.array(numbers(device, "LeafPositionBoundaries") if has_leaves else [-FARTHEST_MM, FARTHEST_MM])
@@ -184,9 +223,13 @@ def _limiting_devices(beam: Dataset, points: Sequence[Dataset], name: str) -> tu
     return tuple(limiting_devices)
 
 
-def _setting(point: Dataset, kind: str) -> Dataset:
+def _setting(point: Dataset, kind: str, index: int, count: int, name: str) -> Dataset:
+    """ViewRay's two stacks of leaves have the same type, so only their order tells them apart."""
     settings = items(point, "BeamLimitingDevicePositionSequence")
-    return next((each for each in settings if text(each, "RTBeamLimitingDeviceType") == kind), Dataset())
+    of_kind = [each for each in settings if text(each, "RTBeamLimitingDeviceType") == kind]
+    if of_kind and len(of_kind) != count:
+        raise CannotModel(f"{name} has {count} collimators of the type {kind} and a control point with {len(of_kind)}")
+    return of_kind[index] if of_kind else Dataset()
 
 
 def _track(points: Sequence[Dataset], keyword: str, default: float | None = None) -> Values:
@@ -204,13 +247,14 @@ def _turning(points: Sequence[Dataset], keyword: str, default: float | None = No
     return np.unwrap(_track(points, keyword, default)[:, 0], period=360)
 
 
-def _gantry(points: Sequence[Dataset]) -> Values:
-    """A conformal arc can sweep over 180 degrees between two control points, so the stated direction counts."""
-    angles, direction = _turning(points, "GantryAngle"), 0
+def _rotation(points: Sequence[Dataset], part: str) -> Values:
+    """A part can turn by over 180 degrees between two control points, so the stated direction counts."""
+    angles, direction = _turning(points, f"{part}Angle"), 0
     steps = np.diff(angles)
     for index, point in enumerate(points[:-1]):
-        direction = {"CW": 1, "CC": -1, "NONE": 0}.get(text(point, "GantryRotationDirection"), direction)
-        full_circle = len(points) == 2 and steps[index] == 0
+        if stated := text(point, f"{part}RotationDirection"):
+            direction = (1 if stated == RISING_DIRECTION[part] else -1) * (stated in ("CW", "CC"))
+        full_circle = part == "Gantry" and len(points) == 2 and steps[index] == 0
         if steps[index] * direction < -UNMOVED or full_circle:
             steps[index] += 360 * direction
     return angles[0] + np.append(0, steps.cumsum())

@@ -8,7 +8,8 @@ from dose_references import BREAST_PRESCRIPTION_GY, stored_and_our_means
 from rt import coordinates, peak, rtdose, shifted, squares, tank_slices, write
 from sctnode.cli.dose import dose_commands
 from sctnode.demo.examples import structure_set
-from sctnode.dicom.rois import Roi
+from sctnode.dicom.attributes import item
+from sctnode.dicom.rois import Roi, contour_item
 from sctnode.dose.comparison import compare_files
 from sctnode.dose.distribution import Dose
 from sctnode.dose.records import read_comparisons
@@ -83,6 +84,25 @@ def test_doses_on_different_grids_are_compared_in_the_patients_coordinates(saved
 def test_what_cannot_be_compared_is_refused_with_its_cause(saved, attributes, message):
     with pytest.raises(Refused, match=message):
         compare_files(saved("a"), saved("b", **attributes))
+
+
+def of_beam(number):
+    group = item(ReferencedBeamSequence=[item(ReferencedBeamNumber=number)])
+    plan = item(ReferencedSOPInstanceUID="1.2.3", ReferencedFractionGroupSequence=[group])
+    return {"DoseSummationType": "BEAM", "ReferencedRTPlanSequence": [plan]}
+
+
+def test_the_doses_of_two_different_beams_are_not_compared(saved):
+    first = saved("a", **of_beam(1))
+    assert compare_files(first, saved("b", **of_beam(1))).figures.agreement.pass_rates[0].percent == 100
+    with pytest.raises(Refused, match="different beams: 1 and 2"):
+        compare_files(first, saved("c", **of_beam(2)))
+
+
+def test_dose_points_hide_neither_the_pixels_nor_the_plan(saved):
+    points = [item(ReferencedROINumber=1, ContourSequence=[contour_item("POINT", np.zeros((1, 3)), None)])]
+    found = read_dose(saved("a", ROIContourSequence=points, **of_beam(1)), "dose")
+    assert found.header.plan_uids == {"1.2.3"} and found.dose.values == pytest.approx(peak(GRID).values, abs=1e-4)
 
 
 def test_a_structure_set_of_another_frame_is_refused(saved, tmp_path):

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from pydicom.uid import RTIonPlanStorage
+from pydicom.uid import ExplicitVRLittleEndian, RTIonPlanStorage
 
 from rt import write
 from sctnode.demo.example_plans import beam, openings, rtplan
@@ -31,6 +31,16 @@ def ending(**attributes):
     return field
 
 
+def varian_mode(name):
+    field, mode = beam(), item()
+    for each in (field, mode):
+        each.add_new(0x32850010, "LO", "Varian Medical Systems VISION 3285")
+    mode.add_new(0x32851001, "CS", "NON_STANDARD")
+    mode.add_new(0x32851002, "SH", name)
+    field.add_new(0x32851000, "SQ", [mode])
+    return field
+
+
 @pytest.mark.parametrize(
     ("plan", "name"),
     [
@@ -45,6 +55,9 @@ def ending(**attributes):
         (rtplan([changed(beam(), PrimaryDosimeterUnit="MINUTE")]), "tomotherapy"),
         (rtplan([ending(PatientSupportAngle=20)]), "turns the couch while it is on"),
         (rtplan([ending(IsocenterPosition=[0, 0, 30])]), "moves the couch"),
+        (rtplan([ending(TableTopLongitudinalPosition=30)]), "moves the couch while"),
+        (rtplan([varian_mode("SRS")]), "fluence mode 'SRS'"),
+        (changed(rtplan([beam()]), RTPlanGeometry="TREATMENT_DEVICE", FrameOfReferenceUID=None), "not placed"),
         (rtplan([ending(TableTopPitchAngle=2)]), "couch pitch"),
         (rtplan([beam()], position="HFDL"), "HFDL"),
         (rtplan([changed(beam(), NumberOfControlPoints=50)]), "lacks control points"),
@@ -115,3 +128,56 @@ def test_real_plans_are_read(unpacked, archive, name, energies, monitor_units, d
     assert sum(each.monitor_units[-1] for each in beams) == pytest.approx(monitor_units, rel=1e-5)
     peaks = np.array([fluence.max() for _, fluence in fluences(beams)])
     assert len(peaks) == directions and (peaks > 0).all() and peaks.sum() <= monitor_units * 1.001
+
+
+def test_a_setup_field_typed_as_treatment_is_left_out_but_a_beam_that_gives_dose_is_not(tmp_path):
+    plan = rtplan([beam(), beam()])
+    setup = plan.FractionGroupSequence[0].ReferencedBeamSequence[1]
+    del setup.BeamMeterset
+    found = read_plan(write(plan, tmp_path / "plan.dcm"))
+    assert [each.number for each in found.beams] == [1] and "Beam 2 has no monitor units" in found.notes[0]
+    setup.BeamDose = 1
+    with pytest.raises(Refused, match="Beam 2 has no monitor units"):
+        read_plan(write(plan, tmp_path / "plan.dcm"))
+
+
+def test_pinnacles_geometry_and_a_missing_source_distance_are_read(tmp_path):
+    plan = changed(rtplan([beam()]), RTPlanGeometry="TREATMENT_DEVICE", FrameOfReferenceUID="1.2.3")
+    del plan.BeamSequence[0].SourceAxisDistance
+    found = read_plan(write(plan, tmp_path / "plan.dcm"))
+    assert found.beams[0].source_axis_mm == 1000 and "1000 mm is taken" in found.notes[0]
+
+
+@pytest.mark.parametrize("status", [{"ApprovalStatus": "REJECTED"}, {"PlanIntent": "VERIFICATION"}])
+def test_a_plan_that_is_not_treated_says_so(tmp_path, status):
+    (note,) = read_plan(write(changed(rtplan([beam()]), **status), tmp_path / "plan.dcm")).notes
+    assert "not one that is treated" in note
+
+
+def test_fff_is_found_in_varians_private_sequence_in_either_encoding(read, tmp_path):
+    plan = rtplan([varian_mode("FFF"), beam()])
+    assert [each.unflattened for each in read(plan)] == [True, False]
+    plan.file_meta.TransferSyntaxUID = ExplicitVRLittleEndian
+    plan.save_as(tmp_path / "explicit.dcm")
+    assert read_plan(tmp_path / "explicit.dcm").beams[0].unflattened
+
+
+@pytest.mark.parametrize(("direction", "end"), [("CC", 200), ("CW", -160), ("NONE", -160)])
+def test_the_collimator_turns_the_way_that_it_says(read, direction, end):
+    field = ending(BeamLimitingDeviceAngle=200)
+    field.ControlPointSequence[0].BeamLimitingDeviceRotationDirection = direction
+    assert read(rtplan([field]))[0].collimator_degrees.tolist() == [0, end]
+
+
+def test_two_stacks_of_leaves_of_one_type_both_count(read):
+    field = beam()
+    for boundaries, leaves in (([-20, 20], (-20, 10)), ([-20, 0, 20], (-10, -10, 20, 20))):
+        field.BeamLimitingDeviceSequence.append(
+            item(RTBeamLimitingDeviceType="MLCX", LeafPositionBoundaries=boundaries)
+        )
+        field.ControlPointSequence[0].BeamLimitingDevicePositionSequence += openings(MLCX=leaves)
+    ((_, fluence),) = fluences(read(rtplan([field])))
+    assert [at(fluence, x, 5) for x in (-15, 0, 15)] == pytest.approx([0, 100, 0], abs=2)
+    field.ControlPointSequence[1].BeamLimitingDevicePositionSequence = openings(MLCX=(0, 5))
+    with pytest.raises(Refused, match="2 collimators of the type MLCX"):
+        read(rtplan([field]))
