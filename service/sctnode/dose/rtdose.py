@@ -9,7 +9,7 @@ import numpy as np
 from pydicom import Dataset
 from scipy.interpolate import make_interp_spline
 
-from sctnode.dicom.attributes import integer, numbers, text
+from sctnode.dicom.attributes import integer, items, numbers, text
 from sctnode.dicom.decoding import Decoder
 from sctnode.dicom.files import open_dataset, reading
 from sctnode.dicom.geometry import COSINE_TOLERANCE, Stack, nearest_rotation, regular_heights
@@ -31,6 +31,7 @@ class DoseFile:
     units: str
     dose_type: str
     summation: str
+    beams: frozenset[int]  # the numbers of those that it is the dose of, if it names any
 
 
 def read_dose(path: Path, what: str) -> DoseFile:
@@ -39,8 +40,11 @@ def read_dose(path: Path, what: str) -> DoseFile:
     if header.kind is not Kind.RTDOSE:
         raise Refused(f"The file given as the {what} is not an RTDOSE.")
     with reading(f"The {what}"):
-        kinds = (text(dataset, keyword).upper() for keyword in ("DoseUnits", "DoseType", "DoseSummationType"))
-        return DoseFile(_dose(dataset, what), header, *kinds)
+        keywords = "DoseUnits", "DoseType", "DoseSummationType"
+        units, dose_type, summation = (text(dataset, keyword).upper() for keyword in keywords)
+        beams = items(dataset, "ReferencedRTPlanSequence", "ReferencedFractionGroupSequence", "ReferencedBeamSequence")
+        numbered = frozenset(integer(beam, "ReferencedBeamNumber") for beam in beams)
+        return DoseFile(_dose(dataset, what), header, units, dose_type, summation, numbered)
 
 
 def require_comparable(reference: DoseFile, evaluated: DoseFile) -> None:
@@ -60,6 +64,9 @@ def require_comparable(reference: DoseFile, evaluated: DoseFile) -> None:
             raise Refused(
                 f"The two doses have different {name}: {first or 'none'} and {second or 'none'}. Export both alike."
             )
+    if reference.summation.startswith(("BEAM", "CONTROL_POINT")) and reference.beams != evaluated.beams:
+        first, second = ("+".join(map(str, sorted(each.beams))) or "unnamed" for each in (reference, evaluated))
+        raise Refused(f"The two doses are of different beams: {first} and {second}. Give those of the same beam.")
     if reference.dose_type == "ERROR":
         raise Refused("The files hold dose differences (DoseType ERROR). Export the doses themselves.")
 

@@ -2,6 +2,7 @@ import json
 
 import numpy as np
 import pytest
+from pydicom.uid import RTPlanStorage
 from typer.testing import CliRunner
 
 from dose_references import BREAST_PRESCRIPTION_GY, stored_and_our_means
@@ -88,7 +89,8 @@ def test_what_cannot_be_compared_is_refused_with_its_cause(saved, attributes, me
 
 def of_beam(number):
     group = item(ReferencedBeamSequence=[item(ReferencedBeamNumber=number)])
-    plan = item(ReferencedSOPInstanceUID="1.2.3", ReferencedFractionGroupSequence=[group])
+    plan = item(ReferencedSOPClassUID=RTPlanStorage, ReferencedSOPInstanceUID="1.2.3")
+    plan.ReferencedFractionGroupSequence = [group]
     return {"DoseSummationType": "BEAM", "ReferencedRTPlanSequence": [plan]}
 
 
