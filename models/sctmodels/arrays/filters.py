@@ -5,7 +5,6 @@ from functools import lru_cache
 
 import numpy as np
 import torch
-from scipy.linalg import toeplitz
 from scipy.special import ive
 from torch import Tensor
 from torch.nn.functional import interpolate
@@ -19,7 +18,9 @@ _MAPS_KEPT = 64
 def _blurring(size: int, sigma: float) -> LineMap:
     # Unlike a sampled bell curve, this kernel has the stated variance below one voxel too.
     taps = ive(np.arange(size), sigma**2)
-    matrix = toeplitz(np.where(taps < 1e-5 * taps[0], 0, taps).astype(np.float32))
+    matrix = np.where(taps < 1e-5 * taps[0], 0, taps).astype(np.float32)[
+        abs(np.arange(size)[:, None] - np.arange(size))
+    ]
     return LineMap(matrix / matrix.sum(1, keepdims=True))
 
 

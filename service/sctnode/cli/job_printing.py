@@ -46,7 +46,7 @@ def print_job(detail: JobDetail, folder: Path | None) -> None:
         facts.append(("Method", f"{detail.method}{since}"))
     print_table((f"Job {job.id}", f"Version {job.version}"), facts)
     if folder:
-        print(f"\nThe synthetic CT is in {folder}\n")
+        print(f"\nThe synthetic CT is in {folder}. `sctnode jobs export` writes it out uncompressed.\n")
         print_table(("Check", "Value", "Limit", "Outcome"), map(_check_row, detail.checks))
     if detail.contours:
         print()

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from sctnode.cli.job_export import export
 from sctnode.cli.options import DEFAULT_CONFIG, ConfigFile, node_session, operator
 from sctnode.clock import utc_now
 from sctnode.db.states import State
@@ -29,6 +30,7 @@ def jobs_commands() -> typer.Typer:
     app.command("list")(list_jobs)
     for command in (show, course, approve, reject, cancel, retry, resend, choose, align, proceed, recompute):
         app.command()(command)
+    app.command()(export)
     return app
 
 

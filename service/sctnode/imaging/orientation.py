@@ -1,10 +1,10 @@
 """Turning a volume's array to run along the patient's axes, and back. No voxel is interpolated."""
 
 from dataclasses import dataclass
+from itertools import permutations
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.optimize import linear_sum_assignment
 
 from sctnode.imaging.volume import Grid, Volume
 
@@ -18,8 +18,8 @@ class Reorientation:
     def upright(cls, grid: Grid) -> "Reorientation":
         """The reorientation after which z, y and x point as nearly as they can to the head, the back and the left."""
         directions = grid.index_to_patient[2::-1, 2::-1] / grid.spacing_mm
-        order = linear_sum_assignment(np.abs(directions), maximize=True)[1].tolist()
-        return cls(tuple(order), tuple(axis for axis in range(3) if directions[axis, order[axis]] < 0))
+        order = max(permutations(range(3)), key=lambda order: np.abs(directions[range(3), order]).sum())
+        return cls(order, tuple(axis for axis in range(3) if directions[axis, order[axis]] < 0))
 
     def of(self, volume: Volume) -> Volume:
         hu = np.flip(volume.hu.transpose(self.order), self.flipped)

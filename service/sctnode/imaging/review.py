@@ -118,7 +118,6 @@ class Review(Generic[Layer]):
             if self.shift is not None:
                 np.savez_compressed(folder / _SHIFT, shift=self.shift)
             (folder / _INDEX).write_text(json.dumps(index))
-            (folder / _PENDING).unlink(missing_ok=True)
 
     def _save_images(self, path: Path) -> list[int]:
         """Write a frame for each layer of each slice, and return where each starts and the last one ends."""
@@ -137,6 +136,16 @@ def announce_review(folder: Path) -> None:
     with _writing():
         folder.mkdir(exist_ok=True)
         (folder / _PENDING).touch()
+
+
+def end_announcement(folder: Path) -> None:
+    (folder / _PENDING).unlink(missing_ok=True)
+
+
+def is_announced(folder: Path) -> bool:
+    with suppress(OSError):
+        return abs(time.time() - (folder / _PENDING).stat().st_mtime) < _LONGEST_PENDING_S
+    return False
 
 
 @contextmanager
@@ -177,9 +186,8 @@ def _layers(folder: Path, index: dict[str, Any]) -> dict[str, Any]:
 
 def open_review(folder: Path) -> Review[NDArray]:
     """The volumes are read when they are used: a single axial slice alone, and for anything else the whole layer."""
-    with suppress(OSError):
-        while abs(time.time() - (folder / _PENDING).stat().st_mtime) < _LONGEST_PENDING_S:
-            time.sleep(0.05)
+    while is_announced(folder):
+        time.sleep(0.05)
     with _reading():
         index = json.loads((folder / _INDEX).read_bytes())
         layers = _layers(folder, index)

@@ -27,7 +27,6 @@ from sctnode.dicom.profiles import Output
 from sctnode.dicom.reader import Reader
 from sctnode.errors import SctnodeError
 from sctnode.imaging.contour_report import ContourReport
-from sctnode.imaging.review import announce_review
 from sctnode.method import METHOD_VERSION
 from sctnode.registry.bundles import keep_copy, load_stored, tried_bundle
 from sctnode.registry.models import Scope, active_model, model_for, model_with_hash, register
@@ -120,7 +119,6 @@ class ModelConverter:
         )
         self._last_timings_s = dict(conversion.timings_s)
         outputs = {to.name: _output(conversion.outputs[to.name], to.form, data_dir) for to in destinations}
-        announce_review(review)
         result = replace(result_of(conversion, model, data_dir), outputs=outputs, review=_stored(review, data_dir))
         return Unreviewed(result, partial(self._review, *writers))
 

@@ -137,8 +137,9 @@ def _attempt(
     """A series that will be sent does not wait for its review. One that a physicist must look at does."""
     try:
         made = converter(claim, out)
-        if isinstance(made, Unreviewed) and _will_be_held(database, claim, made.result, config):
-            made = made.reviewed()
+        if isinstance(made, Unreviewed):
+            held = _will_be_held(database, claim, made.result, config)
+            made = made.reviewed() if held else made.announced(config.data_dir)
         result, unreviewed = (made.result, made) if isinstance(made, Unreviewed) else (made, None)
         return replace(result, sha256s=sha256s_of(config.data_dir, result.all_files)), unreviewed
     except Exception as error:  # noqa: BLE001 (every outcome is recorded in the job)

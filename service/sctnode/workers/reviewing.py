@@ -5,6 +5,7 @@ import shutil
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Self
 
 from sqlalchemy.orm import Session
 
@@ -13,6 +14,7 @@ from sctnode.db.records import Result
 from sctnode.db.tables import Job
 from sctnode.errors import SctnodeError
 from sctnode.imaging.contour_report import ContourReport
+from sctnode.imaging.review import announce_review, end_announcement
 from sctnode.logs import internal_error
 from sctnode.workers.transient_failures import WorkerSpent, transient_failure_of
 
@@ -29,11 +31,19 @@ class Unreviewed:
     def reviewed(self) -> Result:
         return replace(self.result, contours=self.write_review())
 
+    def folder(self, data_dir: Path) -> Path:
+        assert self.result.review is not None
+        return data_dir / self.result.review
+
+    def announced(self, data_dir: Path) -> Self:
+        """Those who need the review or its contours then wait for them."""
+        announce_review(self.folder(data_dir))
+        return self
+
 
 def add_review(database: Database, data_dir: Path, job_id: int, unreviewed: Unreviewed) -> None:
     """The job's result is recorded already. A failure leaves it without images to look at, and changes nothing else."""
-    assert unreviewed.result.review is not None
-    folder = data_dir / unreviewed.result.review
+    folder = unreviewed.folder(data_dir)
     try:
         report = unreviewed.write_review()
     except Exception as error:  # noqa: BLE001
@@ -53,5 +63,7 @@ def add_review(database: Database, data_dir: Path, job_id: int, unreviewed: Unre
             job.result = replace(job.result, contours=report)
         return job is not None
 
-    if not database.write_with_retry(record):  # its patient was removed meanwhile
+    if database.write_with_retry(record):
+        end_announcement(folder)
+    else:  # its patient was removed meanwhile
         shutil.rmtree(folder.parent, ignore_errors=True)

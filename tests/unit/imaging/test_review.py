@@ -7,7 +7,7 @@ import pytest
 from clinic.reviews import SHAPE, numbered_review
 from sctnode.errors import SctnodeError
 from sctnode.imaging.compressed_volume import compress_slice, decompress_slice
-from sctnode.imaging.review import LAYERS, announce_review, open_review
+from sctnode.imaging.review import LAYERS, announce_review, end_announcement, open_review
 
 
 def test_every_16_bit_value_survives_compression():
@@ -39,7 +39,7 @@ def test_a_damaged_slice_is_reported_and_one_slice_is_read_alone(tmp_path):
 
 def test_opening_waits_for_a_review_that_was_announced(tmp_path):
     announce_review(tmp_path)
-    writer = threading.Timer(0.1, numbered_review().save, [tmp_path])
+    writer = threading.Timer(0.1, lambda: (numbered_review().save(tmp_path), end_announcement(tmp_path)))
     writer.start()
     assert open_review(tmp_path).grid.shape == SHAPE
     writer.join()

@@ -17,6 +17,7 @@ from sctnode.jobs import actions
 from sctnode.operations.backups import back_up
 from sctnode.operations.compressing import compress_finished_jobs
 from sctnode.store.damage import require_intact_inputs
+from sctnode.store.plain_copies import export_result
 from sctnode.workers.sending import send_job
 
 pytestmark = broken_connections
@@ -62,6 +63,14 @@ def test_a_compressed_series_is_sent_again_as_it_was_written(bench, sending):
     series = [bench.config.data_dir / name for name in bench.job.result.files]
     assert all(sending[path].endswith(dataset) for path, dataset in zip(series, sent, strict=True))
     assert set(series[0].parent.iterdir()) == set(series)
+
+
+def test_an_export_has_the_original_bytes(bench, sending, tmp_path_factory):
+    bench.send()
+    compress(bench)
+    out, data_dir = tmp_path_factory.mktemp("export"), bench.config.data_dir
+    files, _ = export_result(bench.database, data_dir, bench.job.id, out, "maria", bench.now)
+    assert [path.read_bytes() for path in files] == [sending[data_dir / name] for name in bench.job.result.files]
 
 
 def test_damage_is_found_in_a_compressed_file_by_readers_and_by_each_backup(bench, sending, tmp_path_factory):

@@ -11,7 +11,7 @@ from sctnode.clock import utc_now
 from sctnode.demo.examples import save
 from sctnode.errors import Refused
 from sctnode.imaging.contour_report import ContourReport
-from sctnode.imaging.review import announce_review
+from sctnode.imaging.review import is_announced
 from sctnode.jobs import actions
 from sctnode.jobs.broker import Queue
 from sctnode.workers.converting import convert_job
@@ -32,8 +32,6 @@ def run_convert(bench, during=lambda: None, write_review=None, **fields):
         during()
         *names, review = (str(path.relative_to(bench.config.data_dir)) for path in (*files, out / "review"))
         result = a_result(files=tuple(names), **fields)
-        if write_review:
-            announce_review(out / "review")
         return Unreviewed(replace(result, review=review), write_review) if write_review else result
 
     convert_job(bench.database, bench.config, converter, lambda *message: bench.messages.append(message), 1)
@@ -55,6 +53,7 @@ def test_only_a_series_that_will_be_held_waits_for_its_review(bench, hold_reason
     seen, report = [], ContourReport((), ())
     run_convert(bench, write_review=lambda: seen.extend(bench.states) or report, hold_reasons=hold_reasons)
     assert (seen, bench.job.result.contours) == ([state], report)
+    assert not is_announced(bench.config.data_dir / bench.job.result.review)
 
 
 def test_a_review_that_fails_after_the_sender_was_woken_changes_nothing_else(bench, caplog):
