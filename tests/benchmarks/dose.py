@@ -27,13 +27,13 @@ from sctnode.conversion.calibration import calibrate_cbct
 from sctnode.conversion.field_of_view import aligned_inputs
 from sctnode.dicom.exports import open_export
 from sctnode.dicom.reading import read_cbct, read_planning_ct
+from sctnode.dose.body_grid import VOXEL_MM, dose_grid
 from sctnode.dose.comparison import DosePair
 from sctnode.dose.distribution import Dose
 from sctnode.dose.dvh import histograms
 from sctnode.dose.engine import compute_doses
 from sctnode.dose.fluence import ARC_STEP_DEGREES
 from sctnode.dose.plans import read_plan
-from sctnode.dose.recalculation import VOXEL_MM, dose_grid
 from sctnode.imaging.contours import Slab, Structure
 from sctnode.imaging.resampling import resample
 from sctnode.imaging.volume import Volume

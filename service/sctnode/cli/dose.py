@@ -1,24 +1,23 @@
 """`sctnode dose`."""
 
 import json
-from collections.abc import Iterable
+from dataclasses import asdict
+from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
+from sctnode.cli.dose_printing import print_tables
 from sctnode.cli.options import DEFAULT_CONFIG, ConfigFile, node_session, operator
-
-if TYPE_CHECKING:
-    from sctnode.reporting import Table
 
 Structures = Annotated[Path | None, typer.Option(metavar="FILE", help="An RTSTRUCT, for D95, Dmean and Dmax.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON in place of tables.")]
 
 
 def dose_commands() -> typer.Typer:
-    app = typer.Typer(help="Compare two doses, or recalculate a plan on a synthetic CT.", no_args_is_help=True)
-    for command in (compare, recalculate, retry):
+    app = typer.Typer(help="Compare doses, recalculate a plan, and add up a course.", no_args_is_help=True)
+    for command in (compare, recalculate, accumulate, count, retry):
         app.command()(command)
     return app
 
@@ -56,7 +55,7 @@ def compare(
     if json_output:
         print(json.dumps(as_json(figures), indent=2))
     else:
-        _print([agreement_table(figures.agreement), structure_table(figures)], notes)
+        print_tables([agreement_table(figures.agreement), structure_table(figures)], notes)
 
 
 def recalculate(
@@ -83,7 +82,60 @@ def recalculate(
     if json_output:
         print(json.dumps(as_json(change), indent=2))
     else:
-        _print([agreement_table(change.agreement, "the planned maximum"), change_table(change)], change.notes)
+        print_tables([agreement_table(change.agreement, "the planned maximum"), change_table(change)], change.notes)
+
+
+def accumulate(
+    planning: Annotated[
+        list[Path],
+        typer.Option(metavar="DIR", help="The planning CT, structure set, plan and planned dose. Once for each plan."),
+    ],
+    fraction: Annotated[
+        list[Path],
+        typer.Option(
+            metavar="DIR",
+            help="What `convert` wrote with the companions contours and deformation, and perhaps an RTDOSE of the "
+            "whole plan on that series. Once for each fraction.",
+        ),
+    ],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="A new or empty folder for the RTDOSE of the sum.")],
+    config: Annotated[
+        Path | None,
+        typer.Option("--config", "-c", envvar="SCTNODE_CONFIG", metavar="FILE", help="For its goals, curve and beams."),
+    ] = None,
+    json_output: AsJson = False,
+) -> None:
+    """Add fractions up through their deformations, and hold the course against its goals. An estimate."""
+    from sctnode.config import Config, load_config
+    from sctnode.dose.course_folders import accumulate_folders
+    from sctnode.dose.tables import course_notes, course_table, goal_table
+
+    course = accumulate_folders(planning, fraction, out, load_config(config) if config else Config())
+    if json_output:
+        print(json.dumps(asdict(course), indent=2, default=str))
+    else:
+        print_tables([course_table(course), goal_table(course)], course_notes(course))
+
+
+def count(
+    job: Annotated[int, typer.Argument(min=1, max=2**31 - 1, help="The number of any job of the patient.")],
+    given: Annotated[int | None, typer.Option(help="The fractions given up to and including today.")] = None,
+    total: Annotated[int | None, typer.Option(help="The fractions of the whole course, over all its plans.")] = None,
+    first_day: Annotated[
+        datetime | None, typer.Option(formats=["%Y-%m-%d"], help="Earlier fractions are of another course.")
+    ] = None,
+    config: ConfigFile = DEFAULT_CONFIG,
+) -> None:
+    """Correct a course's fractions. It replaces what was said before, so with no option it withdraws that."""
+    from sctnode.clock import utc_now
+    from sctnode.course.courses import correct_count
+    from sctnode.db.dose_tables import Correction
+    from sctnode.jobs.actions import find_job
+
+    correction = Correction(given, total, first_day.date() if first_day else None)
+    with node_session(config, writing=True) as (session, _):
+        correct_count(session, find_job(session, job), correction, utc_now(), operator())
+    print(f"The node sums the course of job {job} again. `sctnode jobs course {job}` shows it.")
 
 
 def retry(
@@ -103,15 +155,3 @@ def _hash_of(model: Path) -> str:
     from sctmodels.bundle import STARTER, read_bundle
 
     return read_bundle(STARTER if str(model) == "starter" else model)[0].sha256
-
-
-def _print(tables: Iterable["Table"], notes: Iterable[str]) -> None:
-    from sctnode.cli.printing import plain, print_table
-
-    for table in tables:
-        if table.rows:
-            print(table.title)
-            print_table(table.headings, table.rows)
-            print()
-    for note in notes:
-        print(plain(note))

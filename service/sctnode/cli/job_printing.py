@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from sctnode.cli.dose_printing import print_tables
 from sctnode.cli.printing import plain, print_table
 from sctnode.course.dose_views import DoseView, Worst
 from sctnode.course.fractions import Course, Fraction
-from sctnode.dose.records import NO_SUBSTITUTE, PLANNING_CONTOURS
-from sctnode.dose.tables import change_table
+from sctnode.dose.records import NO_SUBSTITUTE
+from sctnode.dose.tables import change_table, course_notes, course_table, day_table, goal_table
 from sctnode.imaging.findings import Finding
 from sctnode.operations.scan_view import ScanView
 from sctnode.web.views.job import JobDetail
@@ -93,7 +94,13 @@ def print_course(course: Course) -> None:
     figures = "Body volume", "Change", "WEPL", "Target D95", "Organ dose"
     print_table(("No.", "Job", "Scanned", "State", *figures, "Advice"), rows)
     if any(each.dose and each.dose.figures for each in course.fractions):
-        print(f"\nDose: {NO_SUBSTITUTE} {PLANNING_CONTOURS}")
+        print(f"\nDose: {NO_SUBSTITUTE}")
+    print()
+    if course.dose:
+        stale = ["These figures have yet to take in the newest objects and changes."] * (not course.dose_is_current)
+        print_tables([course_table(course.dose), goal_table(course.dose)], [*stale, *course_notes(course.dose)])
+    else:
+        print(plain(course.dose_problem))
 
 
 def _advice(fraction: Fraction) -> str:
@@ -111,11 +118,8 @@ def _worst(worst: Worst | None) -> str:
 def _print_dose(dose: DoseView) -> None:
     print(f"\nDose of the day: {dose.state}. {plain(dose.reason)}".rstrip())
     if dose.figures:
-        table = change_table(dose.figures)
-        print(table.title)
-        print_table(table.headings, table.rows)
-        for line in filter(None, (*dose.alerts, dose.position_note, *dose.figures.notes)):
-            print(plain(line))
+        tables = [*map(day_table, [dose.gy] if dose.gy else []), change_table(dose.figures)]
+        print_tables(tables, filter(None, (*dose.alerts, *dose.unsent, dose.position_note, *dose.figures.notes)))
 
 
 def _check_row(finding: Finding) -> Sequence[object]:

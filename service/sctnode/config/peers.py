@@ -1,7 +1,7 @@
 """The node's DICOM address, and the systems that it talks to."""
 
 from ipaddress import ip_address
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -161,19 +161,25 @@ class Destination(Peer):
         description="The SeriesDescription, at most 52 ASCII characters once filled in. `NONCLINICAL` and a later "
         "version's number are always added.",
     )
-    companions: tuple[Companion, ...] = Field(
+    companions: tuple[Companion | Literal["dose"], ...] = Field(
         default=(),
-        description='What follows the slices: any of `"contours"`, `"deformation"`, `"rtstruct"`, `"reg"` and `"sr"`.',
+        description='What follows the slices: any of `"contours"`, `"deformation"`, `"rtstruct"`, `"reg"` and `"sr"`. '
+        'With `"dose"`, the dose of the day and the sum so far come later, as RTDOSE.',
     )
 
     @property
     def profile(self) -> Profile:
-        return Profile(self.equipment, self.hu_range, self.description, frozenset(self.companions))
+        return Profile(
+            self.equipment,
+            self.hu_range,
+            self.description,
+            frozenset(each for each in self.companions if each != "dose"),
+        )
 
     @property
     def form(self) -> str:
         """The settings that shape its objects, as text. Equal for two destinations that want the same."""
-        return repr((self.equipment, self.hu_range, self.description, sorted(set(self.companions))))
+        return repr((self.equipment, self.hu_range, self.description, sorted(self.profile.companions)))
 
     @model_validator(mode="after")
     def _can_be_written(self) -> Self:

@@ -17,6 +17,7 @@ from sctnode.config.fields import (
     TimeZone,
     require_url,
 )
+from sctnode.config.goals import Goal
 from sctnode.config.operations import Alerts, Retention
 from sctnode.config.peers import Archive, Destination, Dicom, Source
 from sctnode.config.web import Replanning, Web
@@ -145,6 +146,11 @@ class Config(Section):
         description="Rules for today's contours, ahead of the built-in ones. The first that fits decides, whatever "
         'the case. Each has an `action` (`"deform"`, `"rigid"` or `"omit"`), and a `type` such as '
         '`"PTV"`, a `name` in which `*` is any text, or both.',
+    )
+    goals: tuple[Goal, ...] = Field(
+        default=(),
+        description="The clinic's goals for the dose of a whole course. Each that fits a structure counts. A target "
+        "without a lower limit of its own gets one from the plan's prescription.",
     )
 
     @field_validator("destinations", "archives", mode="before")

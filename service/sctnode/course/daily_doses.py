@@ -12,12 +12,15 @@ from sqlalchemy.orm import Session
 from sctnode.accounts import audit
 from sctnode.clock import after
 from sctnode.config import Config
-from sctnode.course.dose_inputs import DoseInputs, inputs_for, pairing_as_converted
-from sctnode.db.dose_tables import DailyDose, DoseState
+from sctnode.course.courses import mark_courses
+from sctnode.course.dose_deliveries import offer_rtdose, withdraw_rtdose
+from sctnode.course.dose_inputs import DoseInputs, inputs_for
+from sctnode.db.dose_tables import DailyDose, DoseState, StoredRtdose
 from sctnode.db.states import State
 from sctnode.db.tables import Instance, Job, Series
 from sctnode.dicom.headers import Kind
-from sctnode.dose.alerts import alerts_for
+from sctnode.dose.alerts import alerts_for, exceeded_by
+from sctnode.dose.course_records import DayDose
 from sctnode.dose.records import DoseChange
 from sctnode.errors import Refused, SctnodeError
 
@@ -26,8 +29,8 @@ log = logging.getLogger(__name__)
 LOOK_BACK = timedelta(days=7)  # a node that gets this task does not work through its whole past
 ATTEMPTS = 3
 RETRY = "Then run `sctnode dose retry`."
-PLAN_KINDS = (Kind.RTPLAN, Kind.RTSTRUCT)
-SETTLED = (DoseState.UNAVAILABLE, DoseState.DONE)  # until a plan or a structure set comes
+PLAN_KINDS = (Kind.RTPLAN, Kind.RTSTRUCT, Kind.RTDOSE)
+SETTLED = (DoseState.UNAVAILABLE, DoseState.DONE)  # until a plan, a structure set or a dose comes
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,14 @@ class DoseClaim:
     job_id: int
     lease: str
     inputs: DoseInputs
+
+
+@dataclass(frozen=True)
+class DoseResult:
+    change: DoseChange
+    gy: DayDose | None = None
+    rtdose: StoredRtdose | None = None
+    why_no_gy: str = ""
 
 
 def doses_of(session: Session, job_ids: Iterable[int]) -> dict[int, DailyDose]:
@@ -46,7 +57,7 @@ def newest_instance_id(session: Session) -> int:
 
 
 def jobs_to_queue(session: Session, after_instance_id: int, now: datetime) -> list[int]:
-    """Newly delivered jobs, and those whose patient has got a plan or structures since that instance."""
+    """Newly delivered jobs, and those whose patient has got a plan, structures or a dose since that instance."""
     delivered = select(Job.id).where(
         Job.state == State.DELIVERED, Job.in_planning_system, Job.state_since > now - LOOK_BACK
     )
@@ -55,20 +66,30 @@ def jobs_to_queue(session: Session, after_instance_id: int, now: datetime) -> li
         .join(Job)
         .join(Series, Series.id == Job.cbct_id)
         .join(Instance, Instance.patient_id == Series.patient_id)
-        .where(Instance.id > after_instance_id, Instance.kind.in_(PLAN_KINDS))
+        .where(Instance.id > after_instance_id, Instance.kind.in_(PLAN_KINDS), Instance.received_at > now - LOOK_BACK)
         .where(DailyDose.state.in_(SETTLED), Instance.id > DailyDose.seen_instance_id, Job.in_planning_system)
     )
     return list(session.scalars(delivered.where(~exists().where(DailyDose.job_id == Job.id)).union(revived)))
 
 
 def queue(session: Session, job_ids: Sequence[int], config: Config, now: datetime) -> None:
-    """Queue these jobs' doses, except those under way and those that were computed with the right plan."""
+    """Queue these jobs' doses, except those under way and those that were computed from the right files."""
     known = doses_of(session, job_ids)
     for job in session.scalars(select(Job).where(Job.id.in_(job_ids))).all():
         dose = known.get(job.id)
         if dose and dose.state is DoseState.DONE and _has_its_plan(session, dose, config):
             dose.seen_instance_id = _newest_plan_id(session, job)
         elif dose is None or dose.state in SETTLED:
+            _start_over(session, job.id, now)
+
+
+def catch_up(session: Session, job_ids: Sequence[int], config: Config, now: datetime) -> None:
+    """Queue those of a course's delivered jobs that have no dose, or none in Gy though there is a planned one now."""
+    known = doses_of(session, job_ids)
+    for job in session.scalars(select(Job).where(Job.id.in_(job_ids), Job.in_planning_system)).all():
+        dose = known.get(job.id)
+        in_percent = dose and dose.state is DoseState.DONE and dose.basis is None
+        if dose is None or (in_percent and (inputs := _inputs_now(session, job, config)) and inputs.plan.basis):
             _start_over(session, job.id, now)
 
 
@@ -94,7 +115,11 @@ def claim_dose(session: Session, config: Config, now: datetime) -> DoseClaim | N
         return None
     if dose.attempts >= ATTEMPTS:
         _move(
-            dose, DoseState.FAILED, f"Its process died {ATTEMPTS} times. Check the node's memory and log. {RETRY}", now
+            session,
+            dose,
+            DoseState.FAILED,
+            f"Its process died {ATTEMPTS} times. Check the node's memory and log. {RETRY}",
+            now,
         )
         return None
     job = session.get_one(Job, dose.job_id)
@@ -102,32 +127,39 @@ def claim_dose(session: Session, config: Config, now: datetime) -> DoseClaim | N
     try:
         inputs = inputs_for(session, job, config)
     except Refused as error:
-        _move(dose, DoseState.UNAVAILABLE, str(error), now)
+        _move(session, dose, DoseState.UNAVAILABLE, str(error), now)
         return None
-    _move(dose, DoseState.RUNNING, "", now)
+    _move(session, dose, DoseState.RUNNING, "", now)
     dose.lease, dose.lease_until = uuid.uuid4().hex, after(now, config.limits.lease_s)
-    dose.attempts, dose.plan_uid = dose.attempts + 1, inputs.plan_uid
+    dose.attempts, dose.plan_uid, dose.basis = dose.attempts + 1, inputs.plan.uid, inputs.plan.basis
     return DoseClaim(job.id, dose.lease, inputs)
 
 
 def finish_dose(
-    session: Session, claim: DoseClaim, outcome: DoseChange | SctnodeError | None, config: Config, now: datetime
-) -> None:
-    """Record a recalculation's outcome. Without one, as when the node stops, the dose is queued again."""
+    session: Session, claim: DoseClaim, outcome: DoseResult | SctnodeError | None, config: Config, now: datetime
+) -> bool:
+    """Record an outcome, and return whether the dose is still this claim's.
+
+    Without one, as when the node stops, the dose is queued again.
+    """
     dose = session.get(DailyDose, claim.job_id)
     if dose is None or dose.lease != claim.lease:
-        return
-    if isinstance(outcome, DoseChange) and _has_its_plan(session, dose, config):
-        _move(dose, DoseState.DONE, "", now)
-        dose.figures, dose.alerts = outcome, alerts_for(outcome, config.dose)
+        return False
+    job = session.get_one(Job, claim.job_id)
+    if isinstance(outcome, DoseResult) and _inputs_now(session, job, config) == claim.inputs:
+        _move(session, dose, DoseState.DONE, outcome.why_no_gy, now)
+        dose.figures, dose.gy, dose.rtdose = outcome.change, outcome.gy, outcome.rtdose
+        dose.alerts, dose.exceeded = alerts_for(outcome.change, config.dose), exceeded_by(outcome.change, config.dose)
+        offer_rtdose(session, job, outcome.rtdose, config, now)
         if dose.alerts:
             log.warning("Job %d: the dose of the day is past the site's thresholds", claim.job_id)
     elif isinstance(outcome, SctnodeError) and not isinstance(outcome, Refused):
-        _move(dose, DoseState.FAILED, f"{outcome} {RETRY}", now)
+        _move(session, dose, DoseState.FAILED, f"{outcome} {RETRY}", now)
     elif isinstance(outcome, Refused) and not _more_has_come(session, dose):
-        _move(dose, DoseState.UNAVAILABLE, str(outcome), now)
+        _move(session, dose, DoseState.UNAVAILABLE, str(outcome), now)
     else:
         _start_over(session, claim.job_id, now)
+    return True
 
 
 def _more_has_come(session: Session, dose: DailyDose) -> bool:
@@ -135,21 +167,31 @@ def _more_has_come(session: Session, dose: DailyDose) -> bool:
 
 
 def _newest_plan_id(session: Session, job: Job) -> int:
-    """Of the patient's plans and structure sets."""
+    """Of the patient's plans, structure sets and doses."""
     theirs = Instance.patient_id == job.cbct.patient_id, Instance.kind.in_(PLAN_KINDS)
     return session.scalar(select(func.max(Instance.id)).where(*theirs)) or 0
 
 
+def _inputs_now(session: Session, job: Job, config: Config) -> DoseInputs | None:
+    try:
+        return inputs_for(session, job, config)
+    except Refused:
+        return None
+
+
 def _has_its_plan(session: Session, dose: DailyDose, config: Config) -> bool:
-    pairing = pairing_as_converted(session, session.get_one(Job, dose.job_id), config)
-    return pairing is not None and pairing.plan.uid == dose.plan_uid
+    inputs = _inputs_now(session, session.get_one(Job, dose.job_id), config)
+    return inputs is not None and (inputs.plan.uid, inputs.plan.basis) == (dose.plan_uid, dose.basis)
 
 
 def _start_over(session: Session, job_id: int, now: datetime) -> None:
-    blank = DailyDose(job_id=job_id, attempts=0, figures=None, alerts=())
-    _move(blank, DoseState.QUEUED, "", now)
+    if dose := session.get(DailyDose, job_id):
+        withdraw_rtdose(session, dose.rtdose)
+    blank = DailyDose(job_id=job_id, attempts=0, figures=None, gy=None, rtdose=None, alerts=(), exceeded=())
+    _move(session, blank, DoseState.QUEUED, "", now)
     session.merge(blank)
 
 
-def _move(dose: DailyDose, state: DoseState, reason: str, now: datetime) -> None:
+def _move(session: Session, dose: DailyDose, state: DoseState, reason: str, now: datetime) -> None:
     dose.state, dose.reason, dose.state_since, dose.lease, dose.lease_until = state, reason, now, None, None
+    mark_courses(session, [session.get_one(Job, dose.job_id).cbct.patient_id])

@@ -1,15 +1,17 @@
 """The dose of the day as the pages, the API and the command line show it."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from sctnode.course.daily_doses import doses_of
+from sctnode.course.dose_deliveries import unsent_of
 from sctnode.db.dose_tables import DailyDose, DoseState
 from sctnode.db.tables import Job
-from sctnode.dose.records import DoseChange, StructureChange
+from sctnode.dose.course_records import DayDose
+from sctnode.dose.records import DoseChange, Exceeded, StructureChange
 
 
 @dataclass(frozen=True)
@@ -21,12 +23,22 @@ class Worst:
 @dataclass(frozen=True)
 class DoseView:
     state: DoseState
-    reason: str  # why there are no figures
+    reason: str  # why there are no figures, or none in Gy
     target: Worst | None  # the lowest change in a target's D95
     organ: Worst | None  # the highest change in an organ's mean or maximum
     alerts: tuple[str, ...]
     figures: DoseChange | None
     position_note: str  # unless it is the dose in the position of the online match
+    exceeded: tuple[Exceeded, ...]  # the alerts as figures
+    in_gy: bool  # it has an RTDOSE
+    # Only in the view of a single job
+    gy: DayDose | None = None
+    unsent: tuple[str, ...] = ()  # why a destination lacks it, or a sum that ends with it
+
+
+def dose_view(session: Session, job: Job) -> DoseView | None:
+    dose = session.get(DailyDose, job.id)
+    return replace(_view(dose, job), gy=dose.gy, unsent=unsent_of(session, job.id)) if dose else None
 
 
 def dose_views(session: Session, job_ids: Iterable[int]) -> dict[int, DoseView]:
@@ -44,7 +56,9 @@ def _view(dose: DailyDose, job: Job) -> DoseView:
     organ = max((_rise(row) for row in rows if row.role == "organ"), key=_size, default=None)
     position = job.result.position_note if job.result else ""
     note = position and f"{position} The dose is for the alignment that was used."
-    return DoseView(dose.state, dose.reason, target, organ, dose.alerts, dose.figures, note)
+    return DoseView(
+        dose.state, dose.reason, target, organ, dose.alerts, dose.figures, note, dose.exceeded, dose.rtdose is not None
+    )
 
 
 def _rise(organ: StructureChange) -> Worst:

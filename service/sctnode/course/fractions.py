@@ -1,19 +1,34 @@
 """A patient's fractions side by side, and whether their changes suggest a new plan."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
 from sqlalchemy import select
-from sqlalchemy.orm import Session, contains_eager, undefer
+from sqlalchemy.orm import Session
 
 from sctnode.config import Config
 from sctnode.config.web import Replanning
+from sctnode.course.cbcts import scanned_at, shown_jobs
 from sctnode.course.dose_views import DoseView, dose_views
+from sctnode.db.dose_tables import Correction, DoseState, StoredCourse, UnusedCbct
 from sctnode.db.states import State
 from sctnode.db.tables import Instance, Job, Series
 from sctnode.dicom.headers import Kind
+from sctnode.dose.course_records import CourseDose
+from sctnode.dose.records import Exceeded
 from sctnode.imaging.findings import BODY_VOLUME, BODY_VOLUME_CHANGE, LARGEST_PATH_CHANGE, Finding
+
+NOT_SUMMED, DISABLED = (
+    "The dose role has not summed this course yet.",
+    "The node computes no dose: `dose.enabled` is off.",
+)
+WORDING = {
+    "body volume": "The body's volume has changed by {change:+.1f}% since planning; the threshold is {threshold:g}%.",
+    "WEPL": "The water-equivalent path length (WEPL) has changed by {change:+.1f} mm since planning; "
+    "the threshold is {threshold:g} mm.",
+}
 
 
 @dataclass(frozen=True)
@@ -36,6 +51,7 @@ class Fraction:
     path_to: str | None
     in_doubt: bool  # a check was not passed and nobody has approved it, so its figures suggest nothing yet
     replanning: tuple[str, ...]
+    exceeded: tuple[Exceeded, ...]  # the same as figures
     dose: DoseView | None
 
 
@@ -52,18 +68,19 @@ class Course:
     thresholds: Replanning
     dose_thresholds: DoseThresholds
     fractions: tuple[Fraction, ...]
+    dose: CourseDose | None  # of the patient's latest course
+    dose_problem: str  # why there is none
+    dose_is_current: bool  # nothing has come that it has yet to take in
+    unused: tuple[UnusedCbct, ...]  # the CBCTs of that course that are not in it
+    correction: Correction
 
 
 def course_of(session: Session, job: Job, config: Config) -> Course:
     """The course of the job's patient. An empty PatientID matches no other CBCT, and nor does one of another issuer."""
     patient_id, issuer = job.cbct.patient_id, job.cbct.header.identity.issuer
     same = Series.patient_id == patient_id if patient_id else Series.id == job.cbct_id
-    versions = select(Job).join(Job.cbct).options(contains_eager(Job.cbct), undefer(Job.inputs))
-    versions = versions.where(same, Job.in_planning_system | ~Job.superseded).order_by(Job.in_planning_system)
-    # A CBCT is shown by the version that the planning system holds, or else by its newest.
-    shown = {each.cbct_id: each for each in session.scalars(versions)}
-    jobs = [each for each in shown.values() if not issuer or each.cbct.header.identity.issuer in ("", issuer)]
-    jobs.sort(key=lambda each: (_scanned(each.cbct), each.id))
+    shown, stored = shown_jobs(session, same), stored_course_of(session, job)
+    jobs = [each for each in shown if not issuer or each.cbct.header.identity.issuer in ("", issuer)]
     doses, dose = dose_views(session, [each.id for each in jobs if each.counts]), config.dose
     plans = select(Instance.uid, Instance.header).where(Instance.patient_id == patient_id, Instance.kind == Kind.RTPLAN)
     labels = {uid: header.label for uid, header in session.execute(plans)}
@@ -75,7 +92,26 @@ def course_of(session: Session, job: Job, config: Config) -> Course:
             _fraction(number, each, doses.get(each.id), labels, config.replanning)
             for number, each in enumerate(jobs, 1)
         ),
+        dose=stored.figures if stored else None,
+        dose_problem=stored.problem if stored and stored.summed_at else NOT_SUMMED if dose.enabled else DISABLED,
+        dose_is_current=stored is not None and _is_current(stored, jobs, doses),
+        unused=stored.unused if stored else (),
+        correction=stored.correction if stored else Correction(),
     )
+
+
+def stored_course_of(session: Session, job: Job) -> StoredCourse | None:
+    """None if the latest course under this PatientID is that of another issuer's patient."""
+    course = session.get(StoredCourse, job.cbct.patient_id)
+    issuers = {each.cbct.header.identity.issuer for each in (job, course.job if course else job)} - {""}
+    return course if len(issuers) < 2 else None
+
+
+def _is_current(course: StoredCourse, jobs: Sequence[Job], doses: Mapping[int, DoseView]) -> bool:
+    """The dose role notices a change only between two calculations, and not at all while it is down."""
+    computing = any(dose.state in (DoseState.QUEUED, DoseState.RUNNING) for dose in doses.values())
+    moved = any(course.seen_at is None or job.state_since > course.seen_at for job in jobs)
+    return course.changes == course.changes_summed and not (computing or moved)
 
 
 def replanning_reasons(job: Job, thresholds: Replanning) -> tuple[str, ...]:
@@ -83,17 +119,22 @@ def replanning_reasons(job: Job, thresholds: Replanning) -> tuple[str, ...]:
 
     They name no patient and no structure, so an alert may quote them.
     """
-    if _is_in_doubt(job):
-        return ()
-    checks = _trusted_checks(job)
+    return tuple(
+        WORDING[each.metric].format(change=each.value, threshold=abs(each.threshold))
+        for each in _exceeded(job, thresholds)
+    )
+
+
+def _exceeded(job: Job, thresholds: Replanning) -> tuple[Exceeded, ...]:
+    checks = () if _is_in_doubt(job) else _trusted_checks(job)
     volume, path = _value(checks, BODY_VOLUME_CHANGE), _largest_path_change(checks)
     changes = (
-        ("The body's volume", volume, thresholds.body_volume_percent, "%"),
-        ("The water-equivalent path length (WEPL)", path.value if path else None, thresholds.path_length_mm, " mm"),
+        ("", "body volume", volume, "%", thresholds.body_volume_percent),
+        (_target_of(path) or "", "WEPL", path.value if path else None, "mm", thresholds.path_length_mm),
     )
     return tuple(
-        f"{what} has changed by {change:+.1f}{unit} since planning; the threshold is {threshold:g}{unit}."
-        for what, change, threshold, unit in changes
+        Exceeded(structure, metric, change, unit, math.copysign(threshold, change))
+        for structure, metric, change, unit, threshold in changes
         if change is not None and abs(change) > threshold
     )
 
@@ -107,7 +148,7 @@ def _fraction(
         number=number,
         job_id=job.id,
         state=job.state,
-        scanned=_scanned(job.cbct),
+        scanned=scanned_at(job.cbct),
         source=job.cbct.source,
         patient_name=job.cbct.header.identity.name,
         planning_ct=job.planning_id,
@@ -117,9 +158,10 @@ def _fraction(
         body_volume_cc=_value(checks, BODY_VOLUME),
         body_volume_change_percent=_value(checks, BODY_VOLUME_CHANGE),
         path_change_mm=path.value if path else None,
-        path_to=path.check.rpartition(":")[0] if path else None,
+        path_to=_target_of(path),
         in_doubt=_is_in_doubt(job),
         replanning=replanning_reasons(job, thresholds),
+        exceeded=_exceeded(job, thresholds),
         dose=dose,
     )
 
@@ -141,5 +183,5 @@ def _largest_path_change(checks: Sequence[Finding]) -> Finding | None:
     return max(paths, key=lambda finding: abs(finding.value or 0), default=None)
 
 
-def _scanned(cbct: Series) -> datetime:
-    return (cbct.header.acquired or cbct.last_image_at.astimezone()).replace(tzinfo=None)
+def _target_of(path: Finding | None) -> str | None:
+    return path.check.rpartition(":")[0] if path else None

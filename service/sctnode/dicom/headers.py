@@ -15,6 +15,8 @@ from sctnode.dicom.imaging_protocol import ImagingProtocol
 SOFTWARE_NAME = "sctnode"
 # Each of these is followed by a series UID in the DerivationDescription of our synthetic CTs.
 DERIVED_FROM, CALIBRATED_AGAINST = "Synthetic CT from CBCT series", "grey scale of CT series"
+# How the DoseComment of our dose of the day and of our sums starts. Neither can be a plan's own dose.
+DELIVERED_ESTIMATE = "ESTIMATE delivered"
 FARTHEST_MM = 100_000  # a coordinate beyond this is damage, and arithmetic on it can overflow
 # How ManufacturerModelName starts on the linacs that we know of.
 CBCT_MODEL_NAMES = (
@@ -37,6 +39,7 @@ class Kind(StrEnum):
     RTSTRUCT = "rtstruct"
     RTPLAN = "rtplan"
     RTDOSE = "rtdose"
+    RTRECORD = "rtrecord"
     OTHER = "other"
 
 
@@ -81,6 +84,16 @@ class RegItem:
 
 
 @dataclass(frozen=True)
+class TreatedBeam:
+    """A treatment beam in an RT Beams Treatment Record. A number that the record leaves out is 0."""
+
+    number: int
+    fraction_number: int
+    specified_mu: float
+    delivered_mu: float
+
+
+@dataclass(frozen=True)
 class Header:
     """The attributes by which one object is filed and paired. Text that the object leaves out is empty."""
 
@@ -104,7 +117,7 @@ class Header:
     body_part: str = ""
     description: str = field(default="", repr=False)  # of the series: free text, which can name the patient
     series_number: str = ""
-    label: str = field(default="", repr=False)  # of a plan, a structure set or a REG: free text, likewise
+    label: str = field(default="", repr=False)  # of a plan, structure set, dose or REG: free text, likewise
 
     # Of a CT image
     extent_mm: tuple[float, ...] = ()  # from its first pixel to its last, along a row and down a column
@@ -125,6 +138,8 @@ class Header:
     plan_intent: str = ""
     isocentre_mm: tuple[float, ...] = ()  # if all of the plan's beams have the same
     dose_summation: str = ""
+
+    treated_beams: tuple[TreatedBeam, ...] = ()  # of a treatment record, whose `acquired` is the time of treatment
 
     @property
     def latest_time(self) -> datetime | None:

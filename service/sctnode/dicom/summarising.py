@@ -21,6 +21,7 @@ from sctnode.dicom.headers import (
     Plane,
     ReferencedSeries,
     RegItem,
+    TreatedBeam,
 )
 from sctnode.dicom.identity import Identity
 from sctnode.dicom.imaging_protocol import ImagingProtocol
@@ -30,7 +31,8 @@ CT_CLASSES = (uid.CTImageStorage, uid.EnhancedCTImageStorage, uid.LegacyConverte
 UNKNOWN_BIRTH_DATE = "00010101"  # what Varian writes when none was entered
 SCAN_EVENTS = ("Acquisition", "Content", "Series", "InstanceCreation", "Study")
 # A plan's other dates can be those of its export, which may come after the fractions that it was treated in.
-DATED_BY = {Kind.RTPLAN: ("RTPlan",), Kind.RTSTRUCT: ("StructureSet", *SCAN_EVENTS)}
+DATED_BY = {Kind.RTPLAN: ("RTPlan",), Kind.RTRECORD: ("Treatment",), Kind.RTSTRUCT: ("StructureSet", *SCAN_EVENTS)}
+TREATING = ("", "TREATMENT", "CONTINUATION")  # the delivery types of a recorded beam that is not for imaging
 POINT_TYPES = re.compile("ISO|MARKER")  # as in ACQ_ISOCENTER and INITLASERISO
 
 
@@ -91,6 +93,7 @@ def _kind(sop_class_uid: str, dataset: Dataset) -> Kind:
         uid.RTPlanStorage: Kind.RTPLAN,
         uid.RTIonPlanStorage: Kind.RTPLAN,
         uid.RTDoseStorage: Kind.RTDOSE,
+        uid.RTBeamsTreatmentRecordStorage: Kind.RTRECORD,
     }
     return kinds.get(sop_class_uid, Kind.OTHER)
 
@@ -115,7 +118,11 @@ def _with_details(header: Header, dataset: Dataset) -> Header:
                 isocentre_mm=_isocentre(dataset),
             )
         case Kind.RTDOSE:
-            return replace(header, dose_summation=text(dataset, "DoseSummationType"))
+            return replace(
+                header, dose_summation=text(dataset, "DoseSummationType"), label=text(dataset, "DoseComment")[:64]
+            )
+        case Kind.RTRECORD:
+            return _of_record(header, dataset)
     return header
 
 
@@ -145,6 +152,28 @@ def _protocol(dataset: Dataset) -> ImagingProtocol:
         filter=text(tube, "FilterType"),
         reconstruction=" ".join((*texts(reconstruction, "ConvolutionKernel"), *texts(dataset, "ScanOptions"))),
     )
+
+
+def _of_record(header: Header, dataset: Dataset) -> Header:
+    """A record whose beams cannot be read has none, and so counts no fraction."""
+
+    def number(beam: Dataset, keyword: str) -> float:
+        return next(iter(_finite(beam, keyword, 1)), 0)
+
+    with suppress(Refused), reading("The treatment record"):
+        treated, beams = header.acquired, []
+        for beam in items(dataset, "TreatmentSessionBeamSequence"):
+            points = list(items(beam, "ControlPointDeliverySequence")) or [Dataset()]
+            treated = treated or _time_of(points[0], "TreatmentControlPoint")
+            stated = _finite(beam, "DeliveredPrimaryMeterset", 1)
+            if text(beam, "TreatmentDeliveryType") in TREATING and stated != (0,):
+                which, fraction = (
+                    int(number(beam, each)) for each in ("ReferencedBeamNumber", "CurrentFractionNumber")
+                )
+                specified_mu = number(beam, "SpecifiedPrimaryMeterset")
+                beams.append(TreatedBeam(which, fraction, specified_mu, stated[0] if stated else specified_mu))
+        return replace(header, acquired=treated, treated_beams=tuple(beams))
+    return header
 
 
 def _uid_after(words: str, derivation: str) -> str:

@@ -6,6 +6,7 @@ from typing import Literal
 
 from sctnode.dose.records import Role
 
+MOST_FRACTIONS = 200
 ESTIMATES = "These doses are estimates, and no substitute for the planning system."
 
 # A goal that the plan itself misses is `missed` only once the course makes it worse.
@@ -49,7 +50,8 @@ class DayDose:
     fractions: int
     dose_axis_gy: tuple[float, ...]
     structures: tuple[StructureOfTheDay, ...]
-    doubts: tuple[str, ...]  # of the deformation as a whole
+    doubts: tuple[str, ...]  # of the deformation, or of the dose as a whole
+    notes: tuple[str, ...] = ()  # what else a sum that it is in must state
 
 
 @dataclass(frozen=True)

@@ -1,20 +1,24 @@
 """Dose-volume histograms."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
+from sctnode.config.goals import MAXIMUM_CC, Metric
+from sctnode.dose.course_records import Dvh, DvhFigures
 from sctnode.dose.distribution import Dose
 from sctnode.dose.records import DoseFigures
 from sctnode.imaging.contours import Structure
 from sctnode.imaging.resampling import resized
-from sctnode.imaging.volume import Floats, Grid
+from sctnode.imaging.volume import Floats, Grid, Mask
 
 BINS = 10_000
 LEAST_VOXEL_SHARE = 1e-3  # a voxel that a structure covers less is not counted
 MOST_SAMPLES = 1_500_000
+MOST_COURSE_SAMPLES = 300_000  # a course has many structures, each with several doses
+AXIS_STEPS = 100
 SPLITS = (7, 5, 3)  # odd, so that the voxels' own centres, where the peaks are, stay among the samples
 
 
@@ -23,6 +27,67 @@ class Histogram:
     figures: DoseFigures
     doses: NDArray[np.float64]
     volume_percent: NDArray[np.float64]  # that gets at least each of `doses`
+    volume_cc: float
+
+    def value_of(self, metric: Metric) -> float:
+        one_unit_percent = 100 / self.volume_cc if metric.volume_unit == "cc" else 1
+        if metric.kind == "V":
+            return float(np.interp(metric.amount, self.doses, self.volume_percent)) / one_unit_percent
+        if metric.kind == "D":
+            return _dose_to(metric.amount * one_unit_percent, self.doses, self.volume_percent)
+        return self.figures.dmean
+
+    @property
+    def in_gy(self) -> DvhFigures:
+        return DvhFigures(self.figures.dmean, self.value_of(Metric("D", MAXIMUM_CC, "cc")), self.figures.d95)
+
+    def on_axis(self, axis_gy: tuple[float, ...]) -> Dvh:
+        return Dvh(self.in_gy, tuple(np.interp(axis_gy, self.doses, self.volume_percent).round(2).tolist()))
+
+
+def dose_axis(highest_gy: float) -> tuple[float, ...]:
+    return tuple(np.linspace(0, 1.01 * highest_gy, AXIS_STEPS + 1).round(4).tolist())
+
+
+@dataclass(frozen=True, eq=False)
+class Samples:
+    """The points at which a structure's doses are read: the voxels of `grid` in `counted`."""
+
+    grid: Grid
+    counted: Mask
+    shares: Floats  # of each voxel, inside the structure
+    covered_percent: float  # of its volume, inside the dose grid
+
+    @classmethod
+    def of(cls, structure: Structure, dose_grid: Grid, most: int = MOST_COURSE_SAMPLES) -> "Samples | None":
+        """None if the structure lies outside the dose grid."""
+        if (grid := _fine_grid(structure, dose_grid, most)) is None:
+            return None
+        shares = structure.coverage(grid)
+        inside_cc = float(shares.sum(dtype=float) * np.prod(grid.spacing_mm)) / 1000
+        covered_percent = min(100 * inside_cc / max(structure.volume_cc, 1e-9), 100)
+        return cls(grid, shares > LEAST_VOXEL_SHARE, shares, covered_percent).where(np.True_)
+
+    def where(self, wanted: Mask | np.bool_) -> "Samples | None":
+        counted = self.counted & wanted
+        return replace(self, counted=counted) if counted.any() else None
+
+    def histogram(self, dose: Dose) -> Histogram:
+        """The dose counts as zero beyond its grid."""
+        return self.histogram_of(np.nan_to_num(dose.on(self.grid), copy=False))
+
+    def histogram_of(self, values: Floats) -> Histogram:
+        doses, shares = values[self.counted], self.shares[self.counted]
+        weights, edges = np.histogram(doses.astype(float), BINS, (0, max(float(doses.max()), 1e-9)), weights=shares)
+        at_least = np.append(weights[::-1].cumsum(dtype=float)[::-1], 0)
+        volume_cc = float(at_least[0] * np.prod(self.grid.spacing_mm)) / 1000
+        at_least = at_least / at_least[0] * 100
+        # A sample that lies mostly outside must not set the maximum.
+        dmax = float(doses[shares >= shares.max() / 2].max())
+        figures = DoseFigures(
+            _dose_to(95, edges, at_least), float(np.average(doses, weights=shares.astype(float))), dmax
+        )
+        return Histogram(figures, edges, at_least, volume_cc)
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,32 +106,24 @@ def histograms(structures: Iterable[Structure], reference: Dose, evaluated: Dose
 
 
 def _pair(structure: Structure, reference: Dose, evaluated: Dose) -> HistogramPair | None:
-    grid = _fine_grid(structure, reference.grid)
-    if grid is None:
+    if (samples := Samples.of(structure, reference.grid, MOST_SAMPLES)) is None:
         return None
-    shares, first, second = structure.coverage(grid), reference.on(grid), evaluated.on(grid)
-    counted = (shares > LEAST_VOXEL_SHARE) & np.isfinite(first + second)
-    if not counted.any():
+    first, second = reference.on(samples.grid), evaluated.on(samples.grid)
+    if (known := samples.where(np.isfinite(first + second))) is None:
         return None
-    shares = shares[counted]
-    volume_cc = float(shares.sum(dtype=float) * np.prod(grid.spacing_mm)) / 1000
-    return HistogramPair(structure, volume_cc, _histogram(first[counted], shares), _histogram(second[counted], shares))
+    before, after = known.histogram_of(first), known.histogram_of(second)
+    return HistogramPair(structure, before.volume_cc, before, after)
 
 
-def _fine_grid(structure: Structure, grid: Grid) -> Grid | None:
+def _fine_grid(structure: Structure, grid: Grid, most: int) -> Grid | None:
     sides = zip(structure.box_on(grid), grid.shape, strict=True)
     part = grid.cropped(tuple(slice(max(side.start, 0), min(side.stop, size)) for side, size in sides))
     if min(part.shape) <= 0:
         return None
-    split = next((split for split in SPLITS if np.prod(part.shape) * split**3 <= MOST_SAMPLES), 1)
+    split = next((split for split in SPLITS if np.prod(part.shape) * split**3 <= most), 1)
     return resized(part, tuple(size * split for size in part.shape))
 
 
-def _histogram(doses: Floats, shares: Floats) -> Histogram:
-    weights, edges = np.histogram(doses.astype(float), BINS, (0, max(float(doses.max()), 1e-9)), weights=shares)
-    at_least = np.append(weights[::-1].cumsum(dtype=float)[::-1], 0)
-    at_least *= 100 / at_least[0]
-    d95 = float(np.interp(-95, -at_least, edges))
-    # A sample that lies mostly outside must not set the maximum.
-    dmax = float(doses[shares >= shares.max() / 2].max())
-    return Histogram(DoseFigures(d95, float(np.average(doses, weights=shares.astype(float))), dmax), edges, at_least)
+def _dose_to(percent: float, doses: NDArray[np.float64], volume_percent: NDArray[np.float64]) -> float:
+    """The least dose in the hottest `percent` of the volume. A volume larger than the structure is all of it."""
+    return float(np.interp(-min(percent, 100 - 1e-6), -volume_percent, doses))

@@ -14,9 +14,10 @@ from sctnode.errors import Refused
 FIGURES_FILE = "dose.json"
 THRESHOLD_PERCENT = 10.0
 NO_SUBSTITUTE = (
-    "A pencil-beam estimate of the change alone, with a generic beam. It is no substitute for the planning system."
+    "An estimate of the change, by a dose engine that is not the clinic's. It is no substitute for the planning system."
 )
 PLANNING_CONTOURS = "The contours are the planning ones: they do not follow today's anatomy."
+TODAYS_CONTOURS = "The contours are today's. Margins such as a PTV stay where they were planned."
 
 Role = Literal["target", "organ", "body"]
 
@@ -135,6 +136,17 @@ class DoseChange:
     agreement: Agreement
     structures: tuple[StructureChange, ...]
     notes: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Exceeded:
+    """A figure that is past one of the site's thresholds. The two have the same sign."""
+
+    structure: str  # empty for a figure of the whole scan
+    metric: str
+    value: float
+    unit: str
+    threshold: float
 
 
 def as_json(figures: Comparison | DoseChange) -> dict[str, Any]:

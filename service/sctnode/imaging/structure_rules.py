@@ -44,8 +44,12 @@ class StructureRule:
             raise ValueError("a structure's rule needs a type, a name or both")
 
     def fits(self, kind: str, name: str) -> bool:
-        pattern = ".*".join(map(re.escape, (self.name or "*").split("*")))
-        return self.type.upper() in ("", kind) and bool(re.fullmatch(pattern, name, re.IGNORECASE | re.DOTALL))
+        return self.type.upper() in ("", kind) and name_fits(self.name or "*", name)
+
+
+def name_fits(pattern: str, name: str) -> bool:
+    """Case is ignored, and `*` is any text."""
+    return bool(re.fullmatch(".*".join(map(re.escape, pattern.split("*"))), name, re.IGNORECASE | re.DOTALL))
 
 
 def action_for(kind: str, name: str, has_volume: bool, rules: Sequence[StructureRule] = ()) -> Action:

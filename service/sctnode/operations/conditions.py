@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from datetime import datetime
 from enum import StrEnum
 
-from sqlalchemy import select
+from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from sctnode.clock import after, in_words
 from sctnode.config import Config
 from sctnode.course.fractions import replanning_reasons
-from sctnode.db.dose_tables import DailyDose, DoseState
+from sctnode.db.dose_tables import DailyDose, DoseDelivery, DoseState, StoredCourse
 from sctnode.db.states import NEEDS_A_PERSON, State
 from sctnode.db.tables import FLAGGED, Job, Series
 from sctnode.jobs.broker import Queue
@@ -71,6 +71,7 @@ def current_alerts(session: Session, config: Config, findings_since: datetime, n
         *_of_models(session, now),
         *_of_replanning(session, config, findings_since),
         *_of_doses(session, findings_since),
+        *_of_courses(session, findings_since),
     ]
 
 
@@ -150,3 +151,19 @@ def _of_doses(session: Session, since: datetime) -> Iterator[Alert]:
             f"Job {job_id}: the dose of the day has failed.",
             job_id,
         )
+    for delivery in session.scalars(select(DoseDelivery).where(DoseDelivery.due_at.is_(None))):
+        text = f"Job {delivery.job_id}: a dose could not be sent to {delivery.destination}."
+        yield Alert(AlertKind.DOSE_FAILED, f"{delivery.job_id}:{delivery.destination}", text, delivery.job_id)
+
+
+def _of_courses(session: Session, since: datetime) -> Iterator[Alert]:
+    """Told with the fraction from which a goal is missed, and not again with each that follows."""
+    for course in session.scalars(select(StoredCourse).where(StoredCourse.summed_at > since, StoredCourse.worry > 0)):
+        if headline := course.headline:
+            first_job = session.scalar(select(func.min(Job.id)).join(Job.cbct).filter_by(patient_id=course.patient_id))
+            newest = max(goal.since_fraction or 0 for goal in headline.goals)
+            text = (
+                f"Job {course.job_id} is marked for replanning. As of fraction {headline.given}, the course will miss "
+                f"{len(headline.goals)} of its goals."
+            )
+            yield Alert(AlertKind.REPLANNING, f"goals:{first_job}:{newest}", text, course.job_id)

@@ -37,6 +37,7 @@ ASK_AGAIN_S = 30  # while a job waits
 ASK_AGAIN_STOPPED_S = 600  # once it is held or has failed without a series ...
 ASK_FOR_S = 24 * 3600  # ... and for this long
 COMPANION_MODALITIES = ("RTPLAN", "RTSTRUCT", "REG")
+DOSE_MODALITIES = ("RTPLAN", "RTSTRUCT", "RTDOSE", "RTRECORD")
 WAITING, STOPPED = (State.RECEIVING, State.WAITING), (State.HELD, State.FAILED)
 
 
@@ -71,6 +72,12 @@ def fetch_for_due_jobs(database: Database, config: Config, clock: Callable[[], d
             job.fetch_at = None if pause_s is None else after(clock(), pause_s)
             if lacks and all(answers) and not job.fetched:
                 job.fetched, job.needs_reconciling, job.due_at = True, True, clock()
+
+
+def fetch_for_dose(database: Database, config: Config, patient_id: str) -> None:
+    """Retrieve the patient's plans, doses and treatment records. No delivery waits for this."""
+    for archive in config.archives if patient_id else ():
+        _ask(database, config, archive, partial(_Retrieval.for_dose, patient_id=patient_id))
 
 
 def _pause_s(job: Job, now: datetime) -> float | None:
@@ -132,6 +139,9 @@ class _Retrieval:
         self._fetch(self._planning_cts(job_id, cts))
         if cbct.source == self.queries.archive.ae_title and not self.queries.archive.poll_s:  # it may have sent a part
             self._fetch([each for each in found if each.uid == cbct.uid])
+
+    def for_dose(self, patient_id: str) -> None:
+        self._fetch([each for each in self.queries.series_of(patient_id) if each.modality in DOSE_MODALITIES])
 
     def _planning_cts(self, job_id: int, cts: Sequence[ArchiveSeries]) -> list[ArchiveSeries]:
         """The archive's CTs that the resolver has found or awaits, else its recent ones. Never another day's CBCT."""

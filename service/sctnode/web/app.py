@@ -12,7 +12,7 @@ from sctnode.config import Config
 from sctnode.db.database import Database
 from sctnode.web import monitoring
 from sctnode.web.access import Viewer
-from sctnode.web.api import administration, images, jobs, uploads
+from sctnode.web.api import administration, doses, images, jobs, uploads
 from sctnode.web.context import Context
 from sctnode.web.failures import explain_failures
 from sctnode.web.guards import Guards
@@ -36,7 +36,7 @@ def create_app(database: Database, config: Config, not_ready: Callable[[], list[
     app = FastAPI(title="sctnode", version=version("sctnode"), openapi_url=None, lifespan=lifespan)
     app.state.context = context
     app.include_router(monitoring.routes)
-    for api in (jobs, images, uploads, administration):
+    for api in (jobs, doses, images, uploads, administration):
         app.include_router(api.routes, prefix="/api")
     for pages in (login, queue, upload_pages, administration_pages):
         app.include_router(pages.routes, include_in_schema=False)

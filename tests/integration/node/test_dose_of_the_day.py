@@ -7,7 +7,7 @@ from rt import squares, write
 from sctnode.demo.example_plans import beam, rtplan
 from sctnode.demo.examples import structure_set
 from sctnode.dicom.rois import Roi
-from sctnode.dose.records import PLANNING_CONTOURS
+from sctnode.dose.records import TODAYS_CONTOURS
 
 
 def test_a_plan_that_comes_after_delivery_gets_its_dose_of_the_day(site, varian_example, tmp_path):
@@ -26,5 +26,5 @@ def test_a_plan_that_comes_after_delivery_gets_its_dose_of_the_day(site, varian_
     wait_for(lambda: dose().get("state") in ("done", "failed"), "the dose of the day", 900)
     assert dose()["state"] == "done", dose()["reason"]
     assert 0 < abs(dose()["target"]["percent"]) < 10
-    assert PLANNING_CONTOURS in site.run("jobs", "show", "1").stdout
+    assert TODAYS_CONTOURS in site.run("jobs", "show", "1").stdout
     assert [job["state"] for job in site.jobs()] == ["delivered"]

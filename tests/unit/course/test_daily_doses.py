@@ -6,13 +6,16 @@ from datetime import timedelta
 import pytest
 
 from clinic import scans
+from courses import plan_rtdose
+from rt import peak
 from sctnode.config.dose import DoseSettings
-from sctnode.course.daily_doses import claim_dose, doses_of, finish_dose, queue, retry
+from sctnode.course.daily_doses import DoseResult, claim_dose, doses_of, finish_dose, queue, retry
 from sctnode.demo.example_plans import beam, rtplan
 from sctnode.demo.examples import structure_set
 from sctnode.dose.alerts import alerts_for
 from sctnode.dose.records import Agreement, DoseChange, StructureChange
 from sctnode.errors import Refused, SctnodeError
+from sctnode.imaging.volume import Grid
 from sctnode.workers import dose_task
 
 TARGET, CORD = StructureChange("PTV", "target", 90, -4.2, -1, 0), StructureChange("Cord", "organ", 9, -9, 1, 2)
@@ -24,10 +27,10 @@ class Task:
         self.bench, self.outcome, self.asked, self.meanwhile = bench, CHANGE, [], lambda: None
         self.task = dose_task.DoseTask(bench.database, bench.config, lambda: bench.now)
 
-    def recalculate(self, data_dir, inputs, settings, stopping):
+    def recalculate(self, compute, config, inputs, out, stopping):
         self.asked.append(inputs)
         self.meanwhile()
-        return self.outcome
+        return DoseResult(CHANGE) if self.outcome is CHANGE else self.outcome
 
     def run(self):
         self.task.run()
@@ -38,7 +41,7 @@ class Task:
 @pytest.fixture
 def task(bench, monkeypatch):
     task = Task(bench)
-    monkeypatch.setattr(dose_task, "recalculate_in_child", task.recalculate)
+    monkeypatch.setattr(dose_task, "in_child", task.recalculate)
     return task
 
 
@@ -67,8 +70,10 @@ def test_the_dose_is_computed_once_after_delivery_and_leaves_the_job_alone(bench
     assert (dose.state, dose.figures) == ("done", CHANGE)
     assert dose.alerts == ("PTV: D95 is down by 4.2% of the planned target dose; the threshold is 3%.",)
     task.run()
-    assert [(each.plan, each.structures) for each in task.asked] == [(plan.SOPInstanceUID, structures.SOPInstanceUID)]
-    assert set(task.asked[0].sums) == {
+    assert [(each.plan.plan, each.plan.structures) for each in task.asked] == [
+        (plan.SOPInstanceUID, structures.SOPInstanceUID)
+    ]
+    assert {*task.asked[0].sums, *task.asked[0].plan.sums} == {
         *bench.job.result.files,
         *(x.SOPInstanceUID for x in (plan, structures, *planning)),
     }
@@ -124,7 +129,7 @@ def test_the_plan_that_the_cbct_names_is_used_and_no_other(bench, task):
     bench.deliver()
     assert "The plan that the CBCT names has not come" in task.run().reason
     bench.push(named)
-    assert (task.run().state, task.asked[0].plan) == ("done", named.SOPInstanceUID)
+    assert (task.run().state, task.asked[0].plan.uid) == ("done", named.SOPInstanceUID)
 
 
 @pytest.mark.parametrize(("error", "state"), [(Refused("A wedge."), "unavailable"), (SctnodeError("Broke."), "failed")])
@@ -155,8 +160,22 @@ def test_a_lease_keeps_others_off_until_it_ends_and_three_deaths_fail_it(bench, 
             claims.append(claim_dose(session, bench.config, bench.now))
             assert claim_dose(session, bench.config, bench.now) is None
             bench.now += timedelta(seconds=31)
-        finish_dose(session, claims[0], CHANGE, bench.config, bench.now)
+        finish_dose(session, claims[0], DoseResult(CHANGE), bench.config, bench.now)
     assert "died 3 times" in task.run().reason
+
+
+def test_a_planned_dose_that_comes_later_has_it_computed_again_and_a_sum_of_ours_does_not(bench, task):
+    planning, _ = bench.push_fraction()
+    structures, plan = planned(planning)
+    bench.push(structures, plan)
+    bench.deliver()
+    task.run()
+    dose = peak(Grid.axial((2, 2, 2), (3, 3, 3)))
+    bench.push(plan_rtdose(dose, plan, DoseComment="ESTIMATE delivered in 2 of 5 fractions"))
+    task.run()
+    bench.push(theirs := plan_rtdose(dose, plan))
+    task.run()
+    assert [each.plan.doses for each in task.asked] == [(), (theirs.SOPInstanceUID,)]
 
 
 def test_old_jobs_are_left_alone(bench, task, delivered):

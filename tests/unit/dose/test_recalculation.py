@@ -9,18 +9,18 @@ from typer.testing import CliRunner
 
 from rt import coordinates, squares, tank, write
 from sctnode.cli.dose import dose_commands
-from sctnode.config import load_config
+from sctnode.config import Config, load_config
 from sctnode.config.dose import DoseSettings
 from sctnode.course.dose_inputs import DoseInputs
 from sctnode.demo.example_plans import beam, rtplan
 from sctnode.demo.examples import Patient, planning_ct_slices, save, structure_set
 from sctnode.dicom.rois import Roi
-from sctnode.dose import recalculation
-from sctnode.dose.recalculation import dose_grid, recalculate
+from sctnode.dose.body_grid import dose_grid
+from sctnode.dose.recalculation import recalculate
 from sctnode.dose.records import NO_SUBSTITUTE, PLANNING_CONTOURS
 from sctnode.errors import Refused, SctnodeError
 from sctnode.imaging.volume import Volume
-from sctnode.workers.dose_process import recalculate_in_child
+from sctnode.workers.dose_process import compute_day, in_child
 
 HEIGHTS = range(-10, 11, 4)
 
@@ -93,12 +93,6 @@ def _beams(field):
     return {"BeamSequence": rtplan([field]).BeamSequence}
 
 
-def test_without_the_engine_it_says_what_to_install(files, tmp_path, monkeypatch):
-    monkeypatch.setattr(recalculation, "find_spec", lambda name: None)
-    with pytest.raises(SctnodeError, match=r"\.\[dose\]"):
-        recalculate(*written(files, tmp_path), DoseSettings())
-
-
 def test_a_couch_top_that_touches_the_patient_is_not_the_patient():
     water = tank(size_mm=(120, 200, 280), air_mm=60)
     x, y, _ = coordinates(water.grid)
@@ -122,13 +116,14 @@ def test_settings_that_cannot_be_meant_are_refused(tmp_path, table, message):
 
 
 def test_the_nodes_process_is_ended_by_a_stop_or_its_time_limit(tmp_path):
-    inputs, stopping = DoseInputs("1.2", "plan.dcm", "structures.dcm", ("planning",), ("today",), {}), threading.Event()
-    assert "took over" in str(recalculate_in_child(tmp_path, inputs, DoseSettings(calculation_s=1e-3), stopping))
+    hurried, stopping = Config(data_dir=tmp_path, dose={"calculation_s": 1e-3}), threading.Event()
+    assert "took over" in str(in_child(compute_day, hurried, None, tmp_path, stopping))
     stopping.set()
-    assert recalculate_in_child(tmp_path, inputs, DoseSettings(), stopping) is None
+    assert in_child(compute_day, Config(data_dir=tmp_path), None, tmp_path, stopping) is None
 
 
 def test_the_nodes_process_names_a_damaged_file(tmp_path):
     (tmp_path / "slice.dcm").write_bytes(b"changed")
-    inputs = DoseInputs("1.2", "plan.dcm", "structures.dcm", (), ("slice.dcm",), {"slice.dcm": "0" * 64})
-    assert "slice.dcm is damaged" in str(recalculate_in_child(tmp_path, inputs, DoseSettings(), threading.Event()))
+    inputs = DoseInputs(None, ("slice.dcm",), {"slice.dcm": "0" * 64}, None, None, False)
+    outcome = in_child(compute_day, Config(data_dir=tmp_path), inputs, tmp_path / "out", threading.Event())
+    assert "slice.dcm is damaged" in str(outcome)

@@ -1,7 +1,7 @@
 """The dose of the day, on the pages and in the API."""
 
 from clinic.scans import reg, varian_cbct
-from sctnode.course.daily_doses import claim_dose, finish_dose, queue
+from sctnode.course.daily_doses import DoseResult, claim_dose, finish_dose, queue
 from sctnode.demo.example_plans import beam, rtplan
 from sctnode.demo.examples import structure_set
 from sctnode.dose.records import NO_SUBSTITUTE, PLANNING_CONTOURS, Agreement, DoseChange, StructureChange
@@ -19,7 +19,7 @@ def compute(bench, d95=None):
                 StructureChange("Parotid", "organ", 20, 9, 1.5, 0),
             )
             change = DoseChange(Agreement((), 10, 1, 100, 0, 0), rows, (NO_SUBSTITUTE, PLANNING_CONTOURS))
-            finish_dose(session, claim, change, bench.config, bench.now)
+            finish_dose(session, claim, DoseResult(change), bench.config, bench.now)
 
 
 def test_the_job_the_course_and_the_queue_show_the_change_and_its_alert(bench, visit):
@@ -45,7 +45,7 @@ def test_the_job_the_course_and_the_queue_show_the_change_and_its_alert(bench, v
     assert client.get("/").text.count("Check the dose") == 1
     for path, figure, warns in (("1", "-1.2 %", False), ("2", "-4.2 %", True), ("1/course", "-4.2 %", True)):
         page = client.get(f"/jobs/{path}").text
-        assert all(words in page for words in (figure, "&lt;u&gt;PTV", "planning ones", "no substitute")), path
+        assert all(words in page for words in (figure, "&lt;u&gt;PTV", "no substitute")), path
         assert ("past a threshold" in page, "<u>" in page) == (warns, False), path
 
     client.press("/jobs/2/recompute")

@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from datetime import datetime
 
-from sctnode.dicom.headers import REG_KINDS, Header, Kind, Scan
+from sctnode.dicom.headers import DELIVERED_ESTIMATE, REG_KINDS, Header, Kind, Scan
 from sctnode.dicom.resolver.objects import CtReference, PatientObjects, drawn_on
 from sctnode.dicom.resolver.pairing import Answer
 
 UNTREATED_INTENTS = ("VERIFICATION", "MACHINE_QA", "SERVICE")
+SUMMATIONS = ("PLAN", "FRACTION", "FRACTION_SESSION", "BEAM", "BEAM_SESSION")  # the most telling first
 NAMED_PLAN_IS_UNTREATED = "The CBCT names a plan that is rejected or is only for verification."
 
 
@@ -112,19 +113,28 @@ def find_structure_set(objects: PatientObjects, ct: Scan, plan_uid: str) -> Answ
     return Answer(best.sop_instance_uid, f"It is the {'newest' if drawn[1:] else 'only one'} on the planning CT.")
 
 
+def best_doses(doses: Sequence[Header]) -> list[Header]:
+    """Those of the kind that gives a whole plan's dose best. A planning system's come before estimates of ours."""
+    usable = [dose for dose in doses if not dose.label.startswith(DELIVERED_ESTIMATE)]
+    usable = [dose for dose in usable if not dose.own_output] or usable
+    return next(filter(None, ([dose for dose in usable if dose.dose_summation == kind] for kind in SUMMATIONS)), [])
+
+
+def planned_doses(objects: PatientObjects, ct: Scan, plan_uid: str) -> list[Header]:
+    """The RTDOSEs that should add up to the plan's dose. Only their files tell whether those of beams do."""
+    doses = objects.of_kind(Kind.RTDOSE)
+    return best_doses([dose for dose in doses if dose.plan_uids == {plan_uid} and dose.frame_uid == ct.frame_uid])
+
+
 def find_dose(objects: PatientObjects, ct: Scan, plan_uid: str) -> Answer:
-    """The planned dose of the whole plan. That of one beam is passed over."""
-    doses = [
-        dose
-        for dose in objects.of_kind(Kind.RTDOSE)
-        if plan_uid in dose.plan_uids and dose.dose_summation == "PLAN" and dose.frame_uid == ct.frame_uid
-    ]
+    if not (doses := planned_doses(objects, ct, plan_uid)):
+        return Answer(doubt="No dose of the plan has come.")
+    if doses[0].dose_summation.startswith("BEAM"):
+        return Answer(doses[0].sop_instance_uid, f"It is one of {len(doses)} doses by beam, which are added up.")
     if len(doses) > 1:
         return Answer(
             doubt=f"There are {len(doses)} doses of the whole plan, and nothing says which is the planned one."
         )
-    if not doses:
-        return Answer(doubt="No dose of the whole plan has come.")
     return Answer(doses[0].sop_instance_uid, "It is the only dose of the whole plan.")
 
 

@@ -9,8 +9,8 @@ from sqlalchemy.orm import Session
 
 from sctnode.accounts.audit import NODE, AuditFilter, read_trail
 from sctnode.config import Config
-from sctnode.course.dose_views import DoseView, dose_views
 from sctnode.db.account_tables import AuditEntry
+from sctnode.course.dose_views import DoseView, dose_view
 from sctnode.db.records import Result
 from sctnode.db.states import State
 from sctnode.db.tables import Job, Series
@@ -93,7 +93,7 @@ def detail_of(session: Session, job_id: int, config: Config) -> JobDetail:
         node_method=METHOD_VERSION,
         checks=result.checks if result else (),
         contours=result.contours if result else None,
-        dose=dose_views(session, [job.id]).get(job.id),
+        dose=dose_view(session, job),
         has_images=review_folder(result, config) is not None,
         approved_by=job.approved_by,
         rejections=_rejections(session, job),

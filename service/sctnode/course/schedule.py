@@ -1,0 +1,199 @@
+"""Which fractions a patient has had, and which CBCT shows the anatomy of each."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from datetime import date, datetime, time, timedelta
+from itertools import count, islice, pairwise
+
+from sctnode.db.dose_tables import Correction
+from sctnode.dicom.headers import Header
+from sctnode.dose.wording import in_ranges
+
+NEW_COURSE_AFTER = timedelta(days=21)  # without a CBCT or a fraction, if another plan follows
+WHOLE_SHARE = 0.98
+MOST_MISSING_RECORDS = 100  # a larger step in the fractions' numbers is no count
+
+
+@dataclass(frozen=True)
+class Cbct:
+    job_id: int
+    at: datetime  # by the site's clock
+    plan_uid: str  # empty if it is not known
+    has_dose: bool
+
+
+@dataclass(frozen=True)
+class ScheduledFraction:
+    at: datetime  # the end of its day, unless a record gives the time
+    plan_uid: str
+    recorded: bool = False
+    number: int = 0  # in its plan, as a record has it
+    share: float = 1
+    job_id: int | None = None  # of the CBCT that stands for it
+    scanned: bool = False  # that CBCT is its own
+
+
+@dataclass(frozen=True)
+class Schedule:
+    fractions: tuple[ScheduledFraction, ...]
+    cbcts: tuple[Cbct, ...]  # of this course
+    total: int | None  # as corrected
+    assumptions: tuple[str, ...]
+
+
+def schedule_of(cbcts: Sequence[Cbct], records: Sequence[Header], correction: Correction) -> Schedule:
+    """The patient's latest course. `records` are treatment records that have a time, a plan and a treated beam."""
+    cbcts, sessions = _with_plans(cbcts), _sessions(records)
+    events = sorted([(each.at, each.plan_uid) for each in cbcts] + [(each.at, each.plan_uid) for each in sessions])
+    first_day = _first_day(events, correction)
+    cbcts, sessions = [c for c in cbcts if c.at.date() >= first_day], [s for s in sessions if s.at.date() >= first_day]
+    recorded_days = {each.at.date() for each in sessions}
+    days = sorted({(each.at.date(), each.plan_uid) for each in cbcts if each.at.date() not in recorded_days})
+    fractions = _with_unrecorded(sessions, [ScheduledFraction(_end_of(day), plan_uid) for day, plan_uid in days])
+    if correction.as_of is None or correction.as_of < first_day:
+        correction = Correction()
+    counted, fractions = fractions, _corrected(fractions, correction)
+    fractions = [_matched(each, cbcts) for each in fractions]
+    notes = [*_assumptions(fractions, cbcts, correction, len(fractions) - len(counted))]
+    if events and events[0][0].date() < first_day:
+        notes.append(f"The course begins on {first_day}. What was given before is left out, as another course.")
+    return Schedule(tuple(fractions), tuple(cbcts), correction.total, tuple(notes))
+
+
+def _with_plans(cbcts: Sequence[Cbct]) -> list[Cbct]:
+    """In order. One whose plan is not known takes that of the nearest earlier one, or else of the first."""
+    ordered = sorted(cbcts, key=lambda each: (each.at, each.job_id))
+    plan_uid, result = next((each.plan_uid for each in ordered if each.plan_uid), ""), []
+    for each in ordered:
+        plan_uid = each.plan_uid or plan_uid
+        result.append(replace(each, plan_uid=plan_uid))
+    return result
+
+
+def _sessions(records: Sequence[Header]) -> list[ScheduledFraction]:
+    """A linac may write a record for each beam, and another for the rest of an interrupted one."""
+    grouped = defaultdict(set)
+    for record in records:
+        for beam in record.treated_beams:
+            assert record.acquired
+            # A record that is exported again under a new UID is the same in all this.
+            grouped[min(record.plan_uids), beam.fraction_number or record.acquired.date()].add((record.acquired, beam))
+    sessions = []
+    for (plan_uid, number), beams in grouped.items():
+        specified_mu: dict[int, float] = defaultdict(float)
+        for _, beam in beams:
+            specified_mu[beam.number] = max(specified_mu[beam.number], beam.specified_mu)
+        known = all(specified_mu.values())
+        share = sum(beam.delivered_mu for _, beam in beams) / sum(specified_mu.values()) if known else 1
+        at, number = min(at for at, _ in beams), number if isinstance(number, int) else 0
+        at = at if at.time() != time() else _end_of(at.date())
+        sessions.append(ScheduledFraction(at, plan_uid, True, number, round(share, 3) if share < WHOLE_SHARE else 1))
+    return sorted(sessions, key=lambda each: (each.at, each.number, each.plan_uid))
+
+
+def _first_day(events: Sequence[tuple[datetime, str]], correction: Correction) -> date:
+    """A physicist's first day holds over the breaks that there were when it was set."""
+    first_day = correction.first_day or date.min
+    for index, ((before, _), (after, _)) in enumerate(pairwise(events), 1):
+        settled = correction.first_day and correction.as_of and after.date() <= correction.as_of
+        plans_before, plans_after = ({plan for _, plan in part} for part in (events[:index], events[index:]))
+        if after - before > NEW_COURSE_AFTER and plans_before.isdisjoint(plans_after) and not settled:
+            first_day = max(first_day, after.date())
+    return first_day
+
+
+def _with_unrecorded(
+    sessions: Sequence[ScheduledFraction], scanned_days: Sequence[ScheduledFraction]
+) -> list[ScheduledFraction]:
+    """A day with a CBCT counts, unless the numbers of the records around it leave no fraction for it."""
+    recorded = {each.plan_uid for each in sessions}
+    fractions = [*sessions, *(each for each in scanned_days if each.plan_uid not in recorded)]
+    first_plan = min((*sessions, *scanned_days), key=lambda each: each.at).plan_uid if fractions else ""
+    for plan_uid in recorded:
+        own, days = ([each for each in some if each.plan_uid == plan_uid] for some in (sessions, scanned_days))
+        before = [each for each in days if each.at < own[0].at]
+        missing = own[0].number - 1 if 0 < own[0].number <= MOST_MISSING_RECORDS else len(before)
+        if plan_uid != first_plan:  # a replan's numbers may go on from those of the plan before
+            missing = min(missing, len(before))
+        fractions += _filled(missing, before, None, own[0])
+        for earlier, later in pairwise(own):
+            missing = later.number - earlier.number - 1 if earlier.number else 0
+            between = [each for each in days if earlier.at < each.at < later.at]
+            fractions += _filled(missing if 0 < missing <= MOST_MISSING_RECORDS else 0, between, earlier, later)
+        fractions += [each for each in days if each.at > own[-1].at]
+    return sorted(fractions, key=lambda each: (each.at, each.plan_uid))
+
+
+def _filled(
+    missing: int, scanned: Sequence[ScheduledFraction], earlier: ScheduledFraction | None, later: ScheduledFraction
+) -> list[ScheduledFraction]:
+    """So many fractions before `later`: on the days with a CBCT, then on working days, and then on `earlier`'s."""
+    taken = list(scanned[len(scanned) - min(missing, len(scanned)) :])
+    free = (day for day in _working_days(later.at.date(), -1) if all(day != each.at.date() for each in taken))
+    days = (max(day, earlier.at.date()) if earlier else day for day in islice(free, missing - len(taken)))
+    return taken + [ScheduledFraction(_end_of(day), later.plan_uid) for day in days]
+
+
+def _corrected(fractions: list[ScheduledFraction], correction: Correction) -> list[ScheduledFraction]:
+    """Too many lose their first days, as a rehearsal is the likeliest. Too few gain the first free working days."""
+    given, as_of = correction.given, correction.as_of
+    until = [each for each in fractions if as_of and each.at.date() <= as_of]
+    if given is None or as_of is None or not until:
+        return fractions
+    doubted_first = sorted(until, key=lambda each: each.recorded)
+    kept, first, taken = doubted_first[max(len(until) - given, 0) :], until[0], {each.at.date() for each in until}
+    since = islice(_working_days(first.at.date(), 1), (as_of - first.at.date()).days)
+    free = [day for day in since if day <= as_of and day not in taken]
+    for day in [*free, *islice(_working_days(first.at.date(), -1), given)][: given - len(kept)]:
+        plan_uid = next((each for each in reversed(until) if each.at.date() < day), first).plan_uid
+        kept.append(ScheduledFraction(_end_of(day), plan_uid))
+    return sorted(kept, key=lambda each: (each.at, each.plan_uid)) + fractions[len(until) :]
+
+
+def _matched(fraction: ScheduledFraction, cbcts: Sequence[Cbct]) -> ScheduledFraction:
+    """With the last CBCT of its day before the beam, or else one after it, or else the nearest earlier one."""
+    usable = [each for each in cbcts if each.has_dose and each.plan_uid == fraction.plan_uid]
+    own = [each for each in usable if each.at.date() == fraction.at.date()]
+    before = [each for each in own or usable if each.at <= fraction.at]
+    chosen = before[-1:] or own[:1]
+    return replace(fraction, job_id=chosen[0].job_id, scanned=bool(own)) if chosen else fraction
+
+
+def _assumptions(
+    fractions: Sequence[ScheduledFraction], cbcts: Sequence[Cbct], correction: Correction, added: int
+) -> Iterator[str]:
+    unrecorded = [number for number, each in enumerate(fractions, 1) if not each.recorded]
+    if len(unrecorded) == len(fractions):
+        yield "No treatment record has come, so each day with a CBCT counts as one fraction."
+    elif unrecorded:
+        yield f"The fractions are those of the treatment records. There is none of {in_ranges(unrecorded)}."
+    else:
+        yield "The fractions are those of the treatment records."
+    if correction.given is not None:
+        how = (
+            f" That adds {added}, on working days."
+            if added > 0
+            else f" That drops {-added}, from the start." * bool(added)
+        )
+        yield f"A physicist has set the count to {correction.given}, up to {correction.as_of}.{how}"
+    if correction.total:
+        yield f"A physicist has set the course's length to {correction.total} fractions."
+    scans = Counter((each.at.date(), each.plan_uid) for each in cbcts)
+    given = Counter((each.at.date(), each.plan_uid) for each in fractions)
+    if several := [
+        n for n, each in enumerate(fractions, 1) if scans[key := (each.at.date(), each.plan_uid)] > given[key]
+    ]:
+        yield f"Of the several CBCTs of {in_ranges(several)}, one counts: the last before the beam that has a dose."
+    if untreated := sorted({day for day, _ in scans} - {day for day, _ in given}):
+        yield f"No fraction is counted for the CBCT of {', '.join(map(str, untreated))}."
+
+
+def _working_days(start: date, step: int) -> Iterator[date]:
+    """Monday to Friday, from the day after or before `start`."""
+    days = (start + timedelta(days=step * number) for number in count(1))
+    return (day for day in days if day.weekday() < 5)
+
+
+def _end_of(day: date) -> datetime:
+    return datetime.combine(day, time.max)
