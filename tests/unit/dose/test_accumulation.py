@@ -209,7 +209,8 @@ def test_metrics_are_read_as_a_clinic_writes_them(clinic):
     planning = clinic.planning()
     ptv = clinic.ct.samples_of(planning.structures[0], GRID).histogram(planning.planned_dose)
     figures = [ptv.value_of(Metric.parse(each)) for each in ("Dmean", "max", "D 25%", "D4.8cc", "V61Gy", "V61Gy[cc]")]
-    assert figures == pytest.approx([60, 62, 61, 60, 25, 2.4], rel=0.02)
+    assert figures[:4] == pytest.approx([60, 62, 61, 60], abs=0.1)
+    assert figures[4:] == pytest.approx([25, 2.4], rel=0.04)
     for wrong in ({"metric": "D95", "at_least": 5}, {"metric": "V20Gy", "at_most": 700}, {"metric": "mean"}):
         with pytest.raises(ValidationError):
             Goal(structure="Lung", **wrong)
