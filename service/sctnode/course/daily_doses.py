@@ -23,6 +23,7 @@ from sctnode.dose.alerts import alerts_for, exceeded_by
 from sctnode.dose.course_records import DayDose
 from sctnode.dose.records import DoseChange
 from sctnode.errors import Refused, SctnodeError
+from sctnode.imaging.review import is_announced
 
 log = logging.getLogger(__name__)
 
@@ -79,7 +80,7 @@ def queue(session: Session, job_ids: Sequence[int], config: Config, now: datetim
         dose = known.get(job.id)
         if dose and dose.state is DoseState.DONE and _has_its_plan(session, dose, config):
             dose.seen_instance_id = _newest_plan_id(session, job)
-        elif dose is None or dose.state in SETTLED:
+        elif dose.state in SETTLED if dose else _is_complete(job, config):
             _start_over(session, job.id, now)
 
 
@@ -89,7 +90,8 @@ def catch_up(session: Session, job_ids: Sequence[int], config: Config, now: date
     for job in session.scalars(select(Job).where(Job.id.in_(job_ids), Job.in_planning_system)).all():
         dose = known.get(job.id)
         in_percent = dose and dose.state is DoseState.DONE and dose.basis is None
-        if dose is None or (in_percent and (inputs := _inputs_now(session, job, config)) and inputs.plan.basis):
+        can_be_in_gy = in_percent and (inputs := _inputs_now(session, job, config)) and inputs.plan.basis
+        if can_be_in_gy or (dose is None and _is_complete(job, config)):
             _start_over(session, job.id, now)
 
 
@@ -160,6 +162,11 @@ def finish_dose(
     else:
         _start_over(session, claim.job_id, now)
     return True
+
+
+def _is_complete(job: Job, config: Config) -> bool:
+    """A job's deformation and contours may be stored a little after its series has been sent."""
+    return not (job.result and job.result.review and is_announced(config.data_dir / job.result.review))
 
 
 def _more_has_come(session: Session, dose: DailyDose) -> bool:

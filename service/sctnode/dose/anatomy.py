@@ -22,7 +22,7 @@ from sctnode.imaging.review import Review
 from sctnode.imaging.structure_rules import StructureRule, action_for
 from sctnode.imaging.volume import Grid
 
-NO_DEFORMATION = "It was converted without a deformation, so its dose is added rigidly. Recompute the job."
+NO_DEFORMATION = "Its deformation is not stored, so its dose is added rigidly. Recompute the job."
 NOT_CHECKED = "It was converted without this structure set, so its contours were not checked. Recompute the job."
 BEYOND_THE_REVIEW_SLICES = 2000  # a structure may reach far past the part of the scan that is reviewed
 

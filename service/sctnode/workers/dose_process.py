@@ -5,6 +5,7 @@ That process never opens the database: starved of CPU while it held the writers'
 
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
@@ -61,7 +62,9 @@ def compute_day(config: Config, inputs: DoseInputs, out: Path) -> DoseResult:
 
     planning = _planning(config, inputs.plan)
     scan = PatientScan.among([config.data_dir / name for name in inputs.synthetic], "synthetic CT")
-    review = open_review(config.data_dir / inputs.review) if inputs.review else None
+    review = None
+    with suppress(SctnodeError):  # the dose is then marked as rigid
+        review = open_review(config.data_dir / inputs.review) if inputs.review else None
     anatomy = reviewed_anatomy(review, inputs.contours, planning.structures, config.structures)
     day, change = day_and_change(planning, scan, anatomy)
     if isinstance(day, Refused):

@@ -9,8 +9,8 @@ from sqlalchemy.orm import Session
 
 from sctnode.accounts.audit import NODE, AuditFilter, read_trail
 from sctnode.config import Config
-from sctnode.db.account_tables import AuditEntry
 from sctnode.course.dose_views import DoseView, dose_view
+from sctnode.db.account_tables import AuditEntry
 from sctnode.db.records import Result
 from sctnode.db.states import State
 from sctnode.db.tables import Job, Series

@@ -12,8 +12,8 @@ from sctnode.dicom.headers import Header
 from sctnode.dicom.summarising import header_of
 from sctnode.errors import SctnodeError
 
-revision = "0010"
-down_revision = "0009"
+revision = "0011"
+down_revision = "0010"
 
 RECORDS = "SELECT id, path FROM instances WHERE kind = 'other' AND header LIKE :sop_class AND uid NOT LIKE :set_aside"
 
