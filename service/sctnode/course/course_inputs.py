@@ -10,6 +10,7 @@ from sqlalchemy.orm import Session
 from sctnode.config import Config
 from sctnode.course.cbcts import scanned_at, shown_jobs
 from sctnode.course.dose_inputs import PlanInputs, plan_inputs
+from sctnode.course.dose_views import doses_of
 from sctnode.course.schedule import Cbct, Schedule, schedule_of
 from sctnode.db.dose_tables import DailyDose, DoseState, StoredCourse, UnusedCbct
 from sctnode.db.queries import images_of, series_with_uid
@@ -62,7 +63,7 @@ class CourseInputs:
 
 def course_inputs(session: Session, course: StoredCourse, config: Config) -> CourseInputs:
     jobs = {job.id: job for job in shown_jobs(session, Series.patient_id == course.patient_id)}
-    doses = {dose.job_id: dose for dose in session.scalars(select(DailyDose).where(DailyDose.job_id.in_(jobs)))}
+    doses = doses_of(session, jobs.keys())
     objects = objects_of(session, jobs[max(jobs)].cbct, config)
     whys = {job.id: _why_unused(session, job, doses.get(job.id)) for job in jobs.values()}
     cbcts = [

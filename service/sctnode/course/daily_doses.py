@@ -2,7 +2,7 @@
 
 import logging
 import uuid
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
@@ -15,6 +15,7 @@ from sctnode.config import Config
 from sctnode.course.courses import mark_courses
 from sctnode.course.dose_deliveries import offer_rtdose, withdraw_rtdose
 from sctnode.course.dose_inputs import DoseInputs, inputs_for
+from sctnode.course.dose_views import doses_of
 from sctnode.db.dose_tables import DailyDose, DoseState, StoredRtdose
 from sctnode.db.states import State
 from sctnode.db.tables import Instance, Job, Series
@@ -47,14 +48,6 @@ class DoseResult:
     gy: DayDose | None = None
     rtdose: StoredRtdose | None = None
     why_no_gy: str = ""
-
-
-def doses_of(session: Session, job_ids: Iterable[int]) -> dict[int, DailyDose]:
-    return {dose.job_id: dose for dose in session.scalars(select(DailyDose).where(DailyDose.job_id.in_(job_ids)))}
-
-
-def newest_instance_id(session: Session) -> int:
-    return session.scalar(select(func.max(Instance.id))) or 0
 
 
 def jobs_to_queue(session: Session, after_instance_id: int, now: datetime) -> list[int]:

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from sctnode.course.daily_doses import doses_of
 from sctnode.course.dose_deliveries import unsent_of
 from sctnode.db.dose_tables import DailyDose, DoseState
 from sctnode.db.tables import Job
@@ -34,6 +33,10 @@ class DoseView:
     # Only in the view of a single job
     gy: DayDose | None = None
     unsent: tuple[str, ...] = ()  # why a destination lacks it, or a sum that ends with it
+
+
+def doses_of(session: Session, job_ids: Iterable[int]) -> dict[int, DailyDose]:
+    return {dose.job_id: dose for dose in session.scalars(select(DailyDose).where(DailyDose.job_id.in_(list(job_ids))))}
 
 
 def dose_view(session: Session, job: Job) -> DoseView | None:

@@ -9,7 +9,8 @@ from clinic import scans
 from courses import plan_rtdose
 from rt import peak
 from sctnode.config.dose import DoseSettings
-from sctnode.course.daily_doses import DoseResult, claim_dose, doses_of, finish_dose, queue, retry
+from sctnode.course.daily_doses import DoseResult, claim_dose, finish_dose, queue, retry
+from sctnode.course.dose_views import doses_of
 from sctnode.demo.example_plans import beam, rtplan
 from sctnode.demo.examples import structure_set
 from sctnode.dose.alerts import alerts_for
