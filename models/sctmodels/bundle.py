@@ -18,6 +18,7 @@ from safetensors import SafetensorError
 from sctmodels.design import Design, Preprocessing
 from sctmodels.errors import ModelError
 from sctmodels.records import from_mapping
+from sctmodels.regions import REGIONS
 
 if TYPE_CHECKING:
     from torch import nn
@@ -25,7 +26,6 @@ if TYPE_CHECKING:
 STARTER = Path(__file__).parent / "starter"
 FORMAT = 1
 CARD, WEIGHTS = "card.json", "weights.safetensors"
-REGIONS = ("head and neck", "thorax", "abdomen", "pelvis", "limb", "phantom")
 
 
 @dataclass(frozen=True)

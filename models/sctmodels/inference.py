@@ -34,7 +34,6 @@ class Model:
     networks: nn.ModuleDict
     device: torch.device
     precision: torch.dtype
-    commissioned: bool = False
 
     @property
     def name(self) -> str:

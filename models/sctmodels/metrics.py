@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from scipy.ndimage import uniform_filter
 from torch import Tensor
 
@@ -36,20 +37,27 @@ def mean_error_hu(hu: Tensor, reference: Tensor, mask: Tensor) -> float:
     return float((hu - reference)[mask].mean())
 
 
-def psnr_db(hu: Tensor, reference: Tensor, mask: Tensor) -> float:
-    error = hu[mask].clamp(*CT_RANGE_HU).double() - reference[mask].clamp(*CT_RANGE_HU)
-    return float(10 * torch.log10(_SPAN_HU**2 / error.square().mean()))
+def psnr_db(hu: Tensor, reference: Tensor, mask: Tensor, range_hu: tuple[int, int] = CT_RANGE_HU) -> float:
+    error = hu[mask].clamp(*range_hu).double() - reference[mask].clamp(*range_hu)
+    return float(10 * torch.log10((range_hu[1] - range_hu[0]) ** 2 / error.square().mean()))
 
 
 def ssim(hu: Tensor, reference: Tensor, mask: Tensor) -> float:
-    """Wang's index in cubes of seven voxels, on values counted from the bottom of the range."""
+    """On values counted from the bottom of the range."""
     a, b = (image.clamp(*CT_RANGE_HU).cpu().numpy().astype(np.float64) - CT_RANGE_HU[0] for image in (hu, reference))
-    where, count = mask.cpu().numpy(), _SSIM_WINDOW**a.ndim
+    return float(local_ssims(a, b, mask.cpu().numpy(), _SPAN_HU).mean())
+
+
+def local_ssims(
+    a: NDArray[np.float64], b: NDArray[np.float64], where: NDArray[np.bool_], span: float
+) -> NDArray[np.float64]:
+    """Wang's index in the cube of seven voxels around each voxel of the mask."""
+    count = _SSIM_WINDOW**a.ndim
     mean_a, mean_b, squares, product = (uniform_filter(v, _SSIM_WINDOW)[where] for v in (a, b, a * a + b * b, a * b))
     power = mean_a**2 + mean_b**2
     variances, covariance = ((count / (count - 1)) * v for v in (squares - power, product - mean_a * mean_b))
-    c1, c2 = (0.01 * _SPAN_HU) ** 2, (0.03 * _SPAN_HU) ** 2
-    return float(((2 * mean_a * mean_b + c1) * (2 * covariance + c2) / ((power + c1) * (variances + c2))).mean())
+    c1, c2 = (0.01 * span) ** 2, (0.03 * span) ** 2
+    return (2 * mean_a * mean_b + c1) * (2 * covariance + c2) / ((power + c1) * (variances + c2))
 
 
 def tissue_masks(reference: Tensor, mask: Tensor) -> dict[str, Tensor]:

@@ -22,6 +22,8 @@ class ReasonCode(StrEnum):
     REPLACES_SENT_VERSION = "replaces-sent-version"
     RESTORED_FROM_BACKUP = "restored-from-backup"
     NOT_COMMISSIONED = "not-commissioned"
+    NOT_COVERED = "not-covered"
+    SELF_TEST_FAILED = "self-test-failed"
     METHOD_CHANGED = "method-changed"
     NO_DESTINATION = "no-destination"
 

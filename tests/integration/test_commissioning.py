@@ -13,12 +13,17 @@ import torch
 from pydicom import dcmread
 from typer.testing import CliRunner
 
+from rt import squares
 from sctmodels.errors import ModelError
 from sctmodels.training.pairs import Pair, TrainingSet
 from sctnode.cli import build_app
-from sctnode.demo.examples import Patient, planning_ct_slices, save, write_example
+from sctnode.commissioning.cases import Case
+from sctnode.commissioning.records import case_path
+from sctnode.demo.example_plans import beam, rtplan
+from sctnode.demo.examples import Patient, planning_ct_slices, save, structure_set, write_example
+from sctnode.dicom.rois import Roi
 from sctnode.dose.records import CRITERIA, Agreement, Comparison, PassRate
-from sctnode.errors import Refused
+from sctnode.errors import Refused, SctnodeError
 from sctnode.imaging.resampling import resample
 from sctnode.imaging.volume import Volume
 
@@ -46,9 +51,13 @@ def add_patient(export, fraction, number):
 
 @pytest.fixture(scope="module")
 def clinic(tiny_fraction, tmp_path_factory):
-    """Four good patients, one with a gap, and one with two different files under one UID."""
+    """Four good patients whose plans lie apart, one with a gap, and one with two different files under one UID."""
     folder = tmp_path_factory.mktemp("clinic")
     examples = [add_patient(folder / "export", tiny_fraction, number) for number in range(6)]
+    for example in examples[:4]:
+        planning = list(map(dcmread, example.planning))
+        structures = structure_set(planning, [Roi("PTV Secret", "PTV", squares(15, range(-9, 10, 6)))])
+        save([structures, rtplan([beam(gantry=90)], planning[0], structures)], folder / "export/plans")
     examples[4].cbct[9].unlink()
     twin = dcmread(examples[5].cbct[9])
     twin.PixelData = twin.PixelData[::-1]
@@ -69,6 +78,10 @@ def report(clinic):
     said = sctnode("evaluate", clinic / "set", *models, *more, "--out", clinic / "report")
     (clinic / "evaluated.txt").write_text(said)
     return json.loads((clinic / "report/report.json").read_text())
+
+
+def height(image):
+    return image.ImagePositionPatient[2]
 
 
 def card(bundle):
@@ -112,13 +125,22 @@ def test_the_report_holds_every_figure_for_the_held_out_patients(clinic, report)
     assert ours["summary"]["mae_hu"]["mean"] < report["cbct"]["summary"]["mae_hu"]["mean"]
     assert all(ours["summary"][key]["n"] == 2 for key in ("me_hu", "psnr_db", "ssim", "path_error_mm", "me_bone_hu"))
     assert [each["dose"]["summary"]["gamma_1_1"]["mean"] for each in (ours, other)] == [97.25, None]
-    assert "only 2" in report["warnings"][0]
     assert not any("outside this set" in warning for warning in report["warnings"])
     mean = next(row for row in rows(clinic / "report/report.csv") if (row["image"], row["patient"]) == ("ours", "mean"))
     assert float(mean["mae_hu"]) == pytest.approx(ours["summary"]["mae_hu"]["mean"], abs=1e-3)
     page = (clinic / "report/report.html").read_text()
     assert all(words in page for words in ("best for", "median for", "worst for", "97.25", "ours less new&lt;b&gt;"))
     assert all(source == "data:" for source in re.findall(r'(?:src|href)="(.{5})', page))
+
+
+def test_the_report_opens_with_a_verdict_that_has_the_dose_of_each_patients_own_plan(clinic, report):
+    (site,), ours = report["models"][0]["sites"], report["models"][0]
+    assert {each["plan"] for each in report["scans"].values()} == {"The patient's plan."}
+    assert site["figures"]["gamma_percent"] == min(each["gamma_2_2_percent"] for each in ours["patients"].values())
+    assert site["figures"]["gamma_percent"] > report["cbct"]["summary"]["gamma_2_2_percent"]["mean"]
+    assert (ours["passed"], site["figures"]["site"], site["figures"]["patients"]) == (False, "head and neck", 2)
+    page = (clinic / "report/report.html").read_text()
+    assert page.index("ours, head and neck: FAIL") < page.index("Mean ± SD")
 
 
 def test_the_report_says_how_much_of_each_inserted_change_survives(clinic, report):
@@ -139,10 +161,17 @@ def test_what_is_scored_is_what_convert_writes(clinic, report, tmp_path):
         "convert", patient / "cbct", "--planning", patient / "planning", "--out", tmp_path, "--model", clinic / "ours"
     )
     served, scored, reference = (
-        sorted(map(dcmread, folder.glob("CT*.dcm")), key=lambda image: image.InstanceNumber)
+        sorted(map(dcmread, folder.glob("CT*.dcm")), key=height)
         for folder in (tmp_path, *(clinic / "series" / row["name"] / label for label in ("ours", "reference")))
     )
     assert np.array_equal([image.pixel_array for image in served], [image.pixel_array for image in scored])
+    planned, ours, bent = (
+        np.array([image.pixel_array + image.RescaleIntercept for image in images])
+        for images in (sorted(map(dcmread, (patient / "planning").iterdir()), key=height), scored, reference)
+    )
+    beyond = Case.read(case_path(clinic / "set", row["name"])).box[0]
+    seam = np.r_[: beyond.start, beyond.stop : len(ours)]
+    assert np.abs(bent - ours)[seam].sum() < 0.5 * np.abs(planned - ours)[seam].sum()
     assert reference[0].SeriesDescription.startswith("NONCLINICAL reference")
     assert (reference[0].PatientID, reference[0].FrameOfReferenceUID) == (
         row["patient_id"],
@@ -150,11 +179,14 @@ def test_what_is_scored_is_what_convert_writes(clinic, report, tmp_path):
     )
 
 
-def test_the_report_commissions_the_model(clinic, report, tmp_path):
+def test_a_report_on_too_few_patients_commissions_the_model_only_with_an_override(clinic, report, tmp_path):
     config = tmp_path / "sctnode.toml"
     config.write_text('data_dir = "data"\n')
     options = "--report", clinic / "report", "--by", "A Physicist", "--activate", "--config", config
-    sctnode("model", "commission", clinic / "ours", *options)
+    with pytest.raises(SctnodeError, match="head and neck: Held-out patients is 2, and must be at least 10"):
+        sctnode("model", "commission", clinic / "ours", *options)
+    said = sctnode("model", "commission", clinic / "ours", *options, "--override", "A pilot on two patients")
+    assert "covers: head and neck (Patient Verification / 100 kV), by the override" in said
     assert "A Physicist" in sctnode("model", "list", "--config", config)
 
 
@@ -201,7 +233,7 @@ def test_a_nodes_received_scans_are_paired_by_its_own_rules(clinic, tmp_path):
     assert "The CBCT has a gap" in rows(tmp_path / "set-key.csv")[0]["reason"]
 
 
-def test_both_years_of_synthrad_give_the_same_pair_within_the_mask(tiny_fraction, tmp_path):
+def test_both_years_of_synthrad_give_the_same_pair_within_the_mask_and_are_scored_as_it_does(tiny_fraction, tmp_path):
     day, grid = tiny_fraction, tiny_fraction.planning.grid
     cbct = resample(Volume(day.cbct.hu, day.cbct.grid.moved(day.cbct_to_planning)), grid).hu.round()
     mask = np.ones(grid.shape, np.uint8)
@@ -220,6 +252,18 @@ def test_both_years_of_synthrad_give_the_same_pair_within_the_mask(tiny_fraction
     assert not first.region[:, :8].any()
     with pytest.raises(Refused, match="no held-out patients"):
         sctnode("evaluate", tmp_path / "set", "--out", tmp_path / "report")
+
+    shutil.copytree(folder, folder.with_name("2HNA003"))
+    prepare(tmp_path / "Task2", tmp_path / "set")
+    images = "--images", tmp_path / "images", "--image-format", "mha"
+    assert "leaderboard" in sctnode("evaluate", tmp_path / "set", "--out", tmp_path / "report", *images)
+    saved, given = sitk.ReadImage(tmp_path / "images/p003/starter.mha"), sitk.ReadImage(folder / "ct.mha")
+    assert (saved.GetOrigin(), saved.GetSpacing()) == (given.GetOrigin(), given.GetSpacing())
+    report = json.loads((tmp_path / "report/report.json").read_text())
+    error_hu = np.abs(sitk.GetArrayFromImage(saved) - day.planning.hu)[mask > 0].mean()
+    assert report["models"][0]["patients"]["p003"]["synthrad_mae_hu"] == pytest.approx(error_hu, abs=1e-3)
+    assert report["scans"]["p003"]["protocol"] is None
+    assert report["scans"]["p003"]["plan"].startswith("The standard plan")
 
 
 def test_an_export_of_cts_alone_is_simulated_from(tiny_fraction, tmp_path, monkeypatch):

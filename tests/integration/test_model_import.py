@@ -20,6 +20,7 @@ from sctnode.conversion import convert
 from sctnode.errors import Refused
 
 STATED = {"--pixel-mm": [4], "--clip-hu": [-1000, 3000], "--hu-per-unit": [2000], "--zero-hu": [1000]}
+STATED["--covers"] = ["head and neck"]
 
 
 class Foreign(nn.Module):

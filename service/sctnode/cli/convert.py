@@ -80,30 +80,33 @@ def convert(
     from sctmodels.inference import load_model
     from sctnode.cli.printing import print_json
     from sctnode.conversion.any_format import Options, Outcome, convert_paths
+    from sctnode.coverage import NO_COVERAGE
 
     rules = tuple(map(_rule, structure or []))
     profile, loaded = _profile(config, destination, companion or []), load_model(model, device)
     curve: DensityCurve = GENERIC_CURVE
-    lapse = None
+    coverage = NO_COVERAGE
     if config:
-        from sctnode.registry.models import is_commissioned, lapse_of, model_with_hash
+        from sctnode.registry.model_coverage import coverage_of
+        from sctnode.registry.models import model_with_hash
+        from sctnode.registry.self_testing import SelfTester
 
         with node_session(config) as (session, settings):
-            loaded = replace(loaded, commissioned=is_commissioned(session, loaded.sha256))
-            lapse = lapse_of(model_with_hash(session, loaded.sha256))
+            coverage = coverage_of(model_with_hash(session, loaded.sha256), settings.data_dir)
+        coverage = SelfTester().tested(coverage, loaded)
         curve, rules = settings.dose.density_curve, rules + settings.structures
-    result = convert_paths(cbct, planning, out, loaded, Options(alignment.value, profile, curve, rules))
+    result = convert_paths(cbct, planning, out, loaded, Options(alignment.value, profile, curve, rules, coverage))
     if as_json:
         print_json(result, Outcome)
     else:
-        _describe(result, out, loaded.name, lapse)
+        _describe(result, out, loaded.name)
     for reason in result.hold_reasons:
         typer.echo(f"Held: {reason}", err=True)
     if result.hold_reasons:
         raise typer.Exit(HELD)
 
 
-def _describe(result: "Outcome", out: Path, model_name: str, lapse: str | None) -> None:
+def _describe(result: "Outcome", out: Path, model_name: str) -> None:
     from sctnode.conversion.without_planning import FIELD_OF_VIEW_ONLY
 
     typer.echo(f"Wrote {result.slices} slices to {out} in {sum(result.timings_s.values()):.1f} s.")
@@ -116,10 +119,8 @@ def _describe(result: "Outcome", out: Path, model_name: str, lapse: str | None) 
         typer.echo(" ".join(["Today's contours:", *result.contours.deformation_doubts]))
         for each in result.contours.structures:
             typer.echo(f"  {each.name}: {each.summary}")
-    if not result.series_uid:
-        typer.echo("A NIfTI or MetaImage file is for research, and is marked NONCLINICAL.")
-    elif not result.commissioned:
-        typer.echo(lapse or "No physicist has commissioned this model, so the series is marked NONCLINICAL.")
+    if result.nonclinical_reason:
+        typer.echo(result.nonclinical_reason)
 
 
 def _rule(option: str) -> StructureRule:

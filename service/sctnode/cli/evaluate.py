@@ -1,12 +1,17 @@
-"""`sctnode evaluate`: scores on held-out patients, and the commissioning report."""
+"""`sctnode evaluate`: scores on held-out patients, and the commissioning report with its verdict."""
 
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from sctnode.cli.options import KeyFile
-from sctnode.errors import Refused
+from sctnode.cli.options import DEFAULT_CONFIG, KeyFile
+
+
+class ImageFormat(StrEnum):
+    NIFTI = "nii.gz"
+    METAIMAGE = "mha"
 
 
 def evaluate(
@@ -18,40 +23,46 @@ def evaluate(
     ] = None,
     dicom: Annotated[
         Path | None,
-        typer.Option(metavar="DIR", help="Also write each patient's series here, to recalculate dose on."),
+        typer.Option(metavar="DIR", help="Also write each patient's series here, for a planning system."),
     ] = None,
+    images: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Also write each patient's images here, as NIfTI or MetaImage files."),
+    ] = None,
+    image_format: Annotated[ImageFormat, typer.Option(help="The format of --images.")] = ImageFormat.NIFTI,
     dose: Annotated[
         list[Path] | None,
         typer.Option(metavar="PATH", help="Results of `sctnode dose compare` to add, or a folder of them."),
     ] = None,
     key: KeyFile = None,
+    config: Annotated[
+        Path | None,
+        typer.Option(
+            "--config",
+            "-c",
+            envvar="SCTNODE_CONFIG",
+            metavar="FILE",
+            help="A node's configuration, for its tolerances and beams. Default: sctnode.toml, if there is one.",
+        ),
+    ] = None,
     device: Annotated[str, typer.Option(help="auto, cpu or cuda.")] = "auto",
 ) -> None:
-    """Score models on a set's held-out patients, beside the raw CBCT, and write the commissioning report."""
-    from sctmodels.training.pairs import TrainingSet
+    """Score models on a set's held-out patients, beside the raw CBCT, and write the report with its verdict."""
     from sctnode.cli.printing import long_run, print_table
-    from sctnode.commissioning.evaluation.report import write_report
-    from sctnode.commissioning.evaluation.results import Results, doses_by_label
-    from sctnode.commissioning.evaluation.running import STARTER, load_models, run_models
-    from sctnode.commissioning.evaluation.scores import OVERALL
-    from sctnode.commissioning.evaluation.series import SeriesFolder
-    from sctnode.commissioning.evaluation.tables import means_table, survival_table
-    from sctnode.commissioning.key import default_key
-    from sctnode.dicom.folders import require_vacant
-    from sctnode.dose.records import read_comparisons
+    from sctnode.commissioning.evaluation import tables
+    from sctnode.commissioning.evaluation.evaluating import Evaluation
+    from sctnode.commissioning.evaluation.image_folder import ImageFolder
+    from sctnode.commissioning.evaluation.running import STARTER
+    from sctnode.config import Config, load_config
 
-    require_vacant(out)
-    if dicom and dicom.resolve().is_relative_to(out.resolve()):
-        raise Refused("The DICOM series name the patients, so --dicom must lie outside the report's folder.")
-    pairs, models = TrainingSet.open(training_set), load_models(model or [STARTER], device)
-    doses = doses_by_label(read_comparisons(dose or ()), models)
+    settings = load_config(config or DEFAULT_CONFIG) if config or DEFAULT_CONFIG.exists() else Config()
+    folder = ImageFolder(images, f".{image_format}") if images else None
+    evaluation = Evaluation(training_set, out, model or [STARTER], device, settings, key, dose or (), dicom, folder)
     with long_run() as progress:
-        series = SeriesFolder.open(dicom, pairs, key or default_key(training_set), models, progress) if dicom else None
-        results = Results(pairs, models, run_models(pairs, models, series.write if series else None, progress), doses)
-        write_report(results, out)
-    for table in (means_table(results, OVERALL), *(survival_table(results, label) for label in models)):
+        results = evaluation.run(progress)
+    for table in tables.terminal_tables(results):
         typer.echo(table.title)
         print_table(table.headings, table.rows)
-    for warning in results.warnings():
-        typer.echo(warning)
+    for line in (*results.warnings(), *(tables.conclusion(results, label) for label in results.models)):
+        typer.echo(line)
     typer.echo(f"Read {out / 'report.html'}. Beside it, report.json and report.csv hold the figures.")

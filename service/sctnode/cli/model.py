@@ -1,7 +1,8 @@
 """`sctnode model`."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -12,6 +13,7 @@ from sctnode.cli.options import DEFAULT_CONFIG, ConfigFile, operator
 from sctnode.clock import utc_now
 
 if TYPE_CHECKING:
+    from sctnode.db.tables import StoredModel
     from sctnode.registry.model_registry import ModelRegistry
 
 ModelName = Annotated[
@@ -21,12 +23,15 @@ SourceName = Annotated[str | None, typer.Option(metavar="AE_TITLE", help="Only f
 SiteName = Annotated[
     str | None, typer.Option(metavar="BODY_PART", help="Only for this BodyPartExamined, such as HEADNECK or PELVIS.")
 ]
+RecomputeHeld = Annotated[
+    bool, typer.Option("--recompute-held", help="Convert the jobs that are held for this again, and send them.")
+]
 
 
 def model_commands() -> typer.Typer:
     app = typer.Typer(help="Add, commission, activate and roll back the node's models.", no_args_is_help=True)
     app.command("list")(list_models)
-    for command in (show, add, commission, withdraw, activate, rollback):
+    for command in (show, add, commission, countersign, self_test, withdraw, activate, rollback):
         app.command()(command)
     app.command("import")(import_model)
     return app
@@ -74,28 +79,70 @@ def commission(
     also_activate: Annotated[bool, typer.Option("--activate", help="Put it into service too.")] = False,
     source: SourceName = None,
     site: SiteName = None,
-    recompute_held: Annotated[
-        bool, typer.Option("--recompute-held", help="Convert the jobs that are held for this again, and send them.")
-    ] = False,
+    override: Annotated[
+        str | None, typer.Option(metavar="REASON", help="Accept a failing or simulated report. The reason is recorded.")
+    ] = None,
+    leave_out: Annotated[
+        list[str] | None, typer.Option(metavar="SITE", help="A body site of the report not to cover. Repeat it.")
+    ] = None,
+    protocol_of: Annotated[
+        list[Path] | None,
+        typer.Option(metavar="CBCT", help="Cover this scan's imaging protocol, if the report names none. Repeat it."),
+    ] = None,
+    review_on: Annotated[
+        datetime | None,
+        typer.Option(formats=["%Y-%m-%d"], metavar="YYYY-MM-DD", help="Default: after commissioning.review_days."),
+    ] = None,
+    recompute_held: RecomputeHeld = False,
     config: ConfigFile = DEFAULT_CONFIG,
 ) -> None:
-    """Accept a model for clinical use: its new series are no longer marked NONCLINICAL, or held for that."""
-    from sctnode.cli.model_printing import print_commissioned, print_service
-    from sctnode.jobs.actions import recompute_nonclinical
-    from sctnode.registry.commissioning import held_for_commissioning
+    """Accept a model for the body sites and imaging protocols of its report: their series are no longer NONCLINICAL."""
+    from sctnode.cli.model_printing import print_service
+    from sctnode.registry import terms
 
     if (source or site) and not also_activate:
         raise typer.BadParameter("--source and --site say what --activate is for. Add --activate.")
+    protocols = [terms.protocol_of(path) for path in protocol_of or ()]
+    decision = terms.Decision(by, override, leave_out or (), protocols, review_on.date() if review_on else None)
     with _registry(config) as registry:
         scope = registry.scope(source, site) if also_activate else None
-        stored, accepted = registry.commission(model, report, by, scope)
-        with registry.database.writing() as session:
-            held = held_for_commissioning(session, stored)
-            if recompute_held:
-                recompute_nonclinical(session, held, stored, registry.config, utc_now(), registry.actor)
-        print_commissioned(stored, accepted.warnings, len(held), recompute_held)
+        stored, accepted = registry.commission(model, report, decision, scope)
+        _after_signing(registry, stored, accepted.warnings, recompute_held)
         if scope:
             print_service(registry.service(scope))
+
+
+def countersign(
+    model: ModelName,
+    by: Annotated[str, typer.Option(metavar="NAME", help="A second physicist, who has read the report.")],
+    recompute_held: RecomputeHeld = False,
+    config: ConfigFile = DEFAULT_CONFIG,
+) -> None:
+    """Add a second signature to a model's newest commissioning."""
+    with _registry(config) as registry:
+        _after_signing(registry, registry.countersign(model, by), (), recompute_held)
+
+
+def _after_signing(registry: "ModelRegistry", stored: "StoredModel", warnings: Sequence[str], recompute: bool) -> None:
+    from sctnode.cli.model_printing import print_commissioned
+    from sctnode.jobs.actions import recompute_nonclinical
+    from sctnode.registry.commissioning import held_for_commissioning
+
+    with registry.database.writing() as session:
+        held = held_for_commissioning(session, stored)
+        if recompute:
+            recompute_nonclinical(session, held, stored, registry.config, utc_now(), registry.actor)
+    print_commissioned(stored, warnings, len(held), recompute)
+
+
+def self_test(model: ModelName, config: ConfigFile = DEFAULT_CONFIG) -> None:
+    """Convert the generated case, and compare it with the result in the model's report. Exit 1 if it differs."""
+    with _registry(config) as registry:
+        runs = registry.self_test(model)
+    for run in runs:
+        print(run.outcome)
+    if not all(run.passed for run in runs):
+        raise typer.Exit(1)
 
 
 def withdraw(model: ModelName, config: ConfigFile = DEFAULT_CONFIG) -> None:

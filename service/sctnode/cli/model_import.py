@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from sctmodels.regions import REGIONS
 from sctnode.errors import Refused
 
 
@@ -15,6 +16,9 @@ def import_model(
     pixel_mm: Annotated[float, typer.Option(help="The pixel size that it was trained on.")],
     clip_hu: Annotated[tuple[float, float], typer.Option(metavar="LOW HIGH", help="The input's range.")],
     hu_per_unit: Annotated[float, typer.Option(help="The input is (HU - zero) divided by this.")],
+    covers: Annotated[
+        list[str], typer.Option(metavar="REGION", help=f"What it was trained on: {', '.join(REGIONS)}. Repeat it.")
+    ],
     zero_hu: Annotated[float, typer.Option(help="The HU that an input of 0 stands for.")] = 0,
     output_scaling: Annotated[
         tuple[float, float] | None, typer.Option(metavar="ZERO UNIT", help="The same two for the output, if others.")
@@ -31,9 +35,6 @@ def import_model(
         typer.Option(metavar="CBCT SCT", help="A scan and its result from your own pipeline, as NIfTI or MetaImage."),
     ] = None,
     tolerance_hu: Annotated[float, typer.Option(min=0, help="The mean difference that the parity test allows.")] = 5,
-    covers: Annotated[
-        list[str] | None, typer.Option(metavar="REGION", help="What it was trained on. Repeat it.")
-    ] = None,
     name: Annotated[str | None, typer.Option(help="The model's name. Default: the folder's.")] = None,
     credit: Annotated[str, typer.Option(help="Who trained it, and on what, for the model's card.")] = "",
 ) -> None:
@@ -58,7 +59,7 @@ def import_model(
     finest, coarsest = (0.3, 10) if slice_mm is None else (slice_mm, slice_mm)
     preprocessing = Preprocessing(calibrate, (finest, pixel_mm, pixel_mm), (coarsest, pixel_mm, pixel_mm))
     training = {"data": {"kind": "Trained elsewhere, and imported as ONNX.", "credit": credit}}
-    card = Card(name or out.resolve().name, design, preprocessing, training, covers=tuple(covers or ()))
+    card = Card(name or out.resolve().name, design, preprocessing, training, covers=tuple(covers))
     card = import_onnx(files, card, read_sample(*parity, tolerance_hu) if parity else None, out)
     if parity:
         typer.echo(f"Parity: {card.scores['parity']['mean_difference_hu']} HU from the sample on average.")

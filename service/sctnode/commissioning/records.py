@@ -4,7 +4,10 @@ import json
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+from pydantic import TypeAdapter
+
 from sctmodels.training.pairs import RECORDS, write_whole
+from sctnode.dicom.imaging_protocol import ImagingProtocol
 from sctnode.errors import Refused
 
 TRAIN, VALIDATION, TEST = SPLITS = ("train", "validation", "test")
@@ -22,6 +25,7 @@ class PairRecord:
     match: float | None = None
     shift_mm: float | None = None
     changed_percent: float | None = None
+    protocol: ImagingProtocol | None = None  # of a CBCT that came as DICOM
 
     @property
     def patient(self) -> str:
@@ -36,9 +40,10 @@ class PairRecord:
 
 
 def read_records(folder: Path) -> dict[str, PairRecord]:
+    adapter = TypeAdapter(PairRecord)
     try:
-        records = [PairRecord(**json.loads(path.read_bytes())) for path in (folder / RECORDS).glob("*.json")]
-    except (ValueError, TypeError):
+        records = [adapter.validate_json(path.read_bytes()) for path in (folder / RECORDS).glob("*.json")]
+    except ValueError:
         raise Refused(f"A file in {folder / RECORDS} is damaged. Copy the set again, or prepare it anew.") from None
     return {record.name: record for record in sorted(records, key=lambda record: record.name)}
 

@@ -79,6 +79,7 @@ class Registration:
             match,
             deformed.shift_mm,
             changed_percent,
+            self.candidate.protocol,
         )
         if reason := _objection(match, changed_percent, deformed):
             return replace(record, reason=reason)

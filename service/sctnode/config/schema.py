@@ -6,6 +6,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, SecretStr, ValidationInfo, field_validator, model_validator
 
+from sctnode.config.commissioning import CommissioningSettings
 from sctnode.config.dose import DoseSettings
 from sctnode.config.fields import (
     Count,
@@ -122,6 +123,9 @@ class Config(Section):
     dose: DoseSettings = Field(
         default=DoseSettings(),
         description="The dose of the day. The thresholds' defaults are placeholders for the clinic's own.",
+    )
+    commissioning: CommissioningSettings = Field(
+        default=CommissioningSettings(), description="What a report must show before a model is used on patients."
     )
     sources: tuple[Source, ...] = Field(
         default=(), description="Only these may connect. Each may send any kind of object."

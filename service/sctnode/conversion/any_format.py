@@ -11,6 +11,7 @@ from sctnode.conversion.images import AlignmentMode, ImageConversion, convert_vo
 from sctnode.conversion.pipeline import Conversion, convert
 from sctnode.conversion.steps import Steps
 from sctnode.conversion.without_planning import require_no_calibration
+from sctnode.coverage import NO_COVERAGE, Coverage
 from sctnode.dicom.exports import CtSeries, ct_series, only_cbct, open_instances
 from sctnode.dicom.files import Paths
 from sctnode.dicom.profiles import Profile
@@ -24,6 +25,8 @@ from sctnode.imaging.structure_rules import StructureRule
 from sctnode.method import METHOD_VERSION
 from sctnode.reasons import ReasonCode
 
+FOR_RESEARCH = "A NIfTI or MetaImage file is for research, and is marked NONCLINICAL."
+
 
 @dataclass(frozen=True)
 class Options:
@@ -31,6 +34,7 @@ class Options:
     profile: Profile = field(default_factory=Profile)
     density_curve: DensityCurve = GENERIC_CURVE
     structure_rules: Sequence[StructureRule] = ()
+    coverage: Coverage = NO_COVERAGE
 
 
 @dataclass(frozen=True)
@@ -38,6 +42,7 @@ class Outcome:
     slices: int
     series_uid: str | None  # of DICOM output
     commissioned: bool
+    nonclinical_reason: str | None
     field_of_view_only: bool
     alignment: str | None
     cbct_to_planning: list[list[float]] | None
@@ -67,7 +72,8 @@ def convert_paths(
             return replace(
                 _outcome(result, len(result.files)),
                 series_uid=result.series_uid,
-                commissioned=model.commissioned,
+                commissioned=result.commissioned,
+                nonclinical_reason=result.nonclinical_reason,
                 contours=result.contours,
             )
         raise _refused(
@@ -107,6 +113,7 @@ def _from_dicom(
         density_curve=options.density_curve,
         pairing=pairing,
         structure_rules=options.structure_rules,
+        coverage=options.coverage,
     )
 
 
@@ -128,6 +135,7 @@ def _outcome(result: Conversion | ImageConversion, slices: int) -> Outcome:
         slices=slices,
         series_uid=None,
         commissioned=False,
+        nonclinical_reason=FOR_RESEARCH,
         field_of_view_only=result.alignment is None,
         alignment=result.alignment,
         cbct_to_planning=None if matrix is None else matrix.tolist(),

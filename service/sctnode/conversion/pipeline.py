@@ -9,6 +9,7 @@ from sctmodels.arrays.threads import in_the_background, when_needed
 from sctmodels.density import GENERIC_CURVE, DensityCurve
 from sctmodels.inference import Model, load_model
 from sctnode.conversion.alignment import AlignmentSource, align
+from sctnode.conversion.body_sites import body_sites
 from sctnode.conversion.changes import report_changes
 from sctnode.conversion.companions import companion_makers
 from sctnode.conversion.contours import todays_contours
@@ -16,6 +17,7 @@ from sctnode.conversion.inputs import check_completeness, check_identity, check_
 from sctnode.conversion.review import ReviewWriter, write_review
 from sctnode.conversion.steps import Steps
 from sctnode.conversion.synthesis import inputs_for, synthesise_from
+from sctnode.coverage import NO_COVERAGE, Coverage, ScanType
 from sctnode.dicom.exports import open_export
 from sctnode.dicom.files import Paths
 from sctnode.dicom.folders import require_vacant
@@ -38,7 +40,13 @@ class Conversion:
     model_hash: str
     timings_s: Mapping[str, float]
     cbct_to_planning: Matrix
+    scan_types: tuple[ScanType, ...]  # looked for only if the model is commissioned for any
+    nonclinical_reason: str | None  # why the series is marked NONCLINICAL
     contours: ContourReport | None = None  # if a companion needs them, or a review with planned structures
+
+    @property
+    def commissioned(self) -> bool:
+        return self.nonclinical_reason is None
 
     @property
     def files(self) -> tuple[Path, ...]:
@@ -70,6 +78,7 @@ def convert(
     structure_rules: Sequence[StructureRule] = (),
     reader: Reader | None = None,
     postpone: Callable[[ReviewWriter], None] | None = None,
+    coverage: Coverage = NO_COVERAGE,
 ) -> Conversion:
     """Write the synthetic CT of a CBCT into `out`, a new or empty folder.
 
@@ -80,6 +89,7 @@ def convert(
     `pairing` is the resolver's answer for these files, from a caller that knows more of the patient than they show.
     `structure_rules` come before the default ones, for today's contours. `reader` may have read files ahead.
     With `postpone` the review is not written: it gets the function that does so.
+    `coverage` is what the model is commissioned for. The series of any other scan is marked NONCLINICAL.
     Raises Refused, with nothing written, for input that cannot be converted, and its subclass IncompleteSeries
     where slices are missing. A doubtful result is written, and has `hold_reasons`.
     """
@@ -101,14 +111,18 @@ def convert(
             inputs = inputs_for(model, cbct_volume, planning_volume, alignment.cbct_to_planning, real_ct)
             del cbct_volume, planning_volume, real_ct  # before the network takes its memory
             synthesis = synthesise_from(inputs, model, meanwhile if needs_contours else when_needed)
-            changes = report_changes(synthesis.coarse, planned.targets if planned else (), density_curve)
+            targets = planned.targets if planned else ()
+            changes = report_changes(synthesis.coarse, targets, density_curve)
             findings += [readable, *alignment.findings, *synthesis.findings, *changes]
+            sites = body_sites(inputs.planning, inputs.box[0], targets) if coverage.acceptances else []
+            scan_types = tuple(ScanType(site, export.cbct.first.protocol) for site in sites)
+            objection = coverage.objection(scan_types)
         if needs_contours:
             with step("contour"):
                 contours = todays_contours(synthesis, planned, structure_rules)
     with step("write"):
         provenance = Provenance(
-            export.cbct.first, alignment.source, version, model.sha256, model.commissioned, export.grey_scale
+            export.cbct.first, alignment.source, version, model.sha256, objection is None, export.grey_scale
         )
         makers = companion_makers(export.cbct, alignment, synthesis, planned, findings, contours)
         outputs = write_outputs(synthesis.volume, export.planning, provenance, Path(out), wanted, makers)
@@ -121,5 +135,13 @@ def convert(
             with step("review"):
                 report = write()
     return Conversion(
-        outputs, alignment.source, tuple(findings), model.sha256, step.timings_s, alignment.cbct_to_planning, report
+        outputs,
+        alignment.source,
+        tuple(findings),
+        model.sha256,
+        step.timings_s,
+        alignment.cbct_to_planning,
+        scan_types,
+        objection,
+        report,
     )

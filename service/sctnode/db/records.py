@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from datetime import datetime
 
+from sctnode.coverage import ScanType
 from sctnode.dicom.identity import IdentityConflict
 from sctnode.dicom.resolver.pairing import Pairing
 from sctnode.imaging.contour_report import ContourReport
@@ -69,6 +70,8 @@ class Result:
     method: int = FIRST_METHOD_VERSION
     cbct_to_planning: tuple[float, ...] = ()  # the alignment's matrix, row by row
     contours: ContourReport | None = None
+    nonclinical_reason: str | None = None
+    scan_types: tuple[ScanType, ...] = ()  # if the model was commissioned for any
 
     @property
     def position_note(self) -> str:

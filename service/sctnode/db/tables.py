@@ -7,6 +7,7 @@ from sqlalchemy import Double, ForeignKey, Index, MetaData, Text, UniqueConstrai
 from sqlalchemy.orm import DeclarativeBase, Mapped, WriteOnlyMapped, mapped_column, registry, relationship
 
 from sctnode.db.columns import JsonRecord, UtcDateTime, enum_as_text
+from sctnode.db.commissioning_records import SelfTestRun, Signature, Terms
 from sctnode.db.records import Inputs, Result
 from sctnode.db.states import NEEDS_A_PERSON, DeliveryState, State
 from sctnode.dicom.headers import Header, Kind
@@ -138,16 +139,21 @@ class StoredModel(Base):
 
     @property
     def commissioning(self) -> "Commissioning | None":
-        """The commissioning that is in force, if any: one that was made under this release's method."""
-        return next((each for each in self._not_withdrawn if each.method == METHOD_VERSION), None)
+        """The newest commissioning that is in force, if any."""
+        return next((each for each in self.current_commissionings if not each.awaits_signature), None)
+
+    @property
+    def current_commissionings(self) -> list["Commissioning"]:
+        """Those under this release's method that were not withdrawn, newest first."""
+        return [each for each in self.not_withdrawn if each.method == METHOD_VERSION]
 
     @property
     def lapsed_commissioning(self) -> "Commissioning | None":
         """The commissioning that would be in force if the method had not changed."""
-        return None if self.commissioning else next(iter(self._not_withdrawn), None)
+        return None if self.current_commissionings else next(iter(self.not_withdrawn), None)
 
     @property
-    def _not_withdrawn(self) -> list["Commissioning"]:
+    def not_withdrawn(self) -> list["Commissioning"]:
         return [each for each in reversed(self.commissionings) if each.withdrawn_at is None]
 
 
@@ -167,6 +173,13 @@ class Commissioning(Base):
     method: Mapped[int] = mapped_column(server_default=str(FIRST_METHOD_VERSION))  # of that report
     withdrawn_at: Mapped[datetime | None]
     withdrawn_by: Mapped[str | None]
+    terms: Mapped[Terms] = mapped_column(JsonRecord(Terms), default=Terms(), server_default="{}")
+    second_signature: Mapped[Signature | None] = mapped_column(JsonRecord(Signature))
+    last_self_test: Mapped[SelfTestRun | None] = mapped_column(JsonRecord(SelfTestRun))
+
+    @property
+    def awaits_signature(self) -> bool:
+        return self.terms.needs_second_signature and self.second_signature is None
 
 
 class Activation(Base):

@@ -9,9 +9,8 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
+from sctmodels.regions import ABDOMEN, HEAD, LIMB, PELVIS, PHANTOM, THORAX
 from sctnode.imaging.volume import Floats, Mask, Volume
-
-HEAD, THORAX, ABDOMEN, PELVIS, LIMB, PHANTOM = "head and neck", "thorax", "abdomen", "pelvis", "limb", "phantom"
 
 # Empirical values for adults. tests/unit/imaging/test_regions.py has the anatomy that they must tell apart.
 _PIXEL_MM, _SLICE_MM = 2.5, 6
@@ -45,15 +44,20 @@ class _Section:
 
 
 def region_shares(volume: Volume, slices: slice = slice(None)) -> dict[str, float]:
-    """The share of each region among those slices of an upright CT. The other slices help to tell."""
+    """The share of each region among those slices of an upright CT."""
+    regions = slice_regions(volume, slices)
+    return {region: count / len(regions) for region, count in Counter(regions.values()).most_common()}
+
+
+def slice_regions(volume: Volume, slices: slice) -> dict[int, str]:
+    """The region every few millimetres among those slices, by the slice's index. The other slices help to tell."""
     step_mm = volume.grid.spacing_mm[0]
     indices = range(0, len(volume.hu), max(round(_SLICE_MM / step_mm), 1))
     sections = [found for index in indices if (found := _section(volume, index))]
     wanted = [section for section in sections if section.index in range(len(volume.hu))[slices]] or sections
     if not wanted or _is_phantom(wanted):
-        return {PHANTOM: 1.0}
-    counts = Counter(_region(section, sections, step_mm) for section in wanted)
-    return {region: count / len(wanted) for region, count in counts.most_common()}
+        return {0: PHANTOM}
+    return {section.index: _region(section, sections, step_mm) for section in wanted}
 
 
 def _is_phantom(sections: list[_Section]) -> bool:

@@ -17,7 +17,8 @@ from sctnode.db.tables import FLAGGED, Job, Series
 from sctnode.jobs.broker import Queue
 from sctnode.jobs.contacts import ARCHIVE, DESTINATION, contacts
 from sctnode.method import METHOD_VERSION
-from sctnode.registry.models import lapses_in_service
+from sctnode.registry.model_coverage import failed_self_tests, reviews_due
+from sctnode.registry.models import lapses_in_service, list_models
 from sctnode.store.disk import disk_of
 from sctnode.workers.presence import dead_workers, live_workers
 
@@ -37,6 +38,8 @@ class AlertKind(StrEnum):
     LOW_DISK = "low_disk"
     NO_DATABASE = "no_database"
     METHOD_CHANGED = "method_changed"
+    SELF_TEST_FAILED = "self_test_failed"
+    REVIEW_DUE = "review_due"
     REPLANNING = "replanning"
     DOSE = "dose"
     DOSE_FAILED = "dose_failed"
@@ -125,6 +128,9 @@ def _of_the_disk(config: Config) -> Iterator[Alert]:
 def _of_models(session: Session, now: datetime) -> Iterator[Alert]:
     for sha256, text in lapses_in_service(session, (each.model_hash for each in live_workers(session, now))).items():
         yield Alert(AlertKind.METHOD_CHANGED, f"{sha256}:{METHOD_VERSION}", text)
+    for model in list_models(session):
+        yield from (Alert(AlertKind.SELF_TEST_FAILED, each.about, each.text) for each in failed_self_tests(model))
+        yield from (Alert(AlertKind.REVIEW_DUE, each.about, each.text) for each in reviews_due(model, now))
 
 
 def _of_replanning(session: Session, config: Config, since: datetime) -> Iterator[Alert]:

@@ -15,6 +15,7 @@ from sctnode.db.tables import Event, Job, Series
 from sctnode.jobs.broker import Queue
 from sctnode.jobs.contacts import ARCHIVE, DESTINATION, contacts
 from sctnode.operations.scan_view import ScanView, scan_view
+from sctnode.registry.model_coverage import commissioning_concerns
 from sctnode.registry.models import lapses_in_service
 from sctnode.store.disk import Disk, disk_of
 from sctnode.workers.presence import live_workers
@@ -69,7 +70,11 @@ def node_status(session: Session, config: Config, not_ready: Sequence[str], now:
     destinations, disk = list(_peers(session, DESTINATION, config.destinations)), disk_of(config)
     archives = list(_peers(session, ARCHIVE, config.archives))
     return NodeStatus(
-        problems=[*_problems(workers, destinations, archives, disk, not_ready), *lapses.values()],
+        problems=[
+            *_problems(workers, destinations, archives, disk, not_ready),
+            *lapses.values(),
+            *commissioning_concerns(session, now),
+        ],
         counts=count_jobs(session),
         flagged=count_flagged(session),
         workers=workers,

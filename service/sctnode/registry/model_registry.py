@@ -3,18 +3,28 @@
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from sqlalchemy import select
 
 from sctmodels.bundle import STARTER, Card, read_card
-from sctnode.clock import utc_now
+from sctnode.clock import site_time, utc_now
+from sctnode.commissioning.verdict import SELF_TEST
 from sctnode.config import Config
+from sctnode.coverage import listed
+from sctnode.db.commissioning_records import SelfTestRun, Signature
 from sctnode.db.database import Database
 from sctnode.db.tables import Activation, Series, StoredModel
 from sctnode.errors import SctnodeError
 from sctnode.registry import commissioning, models
 from sctnode.registry.bundles import keep_copy, load_stored, tried_bundle
+from sctnode.registry.model_coverage import coverage_of
 from sctnode.registry.models import Scope
+from sctnode.registry.reports import Report, read_report
+from sctnode.registry.terms import Decision, checked_name, terms_of
+
+if TYPE_CHECKING:
+    from sctmodels.inference import Model
 
 RECENT_SERIES = 1000
 
@@ -52,20 +62,41 @@ class ModelRegistry:
         return self._keep(bundle, tried_bundle(bundle).card)
 
     def commission(
-        self, given: str, report_path: Path, physicist: str, scope: Scope | None
-    ) -> tuple[StoredModel, commissioning.Report]:
+        self, given: str, report_path: Path, decision: Decision, scope: Scope | None
+    ) -> tuple[StoredModel, Report]:
         """Commission the model on that report, and activate it for `scope` if there is one."""
-        if not physicist.strip() or not physicist.isprintable():
-            raise SctnodeError("--by needs the name of the physicist who commissions the model.")
-        bundle, card = self._tested(given)
-        report = commissioning.read_report(report_path, card.name, card.sha256)
-        number = self._keep(bundle, card).id
+        from sctnode.registry.self_testing import run_self_test
+
+        signature = self._signature(decision.physicist)
+        bundle, model = self._tested(given)
+        report = read_report(report_path, model.name, model.sha256)
+        terms = terms_of(report, decision, self.config.commissioning, site_time(signature.at).date())
+        if not (run := run_self_test(model, report.files[SELF_TEST])).passed:
+            raise SctnodeError(run.outcome)
+        number = self._keep(bundle, model.card).id
         with self.database.writing() as session:
-            stored, now = session.get_one(StoredModel, number), utc_now()
-            commissioning.commission(session, self.config.data_dir, stored, report, physicist.strip(), now, self.actor)
+            stored = session.get_one(StoredModel, number)
+            commissioning.commission(session, self.config.data_dir, stored, report, terms, signature)
             if scope:
-                models.activate(session, stored, scope, now, self.actor)
+                models.activate(session, stored, scope, signature.at, self.actor)
         return stored, report
+
+    def countersign(self, given: str, physicist: str) -> StoredModel:
+        number = self.find(given).id
+        with self.database.writing() as session:
+            stored = session.get_one(StoredModel, number)
+            commissioning.countersign(session, stored, self._signature(physicist))
+        return stored
+
+    def self_test(self, given: str) -> list[SelfTestRun]:
+        """That of each commissioning in force, on the configured device."""
+        from sctnode.registry.self_testing import SelfTester
+
+        stored = self.find(given)
+        if not (acceptances := coverage_of(stored, self.config.data_dir).acceptances):
+            raise SctnodeError(f"{models.label(stored)} has no commissioning in force, so no result to compare with.")
+        model = load_stored(self.config.data_dir, stored, self.config.device)
+        return [SelfTester(self.database, self.actor).run(each, model) for each in acceptances]
 
     def withdraw(self, given: str) -> StoredModel:
         number = self.find(given).id
@@ -75,7 +106,8 @@ class ModelRegistry:
         return stored
 
     def activate(self, given: str, scope: Scope) -> None:
-        number = self._keep(*self._tested(given)).id
+        bundle, model = self._tested(given)
+        number = self._keep(bundle, model.card).id
         with self.database.writing() as session:
             models.activate(session, session.get_one(StoredModel, number), scope, utc_now(), self.actor)
 
@@ -115,6 +147,15 @@ class ModelRegistry:
             report = self.config.data_dir / each.report
             who = f"{each.physicist} (entered by {each.actor})"
             events.append((each.at, f"commissioned under method {each.method} by {who} on {report}"))
+            if each.terms.covers:
+                events.append((each.at, f"for {listed(each.terms.covers)}"))
+            if each.terms.override_reason:
+                failures = " ".join(each.terms.failures)
+                events.append((each.at, f"with the override “{each.terms.override_reason}”. {failures}".strip()))
+            if second := each.second_signature:
+                events.append((second.at, f"countersigned by {second.physicist} (entered by {second.actor})"))
+            if run := each.last_self_test:
+                events.append((run.at, run.outcome))
             if each.withdrawn_at:
                 events.append((each.withdrawn_at, f"commissioning withdrawn by {each.withdrawn_by}"))
         with self.database.reading() as session:
@@ -128,11 +169,14 @@ class ModelRegistry:
     def folder(self, model: StoredModel) -> Path:
         return models.bundle_folder(self.config.data_dir, model)
 
-    def _tested(self, given: str) -> tuple[Path, Card]:
+    def _signature(self, physicist: str) -> Signature:
+        return Signature(checked_name(physicist), utc_now(), self.actor)
+
+    def _tested(self, given: str) -> tuple[Path, "Model"]:
         if Path(given).exists():
-            return Path(given), tried_bundle(Path(given)).card
+            return Path(given), tried_bundle(Path(given))
         stored = self.find(given)
-        return self.folder(stored), load_stored(self.config.data_dir, stored, "cpu").card
+        return self.folder(stored), load_stored(self.config.data_dir, stored, "cpu")
 
     def _default(self) -> StoredModel:
         return self._keep(self.config.model, read_card(self.config.model or STARTER))

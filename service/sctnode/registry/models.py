@@ -48,11 +48,6 @@ def model_with_hash(session: Session, sha256: str) -> StoredModel | None:
     return session.scalar(select(StoredModel).where(StoredModel.sha256 == sha256))
 
 
-def is_commissioned(session: Session, sha256: str) -> bool:
-    model = model_with_hash(session, sha256)
-    return bool(model and model.commissioning)
-
-
 def find_model(session: Session, given: str) -> StoredModel:
     """The model with that number, name, or start of its hash."""
     models = list_models(session)
@@ -96,9 +91,9 @@ def lapses_in_service(session: Session, other_hashes: Iterable[str | None]) -> d
 
 def withdraw_commissioning(session: Session, model: StoredModel, now: datetime, actor: str) -> None:
     """Lapsed ones too, so that going back to an earlier method does not bring one into force again."""
-    if not (model.commissioning or model.lapsed_commissioning):
+    if not model.not_withdrawn:
         raise SctnodeError(f"{label(model)} is not commissioned.")
-    while commissioning := model.commissioning or model.lapsed_commissioning:
+    for commissioning in model.not_withdrawn:
         commissioning.withdrawn_at, commissioning.withdrawn_by = now, actor
     record(session, actor, "withdrew a commissioning", now, detail=label(model))
 

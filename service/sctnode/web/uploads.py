@@ -27,6 +27,7 @@ from sctnode.db.database import Database, DatabaseUnavailable
 from sctnode.db.records import Result, UploadedPatient
 from sctnode.errors import NotAllowed, NotFound, SctnodeError
 from sctnode.periodic import repeating
+from sctnode.registry.model_coverage import coverage_of
 from sctnode.registry.models import Scope, active_model, bundle_folder, list_models
 from sctnode.workers.leases import renewing
 from sctnode.workers.upload_conversion import INPUTS, UploadTask, convert_upload, require_room
@@ -145,7 +146,7 @@ class Uploads:
             folder=self._folder(upload_id),
             data_dir=config.data_dir,
             bundle=bundle_folder(config.data_dir, active) if active else config.model,
-            commissioned_hashes=frozenset(each.sha256 for each in list_models(session) if each.commissioning),
+            coverages={each.sha256: coverage_of(each, config.data_dir) for each in list_models(session)},
             max_bytes=config.web.max_upload_mb * 1_000_000,
             density_curve=config.dose.density_curve,
             structure_rules=config.structures,

@@ -9,10 +9,10 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-import torch
 from sqlalchemy import update
 
 from sctmodels.arrays.threads import leaving_a_core
+from sctmodels.devices import device_name
 from sctmodels.errors import ModelError
 from sctmodels.inference import Model
 from sctnode.accounts.audit import NODE
@@ -20,6 +20,7 @@ from sctnode.clock import utc_now
 from sctnode.config import Config
 from sctnode.conversion import Conversion, convert
 from sctnode.conversion.review import ReviewWriter
+from sctnode.coverage import Coverage
 from sctnode.db.database import Database, DatabaseUnavailable
 from sctnode.db.records import Companion, Result, StoredOutput
 from sctnode.db.tables import Job, StoredModel
@@ -29,7 +30,9 @@ from sctnode.errors import SctnodeError
 from sctnode.imaging.contour_report import ContourReport
 from sctnode.method import METHOD_VERSION
 from sctnode.registry.bundles import keep_copy, load_stored, tried_bundle
+from sctnode.registry.model_coverage import coverage_of
 from sctnode.registry.models import Scope, active_model, model_for, model_with_hash, register
+from sctnode.registry.self_testing import SelfTester
 from sctnode.store.damage import require_intact_inputs
 from sctnode.workers.converting import Claim
 from sctnode.workers.presence import Presence
@@ -48,6 +51,7 @@ class ModelConverter:
         self._database, self._config, self._presence = database, config, presence
         self._last_timings_s: dict[str, float] = {}
         self.read_ahead = ReadAhead(database, config.data_dir)
+        self._self_tester = SelfTester(database)
         default = tried_bundle(config.model, config.device)
         keep_copy(config.data_dir, config.model, default.card)
         self._default_hash, self._loaded = default.sha256, {default.sha256: default}
@@ -70,7 +74,7 @@ class ModelConverter:
             where = self._database, self._config.data_dir
             checked = meanwhile.submit(require_intact_inputs, *where, claim.job_id, claim.inputs)
             try:
-                return self._convert(claim, self._model(stored), out, reader)
+                return self._convert(claim, *self._model(stored), out, reader)
             finally:
                 checked.result()  # damage outranks whatever the conversion made of it
 
@@ -87,15 +91,16 @@ class ModelConverter:
         with self._watchdog(), leaving_a_core():  # to the sender
             return write()
 
-    def _model(self, stored: StoredModel) -> Model:
+    def _model(self, stored: StoredModel) -> tuple[Model, Coverage]:
+        """The loaded model, and what it is commissioned for on this device."""
         model = self._loaded.pop(stored.sha256, None) or load_stored(self._config.data_dir, stored, self._config.device)
         self._loaded = dict([*self._loaded.items(), (stored.sha256, model)][-MODELS_KEPT_LOADED:])
-        device = f"cuda ({torch.cuda.get_device_name(model.device)})" if model.device.type == "cuda" else "cpu"
+        device = device_name(model.device)
         self._presence.uses(stored.name, stored.sha256, device)
         log.info("Using model %s (%s) on %s", stored.name, stored.sha256[:12], device)
-        return replace(model, commissioned=stored.commissioning is not None)
+        return model, self._self_tester.tested(coverage_of(stored, self._config.data_dir), model)
 
-    def _convert(self, claim: Claim, model: Model, out: Path, reader: Reader) -> Unreviewed:
+    def _convert(self, claim: Claim, model: Model, coverage: Coverage, out: Path, reader: Reader) -> Unreviewed:
         data_dir = self._config.data_dir
         cbct = [data_dir / name for name in claim.inputs.cbct]
         planning = [data_dir / name for name in (*claim.inputs.planning, *claim.inputs.grey_scale)]
@@ -116,6 +121,7 @@ class ModelConverter:
             structure_rules=self._config.structures,
             reader=reader,
             postpone=writers.append,
+            coverage=coverage,
         )
         self._last_timings_s = dict(conversion.timings_s)
         outputs = {to.name: _output(conversion.outputs[to.name], to.form, data_dir) for to in destinations}
@@ -146,7 +152,9 @@ def result_of(conversion: Conversion, model: Model, data_dir: Path) -> Result:
         hold_reasons=conversion.hold_reasons,
         model_name=model.name,
         model_hash=conversion.model_hash,
-        commissioned=model.commissioned,
+        commissioned=conversion.commissioned,
+        nonclinical_reason=conversion.nonclinical_reason,
+        scan_types=conversion.scan_types,
         method=METHOD_VERSION,
         timings_s=dict(conversion.timings_s),
         cbct_to_planning=tuple(conversion.cbct_to_planning.ravel().tolist()),

@@ -16,6 +16,7 @@ from sqlalchemy.orm import Session
 from sctmodels.errors import ModelError
 from sctnode.clock import after, utc_now
 from sctnode.config import Config
+from sctnode.coverage import NOT_COMMISSIONED
 from sctnode.data_dir import remove_other_attempts, result_folder
 from sctnode.db.database import Database, DatabaseUnavailable
 from sctnode.db.records import Inputs, Result
@@ -29,7 +30,6 @@ from sctnode.jobs.scheduler import Wake, attend
 from sctnode.jobs.tombstones import restore_doubt
 from sctnode.logs import internal_error
 from sctnode.reasons import ReasonCode, untagged
-from sctnode.registry.models import lapse_of, model_with_hash
 from sctnode.store.damage import sha256s_of
 from sctnode.store.disk import disk_of
 from sctnode.workers.leases import renewing
@@ -214,16 +214,8 @@ def _reasons_to_hold(session: Session, job: Job, result: Result, config: Config)
     elif doubt := restore_doubt(session, job):
         reasons.append(doubt)
     destinations = config.destinations_for(job.cbct.source)
-    strict = [to.name for to in destinations if not to.accept_uncommissioned]
-    if strict and not result.commissioned:
-        if lapse := lapse_of(model_with_hash(session, result.model_hash)):
-            reasons.append(ReasonCode.METHOD_CHANGED.tag(lapse))
-        else:
-            reasons.append(
-                ReasonCode.NOT_COMMISSIONED.tag(
-                    f"The model is not commissioned, and {', '.join(strict)} takes its series only once approved."
-                )
-            )
+    if not result.commissioned and not all(to.accept_uncommissioned for to in destinations):
+        reasons.append(result.nonclinical_reason or NOT_COMMISSIONED)
     if not destinations:
         reasons.append(
             ReasonCode.NO_DESTINATION.tag(

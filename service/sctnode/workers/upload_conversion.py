@@ -3,10 +3,12 @@
 import re
 import shutil
 import zipfile
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from sctmodels.density import DensityCurve
+from sctnode.coverage import NO_COVERAGE, Coverage
 from sctnode.db.records import Result, UploadedPatient
 from sctnode.dicom.exports import open_export
 from sctnode.dicom.files import MAX_FILES, reading
@@ -24,7 +26,7 @@ class UploadTask:
     folder: Path
     data_dir: Path
     bundle: Path | None
-    commissioned_hashes: frozenset[str]
+    coverages: Mapping[str, Coverage]  # by the model's hash
     max_bytes: int
     density_curve: DensityCurve
     structure_rules: tuple[StructureRule, ...] = ()
@@ -73,10 +75,10 @@ def convert_upload(task: UploadTask) -> tuple[Result, UploadedPatient]:
     # Here, since the web process imports this module and must not load torch.
     from sctmodels.inference import load_model
     from sctnode.conversion import convert
+    from sctnode.registry.self_testing import SelfTester
     from sctnode.workers.converter import result_of
 
     model = load_model(task.bundle, "cpu")  # a GPU's memory belongs to the clinic's worker
-    model = replace(model, commissioned=model.sha256 in task.commissioned_hashes)
     cbct, planning = (task.folder / name for name in INPUTS)
     out, review = task.folder / "synthetic-ct", task.folder / "review"
     conversion = convert(
@@ -87,6 +89,7 @@ def convert_upload(task: UploadTask) -> tuple[Result, UploadedPatient]:
         review=review,
         density_curve=task.density_curve,
         structure_rules=task.structure_rules,
+        coverage=SelfTester().tested(task.coverages.get(model.sha256, NO_COVERAGE), model),
     )
     result = result_of(conversion, model, task.data_dir)
     shutil.make_archive(str((task.folder / DOWNLOAD).with_suffix("")), "zip", task.folder, out.name)

@@ -217,7 +217,7 @@ def test_jobs_are_held_until_the_releases_model_is_commissioned_under_todays_met
     sctnode("evaluate", released / "set", "--model", released / "bundle", "--out", tmp_path / "report")
     earlier, today = (json.loads((each / "report/report.json").read_text()) for each in (released, tmp_path))
     assert today["cbct"]["summary"]["mae_hu"] == pytest.approx(earlier["cbct"]["summary"]["mae_hu"])
-    assert "of another method: 3" in sctnode(*commission, tmp_path / "report")
+    assert "of another method: 3" in sctnode(*commission, tmp_path / "report", "--override", "A test of the upgrade")
     assert lapses() == 0
     inline.convert(bench, worker)
     assert (bench.job.cbct_id, bench.job.version, bench.job.result.method) == (new.cbct_id, 2, METHOD_VERSION)

@@ -13,6 +13,7 @@ from sqlalchemy import update
 from clinic.bench import TPS
 from clinic.inline import catch_up, convert, converter, listener
 from clinic.peers import broken_connections, scripted_peer
+from clinic.reports import write_report
 from sctmodels.bundle import STARTER, read_bundle, write_bundle
 from sctnode.accounts.audit import AuditFilter, read_trail
 from sctnode.cli.options import node_session
@@ -22,7 +23,7 @@ from sctnode.jobs import actions
 from sctnode.jobs.reconciling import recompute
 from sctnode.method import METHOD_VERSION
 from sctnode.network.sender import send_files
-from sctnode.registry.models import find_model, is_commissioned, model_for
+from sctnode.registry.models import find_model, model_for
 from sctnode.workers.sending import send_job
 
 pytestmark = broken_connections
@@ -32,28 +33,24 @@ LAPSED = f"was commissioned under method {METHOD_VERSION - 1}"
 
 def commissioned_at(config, sha256):
     with node_session(config) as (session, _):
-        return is_commissioned(session, sha256)
+        return find_model(session, sha256).commissioning
 
 
 @pytest.fixture
 def bundle(tmp_path):
-    """`bundle(name)` writes the starter, a little changed, and a report on it. Returns its hash."""
+    """`bundle(name)` writes the starter, a little changed. Returns its hash."""
 
     def write(name, change=None):
         card, networks = read_bundle(STARTER)
         with torch.no_grad():
             next(networks.parameters()).view(-1)[0] += change or sum(name.encode()) / 10_000
-        sha256 = write_bundle(tmp_path / name, replace(card, name=name), networks).sha256
-        (report := tmp_path / f"{name}-report").mkdir()
-        contents = {"method": METHOD_VERSION, "models": [{"name": name, "sha256": sha256}]}
-        (report / "report.json").write_text(json.dumps(contents))
-        (report / "report.html").write_text("<p>Fine.")
-        return sha256
+        return write_bundle(tmp_path / name, replace(card, name=name), networks).sha256
 
     return write
 
 
 def commission(sctnode, name, *options):
+    write_report(Path(f"{name}-report"), name)
     return sctnode("model", "commission", name, "--report", f"{name}-report", "--by", "M. Curie", *options)
 
 
@@ -84,10 +81,11 @@ def test_one_command_adds_commissions_and_activates_and_the_node_keeps_its_own_c
 
 @pytest.mark.parametrize(
     ("report", "message"),
-    [("other-report", "report is of 'other'"), ("ours/card.json", "not the JSON report"), ("none", "cannot be read")],
+    [("other.json", "report is of 'other'"), ("ours/card.json", "not the JSON report"), ("none", "cannot be read")],
 )
 def test_a_report_that_is_not_of_the_model_changes_nothing(sctnode, bundle, report, message):
-    bundle("ours"), bundle("other")
+    bundle("ours")
+    Path("other.json").write_text(json.dumps({"models": [{"name": "other", "sha256": bundle("other")}]}))
     code, said = sctnode("model", "commission", "ours", "--report", report, "--by", "M. Curie", "--activate")
     assert (code, message in said, list(listing(sctnode))) == (2, True, ["starter"])
 

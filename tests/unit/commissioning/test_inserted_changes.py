@@ -5,15 +5,15 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
-from rich.progress import Progress
 
+from clinic.reports import an_outcome
 from sctmodels.design import Preprocessing
 from sctmodels.training.pairs import TrainingSet
 from sctnode.commissioning.cases import Case
 from sctnode.commissioning.evaluation import running
 from sctnode.commissioning.evaluation.inserted_changes import CHANGES, changed_scans
 from sctnode.commissioning.evaluation.results import Results
-from sctnode.commissioning.records import PairRecord
+from sctnode.config.commissioning import CommissioningSettings
 from sctnode.imaging.findings import Finding
 from sctnode.imaging.resampling import resample
 from sctnode.imaging.volume import Grid, Volume
@@ -103,9 +103,8 @@ def test_the_report_warns_of_a_change_that_is_lost_unless_a_check_holds_it(
         return SimpleNamespace(volume=method(cbct, planning)[0], findings=findings)
 
     monkeypatch.setattr(running, "synthesise", synthesise)
-    monkeypatch.setattr(running, "held_out", lambda _: [PairRecord("p001")])
-    monkeypatch.setattr(Case, "read", lambda _: case)
     pairs, models = TrainingSet(tmp_path, Preprocessing(), {}), {"ours": starter_model}
-    results = Results(pairs, models, running.run_models(pairs, models, None, Progress(disable=True)), {})
+    found = running.inserted_change_survivals("p001", case, models, {"ours": method(case.cbct, case.planning)})
+    results = Results(pairs, models, [an_outcome("p001", found["ours"])], {}, CommissioningSettings(), b"")
     assert any("One lung twice as dense: 0%" in each for each in results.warnings()) == warns
     assert any("changes were lost" in each for each in results.warnings()) == warns

@@ -16,6 +16,9 @@ from sctnode.commissioning.evaluation.change_sites import Anatomy, Site, Tissue
 from sctnode.imaging.resampling import values_on
 from sctnode.imaging.volume import AIR_HU, Box, Volume
 
+# A change has survived if so much of it is left. By judgement, with room for the error in a CBCT's contrast.
+LEAST_SURVIVING_PERCENT = {"planning CT": 75, "CBCT": 50}
+
 
 @dataclass(frozen=True)
 class Change:
@@ -32,6 +35,9 @@ class Change:
     tissue: Tissue
     hu: float | None  # None doubles the density
     diameter_mm: float | None  # None fills one lung
+
+    def survives(self, found: "Survival") -> bool:
+        return found.percent >= LEAST_SURVIVING_PERCENT[self.scan]
 
 
 # Each group takes one conversion. Within it, the changes are placed in this order, apart from each other.

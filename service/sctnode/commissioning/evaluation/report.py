@@ -1,4 +1,4 @@
-"""The commissioning report: `report.html`, `report.json` and `report.csv`."""
+"""The commissioning report: `report.html`, `report.json`, `report.csv`, and the record of the self-test."""
 
 from dataclasses import dataclass
 from itertools import combinations
@@ -6,9 +6,11 @@ from pathlib import Path
 
 from sctmodels.metrics import CT_RANGE_HU, TISSUES_HU
 from sctnode.commissioning.evaluation import features, figures, tables
+from sctnode.commissioning.evaluation.inserted_changes import LEAST_SURVIVING_PERCENT
 from sctnode.commissioning.evaluation.results import Results
 from sctnode.commissioning.evaluation.running import Outcome, is_simulated
-from sctnode.commissioning.evaluation.scores import BY_TISSUE, OVERALL
+from sctnode.commissioning.evaluation.scores import BY_TISSUE, OVERALL, RECALCULATED, SYNTHRAD
+from sctnode.commissioning.verdict import SELF_TEST
 from sctnode.dicom.folders import publish
 from sctnode.dose.tables import structure_table
 from sctnode.method import METHOD_VERSION
@@ -56,6 +58,13 @@ def _page(results: Results) -> str:
         method=METHOD_VERSION,
         simulated=is_simulated(results.pairs),
         uses=results.uses(),
+        conclusion=tables.conclusion,
+        verdict_table=tables.verdict_table,
+        least_surviving=LEAST_SURVIVING_PERCENT,
+        scans=tables.scans_table(results),
+        recalculated=tables.means_table(results, RECALCULATED),
+        patients_doses=[tables.patients_table(results, label, RECALCULATED) for label in results.models],
+        synthrad=results.has_synthrad_scores and tables.means_table(results, SYNTHRAD),
         models=tables.models_table(results),
         overall=tables.means_table(results, OVERALL),
         by_tissue=tables.means_table(results, BY_TISSUE),
@@ -66,7 +75,7 @@ def _page(results: Results) -> str:
         dose_tables=tables.dose_tables(results),
         dose_details=[(f"{name}, {each.label}", each, structure_table(each)) for name, each in doses],
         examples=[_example(outcome, ranks, names) for outcome, ranks in ranked(results)],
-        patients=[tables.patients_table(results, label) for label in (*results.models, labels[0])],
+        patients=[tables.patients_table(results, label, OVERALL) for label in (*results.models, labels[0])],
         tissues=TISSUES_HU,
         ct_range=CT_RANGE_HU,
         features=features,
@@ -75,4 +84,5 @@ def _page(results: Results) -> str:
 
 def write_report(results: Results, folder: Path) -> None:
     page = _page(results).encode(errors="replace")
-    publish(folder, [("report.json", results.to_json()), ("report.csv", results.to_csv()), ("report.html", page)])
+    figures = ("report.json", results.to_json()), ("report.csv", results.to_csv())
+    publish(folder, [*figures, ("report.html", page), (SELF_TEST, results.self_test)])

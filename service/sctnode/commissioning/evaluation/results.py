@@ -1,10 +1,12 @@
 """All that an evaluation found, as the report's JSON and CSV hold it."""
 
+import hashlib
 import json
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from datetime import datetime
+from functools import cached_property
 from itertools import combinations
 from typing import Any
 
@@ -12,19 +14,19 @@ from sctmodels.inference import Model
 from sctmodels.training.pairs import TrainingSet
 from sctnode.commissioning.evaluation.inserted_changes import CHANGES, Change, Survival
 from sctnode.commissioning.evaluation.running import CBCT, Outcome, is_simulated
-from sctnode.commissioning.evaluation.scores import METRICS
+from sctnode.commissioning.evaluation.scores import METRICS, RECALCULATED, SYNTHRAD, Metric
+from sctnode.commissioning.evaluation.site_figures import site_figures
 from sctnode.commissioning.evaluation.statistics import Difference, Summary, difference
 from sctnode.commissioning.records import read_records
+from sctnode.commissioning.verdict import Verdict
+from sctnode.config.commissioning import CommissioningSettings
 from sctnode.dose.records import Comparison, as_json
 from sctnode.errors import Refused
 from sctnode.method import METHOD_VERSION
 from sctnode.spreadsheets import to_csv
 
 FORMAT = 1
-ENOUGH_PATIENTS = 10
 SURVIVAL_FIGURES = ("inserted_hu", "surviving_hu", "percent")
-# Less of an inserted change than this draws a warning. By judgement, with room for the error in a CBCT's contrast.
-LEAST_SURVIVING_PERCENT = {"planning CT": 75, "CBCT": 50}
 DOSE_FIGURES = ("gamma_1_1", "gamma_2_2", "dvh_deviation_percent")
 
 
@@ -51,14 +53,40 @@ class Results:
     pairs: TrainingSet
     models: Mapping[str, Model]
     outcomes: Sequence[Outcome]
-    doses: Mapping[str, Sequence[Comparison]]
+    doses: Mapping[str, Sequence[Comparison]]  # those that were calculated elsewhere
+    settings: CommissioningSettings
+    self_test: bytes
+
+    @cached_property
+    def verdicts(self) -> dict[str, list[Verdict]]:
+        """For each model, by body site, the one with the most patients first."""
+        counts = Counter(outcome.site for outcome in self.outcomes)
+        sites = {site: [each for each in self.outcomes if each.site == site] for site, _ in counts.most_common()}
+        return {
+            label: [
+                Verdict(site_figures(site, outcomes, label, self.doses[label]), self.settings.tolerances_for(site))
+                for site, outcomes in sites.items()
+            ]
+            for label in self.models
+        }
+
+    def passed(self, label: str) -> bool:
+        return not is_simulated(self.pairs) and not any(each.failures for each in self.verdicts[label])
+
+    @property
+    def has_synthrad_scores(self) -> bool:
+        return any(SYNTHRAD[0].key in outcome.scores[CBCT] for outcome in self.outcomes)
+
+    @property
+    def metrics(self) -> tuple[Metric, ...]:
+        return METRICS + RECALCULATED + SYNTHRAD * self.has_synthrad_scores
 
     @property
     def labels(self) -> list[str]:
         return [CBCT, *self.models]
 
     def values(self, label: str, key: str) -> list[float | None]:
-        return [outcome.scores[label][key] for outcome in self.outcomes]
+        return [outcome.scores[label].get(key) for outcome in self.outcomes]
 
     def summary(self, label: str, key: str) -> Summary:
         if key in DOSE_FIGURES:
@@ -80,15 +108,21 @@ class Results:
         return Counter(record.use for record in read_records(self.pairs.folder).values())
 
     def warnings(self) -> list[str]:
-        found, count = [], len(self.outcomes)
+        found = []
         if is_simulated(self.pairs):
             found.append(
                 "The CBCTs are simulated, and are the set's validation pairs, which choose a model's checkpoint. "
                 "These figures say nothing about a real linac."
             )
-        elif count < ENOUGH_PATIENTS:
+        if lost := sum(outcome.files_lost for outcome in self.outcomes):
             found.append(
-                f"Held-out patients: only {count}. With fewer than {ENOUGH_PATIENTS}, a fault is easily missed."
+                f"The original files of {lost} of {len(self.outcomes)} patients were not found, so their plans and "
+                "targets were not used. That needs the set's key, and the source where `sctnode prepare` last read it."
+            )
+        if self.has_synthrad_scores:
+            found.append(
+                "Each conversion was given the CT that SynthRAD's metrics are scored against, as a clinic's is. "
+                "The challenge withholds that CT, so these figures cannot be compared with its leaderboard."
             )
         for label in self.models:
             found += self._doubts(label)
@@ -109,9 +143,9 @@ class Results:
             yield f"The node's checks on the images would hold {held} of {label}'s {count} series."
         lost = []
         for change in CHANGES:
-            unnoticed = (each.percent for each in self.survivals(label, change).values() if not each.held)
-            if (least := min(unnoticed, default=100)) < LEAST_SURVIVING_PERCENT[change.scan]:
-                lost.append(f"{change.title}: {least:z.0f}%")
+            found = self.survivals(label, change).values()
+            if unnoticed := [each.percent for each in found if not (each.held or change.survives(each))]:
+                lost.append(f"{change.title}: {min(unnoticed):z.0f}%")
         if shares := "; ".join(lost):
             yield f"With {label}, inserted changes were lost and no check failed. The least that survived: {shares}."
         if not any(outcome.survivals[label] for outcome in self.outcomes):
@@ -130,9 +164,21 @@ class Results:
             for change in CHANGES
         }
 
+    def _verdict(self, label: str) -> dict[str, object]:
+        sites = [
+            {
+                "passed": not verdict.failures,
+                "failures": verdict.failures,
+                "figures": asdict(verdict.figures),
+                "tolerances": verdict.tolerances.model_dump(),
+            }
+            for verdict in self.verdicts[label]
+        ]
+        return {"passed": self.passed(label), "sites": sites}
+
     def _figures(self, label: str) -> dict[str, object]:
         return {
-            "summary": {metric.key: asdict(self.summary(label, metric.key)) for metric in METRICS},
+            "summary": {metric.key: asdict(self.summary(label, metric.key)) for metric in self.metrics},
             "patients": {outcome.record.name: outcome.scores[label] for outcome in self.outcomes},
             "holds": {each.record.name: each.holds[label] for each in self.outcomes if each.holds.get(label)},
             "dose": {
@@ -145,7 +191,7 @@ class Results:
         tests = (
             (first, second, metric.key, self.difference(first, second, metric.key))
             for first, second in combinations(self.models, 2)
-            for metric in METRICS
+            for metric in self.metrics
         )
         contents = {
             "format": FORMAT,
@@ -154,10 +200,20 @@ class Results:
             "data": {**self.pairs.origin, "simulated": is_simulated(self.pairs), "patients": len(self.outcomes)},
             "warnings": self.warnings(),
             "models": [
-                {"name": model.name, "sha256": model.sha256, "label": label, **self._figures(label)}
+                {"name": model.name, "sha256": model.sha256, "label": label, **self._verdict(label)}
+                | self._figures(label)
                 | {"changes": self._changes(label)}
                 for label, model in self.models.items()
             ],
+            "scans": {
+                each.record.name: {
+                    "site": each.site,
+                    "protocol": each.protocol and asdict(each.protocol),
+                    "plan": each.plan_note,
+                }
+                for each in self.outcomes
+            },
+            "self_test_sha256": hashlib.sha256(self.self_test).hexdigest(),
             "cbct": self._figures(CBCT),
             "comparisons": [
                 {"first": first, "second": second, "metric": key, **asdict(found)}
@@ -168,10 +224,11 @@ class Results:
         return json.dumps(contents, indent=2).encode()
 
     def to_csv(self) -> bytes:
-        keys, names = [metric.key for metric in METRICS], [each.record.name for each in self.outcomes]
+        keys, names = [metric.key for metric in self.metrics], [each.record.name for each in self.outcomes]
         of_changes = [(change, figure) for change in CHANGES for figure in SURVIVAL_FIGURES]
         headings = (f"{change.key}_{figure}" for change, figure in of_changes)
-        rows: list[list[object]] = [["image", "sha256", "patient", *keys, *headings]]
+        rows: list[list[object]] = [["image", "sha256", "patient", *keys, *headings, "site", "protocol"]]
+        scans = {each.record.name: (each.site, str(each.protocol or "")) for each in self.outcomes}
         for label in self.labels:
             columns = [self.values(label, key) for key in keys]
             for change, figure in of_changes:
@@ -180,5 +237,7 @@ class Results:
             whole = [[*column, (summary := Summary.of(column)).mean, summary.sd] for column in columns]
             start = [label, self.models[label].sha256 if label in self.models else ""]
             for name, *values in zip([*names, "mean", "sd"], *whole, strict=True):
-                rows.append([*start, name, *(value and round(value, 4) for value in values)])
+                rows.append(
+                    [*start, name, *(value and round(value, 4) for value in values), *scans.get(name, ("", ""))]
+                )
         return to_csv(rows)

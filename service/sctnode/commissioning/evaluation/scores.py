@@ -41,6 +41,18 @@ BY_TISSUE = tuple(
     for tissue, title in _TISSUES.items()
 )
 METRICS = OVERALL + BY_TISSUE
+RECALCULATED = (
+    Metric("target_dose_percent", "Target dose deviation (%)", 2),
+    Metric("gamma_1_1_percent", "Gamma 1%/1 mm (%)", 1),
+    Metric("gamma_2_2_percent", "Gamma 2%/2 mm (%)", 1),
+)
+SYNTHRAD = (
+    Metric("synthrad_mae_hu", "SynthRAD MAE (HU)", 1),
+    Metric("synthrad2023_psnr_db", "SynthRAD2023 PSNR (dB)", 2),
+    Metric("synthrad2023_ssim", "SynthRAD2023 SSIM", 3),
+    Metric("synthrad2025_psnr_db", "SynthRAD2025 PSNR (dB)", 2),
+    Metric("synthrad2025_ms_ssim", "SynthRAD2025 MS-SSIM", 3),
+)
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,11 @@ from dataclasses import replace
 
 from sctnode.commissioning.evaluation.inserted_changes import CHANGES
 from sctnode.commissioning.evaluation.results import DOSE_FIGURES, SURVIVAL_FIGURES, Results
-from sctnode.commissioning.evaluation.running import CBCT
-from sctnode.commissioning.evaluation.scores import OVERALL, Metric
+from sctnode.commissioning.evaluation.running import CBCT, is_simulated
+from sctnode.commissioning.evaluation.scores import OVERALL, RECALCULATED, SYNTHRAD, Metric
 from sctnode.commissioning.evaluation.statistics import Summary
+from sctnode.commissioning.verdict import Verdict
+from sctnode.coverage import listed
 from sctnode.dose.tables import summary_table
 from sctnode.reporting import Table
 
@@ -26,6 +28,48 @@ def _number(value: float | None, digits: int) -> str:
 def _mean_and_sd(summary: Summary, digits: int, patients: int) -> str:
     spread = "" if summary.sd is None else f" ± {summary.sd:.{digits}f}"
     return _number(summary.mean, digits) + spread + (f" (n = {summary.n})" if 0 < summary.n != patients else "")
+
+
+def _word(passed: bool) -> str:
+    return "pass" if passed else "FAIL"
+
+
+def conclusion(results: Results, label: str) -> str:
+    if is_simulated(results.pairs):
+        return f"{label}: FAIL, since the CBCTs are simulated."
+    verdicts = results.verdicts[label]
+    sites = ", ".join(f"{each.figures.site}: {_word(not each.failures)}" for each in verdicts)
+    passed = listed(scan_type for each in verdicts for scan_type in each.passed_scan_types)
+    return (
+        f"{label}: {_word(results.passed(label))} ({sites}). It can be commissioned without an override for: {passed}."
+    )
+
+
+def verdict_table(label: str, verdict: Verdict) -> Table:
+    rows = [(each.title, each.result, each.tolerance, _word(each.passed)) for each in verdict.criteria]
+    least = verdict.tolerances.protocol_patients
+    rows += [
+        (f"Patients with {each.protocol}", str(each.patients), f"at least {least}", "enough" if enough else "too few")
+        for each in verdict.figures.protocols
+        for enough in [each.patients >= least]
+    ]
+    title = f"{label}, {verdict.figures.site}: {_word(not verdict.failures)}"
+    return Table(title, ("Criterion", "Result", "Tolerance", "Verdict"), rows)
+
+
+def terminal_tables(results: Results) -> list[Table]:
+    return [
+        means_table(results, OVERALL + RECALCULATED + SYNTHRAD * results.has_synthrad_scores),
+        *(survival_table(results, label) for label in results.models),
+        *(verdict_table(label, each) for label, verdicts in results.verdicts.items() for each in verdicts),
+    ]
+
+
+def scans_table(results: Results) -> Table:
+    rows = [
+        (each.record.name, each.site, str(each.protocol or "Not known"), each.plan_note) for each in results.outcomes
+    ]
+    return Table("", ("Patient", "Body site", "Imaging protocol", "Dose calculated with"), rows)
 
 
 def means_table(results: Results, metrics: Sequence[Metric]) -> Table:
@@ -51,16 +95,16 @@ def survival_table(results: Results, label: str) -> Table:
     return Table(f"Inserted changes with {label}, mean ± SD", headings, rows)
 
 
-def patients_table(results: Results, label: str) -> Table:
+def patients_table(results: Results, label: str, metrics: Sequence[Metric]) -> Table:
     rows = [
         (
             outcome.record.name,
-            *(_number(outcome.scores[label][metric.key], metric.digits) for metric in OVERALL),
+            *(_number(outcome.scores[label].get(metric.key), metric.digits) for metric in metrics),
             _number(outcome.record.changed_percent, 1),
         )
         for outcome in results.outcomes
     ]
-    return Table(shown(label), ("Patient", *(metric.title for metric in OVERALL), "Changed anatomy (%)"), rows)
+    return Table(shown(label), ("Patient", *(metric.title for metric in metrics), "Changed anatomy (%)"), rows)
 
 
 def _probability(p: float) -> str:
@@ -69,7 +113,7 @@ def _probability(p: float) -> str:
 
 def tests_table(results: Results, first: str, second: str) -> Table:
     rows = []
-    for metric in OVERALL:
+    for metric in OVERALL + RECALCULATED:
         cells: Sequence[str] = "----"
         if found := results.difference(first, second, metric.key):
             mean, low, high = (f"{value:+z.{metric.digits}f}" for value in (found.mean, *found.interval_95))

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from sctnode.dicom.imaging_protocol import ImagingProtocol
 from sctnode.errors import Refused
 from sctnode.imaging.orientation import Reorientation
 from sctnode.imaging.regions import region_shares
@@ -46,7 +47,7 @@ class Scans:
 
 @dataclass(frozen=True, repr=False)
 class Candidate:
-    """Two scans that may become a pair. All of this identifies the patient, and none of it goes into a set."""
+    """Two scans that may become a pair. All but the protocol identifies the patient, and stays out of a set."""
 
     patient_id: str
     folder: Path
@@ -54,3 +55,4 @@ class Candidate:
     problem: str = ""  # why there is nothing to read
     planning_uid: str = ""
     cbct_uid: str = ""
+    protocol: ImagingProtocol | None = None

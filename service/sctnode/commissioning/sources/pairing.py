@@ -75,10 +75,11 @@ def _candidates(patient_id: str, patient: PatientSeries) -> Iterator[Candidate]:
         files = [*cbct.files, *(path for entry in patient.companions for path in entry.files)]
         yield Candidate(
             patient_id,
-            _folder([ct, cbct]),
+            _folder([ct, cbct, *patient.companions]),
             partial(_read, files, ct.files, pairing),
             planning_uid=ct.header.series_uid,
             cbct_uid=cbct.header.series_uid,
+            protocol=cbct.header.protocol,
         )
     if problem:
         yield unusable(problem=problem)

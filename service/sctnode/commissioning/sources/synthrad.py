@@ -29,12 +29,17 @@ def _read(files: Mapping[str, Path]) -> Scans:
     return replace(scans, outline=Volume((mask.hu > 0).astype(np.float32), mask.grid))
 
 
-def synthrad_candidates(paths: Sequence[str]) -> list[Candidate]:
-    """The pairs among the files that are laid out as SynthRAD's are."""
+def synthrad_folders(paths: Sequence[str]) -> dict[Path, dict[str, Path]]:
+    """The files that are named as SynthRAD's are, by their folder and that name."""
     folders: dict[Path, dict[str, Path]] = defaultdict(dict)
     for path in paths:
         if (name := image_name(path)) in ("cbct", "ct", "mask", "mr"):
             folders[Path(path).parent][name] = Path(path)
+    return folders
+
+
+def synthrad_candidates(paths: Sequence[str]) -> list[Candidate]:
+    folders = synthrad_folders(paths)
     found = [
         Candidate(folder.name, folder, partial(_read, files))
         if "ct" in files
