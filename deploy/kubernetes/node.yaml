@@ -4,6 +4,7 @@ metadata:
   name: sctnode
 spec:
   replicas: 1
+  strategy: { type: Recreate } # a pod with new destinations does not start beside an old one
   selector:
     matchLabels: { app: sctnode, role: node }
   template:

@@ -4,8 +4,7 @@ metadata:
   name: sctnode-worker
 spec:
   replicas: 1 # one for each GPU
-  strategy:
-    rollingUpdate: { maxSurge: 0, maxUnavailable: 1 } # there may be no GPU to spare
+  strategy: { type: Recreate } # there may be no GPU to spare, and the destinations may have changed
   selector:
     matchLabels: { app: sctnode, role: worker }
   template:

@@ -8,6 +8,12 @@ groups:
         labels: { severity: critical }
         annotations: { summary: "The node, one of its own workers or its database is down." }
 
+      - alert: SctnodeProblem
+        expr: sctnode_problems > 0
+        for: 15m
+        labels: { severity: warning }
+        annotations: { summary: "The status page names a problem of the node, such as a role that is not running." }
+
       - alert: SctnodeSchedulerLate
         expr: sctnode_scheduler_lag_seconds > 60
         for: 3m

@@ -4,6 +4,9 @@ import os
 import time
 from datetime import UTC, datetime, timedelta
 
+# The clocks of a node's hosts may differ by this much.
+CLOCK_SKEW = timedelta(minutes=5)
+
 
 def utc_now() -> datetime:
     return datetime.now(UTC)
@@ -22,6 +25,11 @@ def site_time(moment: datetime) -> datetime:
 
 def after(moment: datetime, seconds: float) -> datetime:
     return moment + timedelta(seconds=seconds)
+
+
+def is_future(recorded: datetime, now: datetime) -> bool:
+    """Whether the clock has been set back since that was recorded, so that nothing can be timed from it."""
+    return recorded > now + CLOCK_SKEW
 
 
 def in_words(seconds: float) -> str:

@@ -8,11 +8,12 @@ from functools import partial
 from pathlib import Path
 
 from sctnode.accounts.users import list_accounts
-from sctnode.clock import utc_now
+from sctnode.clock import site_time, utc_now
 from sctnode.config import Archive, Config, Destination
 from sctnode.data_dir import DATABASE, RECEIVED, REPORTS, RESULTS, UPLOADS, make_data_dir
 from sctnode.db.database import open_database
 from sctnode.db.queries import count_jobs, unrecognised_series
+from sctnode.db.uptime import aged
 from sctnode.errors import SctnodeError
 from sctnode.jobs.broker import celery_app, check_broker
 from sctnode.jobs.contacts import ECHO_TIMEOUT_S
@@ -23,11 +24,16 @@ from sctnode.network.sender import echo, send_files
 from sctnode.network.tls import server_context
 from sctnode.operations.channels import channels
 from sctnode.operations.conditions import Alert, AlertKind
+from sctnode.operations.precautions import lack_of_alerts, lack_of_backup, last_backup
 from sctnode.operations.retention import removable
 from sctnode.registry.models import Scope, activations_in_force, label, lapses_in_service
 from sctnode.store.disk import disk_of
 
 SERIES_LOOKED_AT = 1000
+
+
+class Reminder(SctnodeError):
+    """The node works, and lacks something that the site has not declined."""
 
 
 def probes(config: Config, phantom_to: Sequence[str], *, alert: bool = False) -> list[tuple[str, Callable[[], str]]]:
@@ -41,6 +47,8 @@ def probes(config: Config, phantom_to: Sequence[str], *, alert: bool = False) ->
         "model": _model,
         "active models": _active_models,
         "retention": _retention,
+        "time zone": _time_zone,
+        "backups": _backups,
         "alerts": partial(_alerts, send=alert),
         **({"TLS": _tls} if config.dicom.tls else {}),
         "peers": _peers,
@@ -76,16 +84,32 @@ def _retention(config: Config) -> str:
     for days, what in rules:
         if days:
             with open_database(config) as database, database.reading() as session:
-                found.append(f"patients {what}: {len(removable(session, utc_now() - timedelta(days=days)))}")
+                before = aged(session, timedelta(days=days), utc_now())
+                found.append(f"patients {what}: {len(removable(session, before))}")
     return "; ".join(found) or "off, so nothing is removed, and the disk fills by about 0.3 GB for each CBCT"
+
+
+def _time_zone(config: Config) -> str:
+    whose = config.time_zone or "the machine's; set time_zone if the scanners' clocks show another time"
+    return f"it is {site_time(utc_now()):%Y-%m-%d %H:%M %z} in the node's zone, which is {whose}"
+
+
+def _backups(config: Config) -> str:
+    with open_database(config) as database, database.reading() as session:
+        if lack := lack_of_backup(session, config, utc_now()):
+            raise Reminder(lack)
+        last = last_backup(session)
+    return f"the last was made on {site_time(last.at):%Y-%m-%d at %H:%M}" if last else "declined"
 
 
 def _alerts(config: Config, *, send: bool) -> str:
     configured = channels(config)
     if not configured and send:
         raise SctnodeError("there is nobody to tell. Add [alerts.mail] or webhook_url to the configuration.")
+    if lack := lack_of_alerts(config):
+        raise Reminder(lack)
     if not configured:
-        return "off, so only the status page and the metrics tell of trouble"
+        return "declined, so only the status page and the metrics tell of trouble"
     for tell in configured.values() if send else ():
         tell([Alert(AlertKind.TEST, utc_now().isoformat(), "This is a test from `sctnode doctor`.")])
     return f"by {' and '.join(configured)}; {'a test was sent' if send else '--alert sends a test'}"

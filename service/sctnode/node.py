@@ -19,6 +19,7 @@ from sctnode.jobs.broker import Queue, celery_app, check_broker, wake_worker
 from sctnode.jobs.scheduler import run_scheduler
 from sctnode.network.listener import listening
 from sctnode.operations.duties import housekeeping
+from sctnode.operations.processes import ProcessReport
 from sctnode.roles import Role
 from sctnode.store.classification import reclassify_unrecognised
 from sctnode.store.intake import Intake
@@ -39,9 +40,11 @@ class Node:
     database: Database
     workers: Mapping[Queue, SupervisedWorker]
     scheduler: threading.Thread | None
+    report: ProcessReport
 
     def not_ready(self) -> list[str]:
-        return [f"{queue} worker" for queue, worker in self.workers.items() if not worker.ready]
+        workers = [f"{queue} worker" for queue, worker in self.workers.items() if not worker.ready]
+        return workers if self.report.can_store else [*workers, "data_dir"]
 
     def watch_until(self, condition: Callable[[], object]) -> None:
         """Restart the workers that die. Raise if a role cannot go on."""
@@ -50,6 +53,8 @@ class Node:
                 worker.poll()
             if self.scheduler and not self.scheduler.is_alive():
                 raise SctnodeError("The scheduler has stopped. See the log above, and start the node again.")
+            if self.report.displaced:
+                raise self.report.displaced
             time.sleep(WATCH_S)
 
 
@@ -59,10 +64,11 @@ def running_node(config: Config, roles: Collection[Role]) -> Iterator[Node]:
     with ExitStack() as stack:
         database = stack.enter_context(open_database(config))
         check_broker(celery_app(config))
+        stack.enter_context((report := ProcessReport(database, config, roles)).announced())
         workers = {queue: SupervisedWorker(config, queue) for queue in Queue if Role(queue) in roles}
         stack.callback(_wait_for, workers.values())
         scheduler = stack.enter_context(_scheduling(database, config, arrivals)) if Role.SCHEDULER in roles else None
-        node = Node(database, workers, scheduler)
+        node = Node(database, workers, scheduler, report)
         if Role.LISTENER in roles:
             sys.setswitchinterval(SWITCH_S)
             stack.enter_context(listening(config, partial(Intake, database, config, arrivals.set)))

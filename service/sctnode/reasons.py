@@ -15,6 +15,7 @@ class ReasonCode(StrEnum):
     NO_RECENT_PLANNING_CT = "no-recent-planning-ct"
     ARCHIVE_SILENT = "archive-silent"
     PLANNING_CT_INCOMPLETE = "planning-ct-incomplete"
+    BURST_OF_OLD_CBCTS = "burst-of-old-cbcts"
 
     # Held for review, beside the checks
     SLICES_MAY_BE_MISSING = "slices-may-be-missing"
@@ -26,6 +27,7 @@ class ReasonCode(StrEnum):
     SELF_TEST_FAILED = "self-test-failed"
     METHOD_CHANGED = "method-changed"
     NO_DESTINATION = "no-destination"
+    MODEL_WITHDRAWN = "model-withdrawn"
 
     # Flagged after it was sent
     INPUTS_IN_DOUBT = "inputs-in-doubt"

@@ -1,4 +1,4 @@
-"""The fault run: eight senders at once, while every part is killed and started again at random.
+"""The fault run: eight senders at once, while every part is killed at random and a clinic's mishaps happen.
 
     python tests/benchmarks/faults.py [--cbcts 200] [--seed 0] [--embedded] [--only postgres redis tps]
 
@@ -49,12 +49,14 @@ def main():
         examples = [write_example(folder / vendor, fraction, vendor) for vendor in ("varian", "elekta")]
         waves, started = math.ceil(options.cbcts / SENDERS), time.monotonic()
         with storm(folder.absolute(), *examples, production=not options.embedded) as clinic:
-            if unknown := set(options.only or ()) - set(clinic.kinds):
-                parser.error(f"{min(unknown)} is none of: {', '.join(clinic.kinds)}")
-            report = clinic.run(waves, options.faults_a_wave, options.seed, options.only)
+            kinds = [*clinic.kinds, *clinic.mishaps]
+            if unknown := set(options.only or ()) - set(kinds):
+                parser.error(f"{min(unknown)} is none of: {', '.join(kinds)}")
+            report = clinic.run(waves, options.faults_a_wave, options.seed, options.only or kinds)
     print(f"{waves * SENDERS} CBCTs, each delivered as one complete series, in {time.monotonic() - started:.0f} s")
     print("Faults:", ", ".join(f"{kind} {count}" for kind, count in sorted(report.faults.items())))
     print(f"Pushes that failed and were repeated: {report.failed_pushes}")
+    print(f"Bursts of old CBCTs that waited for a person: {report.bursts}")
     print(f"Slices that were sent again, with the same UID and bytes: {report.sent_again}")
     print_memory(report.memory)
 

@@ -5,13 +5,14 @@ from dataclasses import replace
 from datetime import timedelta
 
 from pydicom.uid import generate_uid
-from sqlalchemy import select
+from sqlalchemy import select, update
 from sqlalchemy.orm import selectinload, undefer
 
 from clinic import scans
 from sctnode.clock import utc_now
 from sctnode.config import Config
 from sctnode.data_dir import sha256_of
+from sctnode.db.node_tables import NodeRecord
 from sctnode.db.records import Result
 from sctnode.db.tables import Job
 from sctnode.dicom.summarising import header_of
@@ -19,6 +20,7 @@ from sctnode.jobs.deliveries import claim_delivery, record_failure, record_succe
 from sctnode.jobs.reconciling import reconcile_if_needed
 from sctnode.jobs.scheduler import attend_due_jobs
 from sctnode.method import METHOD_VERSION
+from sctnode.operations.timekeeping import keep_time
 from sctnode.store.filing import end_transfer, file_object
 from sctnode.workers.converting import claim_conversion, finish_conversion
 
@@ -67,6 +69,14 @@ class Bench:
     def wait(self, seconds):
         self.now += timedelta(seconds=seconds)
         attend_due_jobs(self.database, self.config, lambda *message: self.messages.append(message), lambda: self.now)
+
+    def keep_time(self, seconds=0, *, running=False):
+        """Move the clock, and report as a scheduler does. The time between was an outage, unless it was `running`."""
+        self.now += timedelta(seconds=seconds)
+        with self.database.writing() as session:
+            if running:
+                session.execute(update(NodeRecord).values(running_at=self.now))
+            keep_time(session, self.now)
 
     def claim(self, job_id=None):
         with self.database.writing() as session:

@@ -23,7 +23,7 @@ def varian_cbct(patient_id, **attributes):
 
 
 class StockedBench(Bench):
-    def push(self, *datasets):
+    def push(self, *datasets, release=True):
         association, source, kept = uuid.uuid4().hex, self.config.sources[0], []
         with self.database.writing() as session, closing(Inbox(self.config.data_dir)) as inbox:
             for dataset in datasets:
@@ -32,7 +32,8 @@ class StockedBench(Bench):
                     what = header_of(dataset), draft.name, draft.sha256
                     draft.kept = file_object(session.connection(), *what, self.config, source, association, self.now)
                 kept.append(draft.kept)
-            end_transfer(session, association, {dataset.SeriesInstanceUID for dataset in datasets}, self.now)
+            if release:
+                end_transfer(session, association, {dataset.SeriesInstanceUID for dataset in datasets}, self.now)
         self.wait(0)
         return kept
 

@@ -17,6 +17,7 @@ from itertools import islice
 import pydicom
 from sqlalchemy import select
 
+from clinic import mishaps
 from clinic.fractions import Fractions, tiny_bundle
 from clinic.peers import free_port
 from clinic.services import Redis, postgres_server
@@ -40,6 +41,7 @@ EMBEDDED = {"node": ("serve",)}
 class Report:
     faults: Counter = field(default_factory=Counter)
     failed_pushes: int = 0
+    bursts: int = 0  # of old CBCTs, each of which waited for a person's word
     sent_again: int = 0  # slices, each with the same bytes
     memory: list = field(default_factory=list)  # after each wave, for each part: its process id and its MB
 
@@ -54,7 +56,7 @@ def storm(folder, varian, elekta, production):
             stack.callback(services["redis"].kill)
             top += f'database_url = "{services["postgres"]()}"\nbroker_url = "{services["redis"].url}"'
         site.configure(
-            top=top,
+            top=f"{top}\n[retention]\nkeep_days = 100",
             source="quiet_s = 1",
             dicom="timeout_s = 10",
             limits=f"lease_s = {LEASE_S}\nconversion_attempts = 20",
@@ -76,6 +78,8 @@ class Storm:
             *services,
             *(["redis emptied"] if services else []),
         ]
+        self.mishaps = [name for name in mishaps.MISHAPS if services or name != mishaps.WRONG_DATABASE]
+        self.false_clock, self._ready_before = (), {}  # the first is a prefix of each part's command
         self.report, self._acknowledged, self._down_until, self._over = Report(), {}, {}, False
         self.slices = linacs[0].slices
 
@@ -83,7 +87,7 @@ class Storm:
         """Raises AssertionError unless each acknowledged CBCT has been delivered as one complete series."""
         rng = random.Random(seed)
         faults = _in_rounds(kinds or self.kinds, rng)
-        self._until(lambda: all("Ready" in self.site.log(name) for name in self.parts))
+        self.until_all_are_up()
         with ThreadPoolExecutor(SENDERS) as senders:
             try:
                 for wave in range(waves):
@@ -94,9 +98,23 @@ class Storm:
         self._check()
         return self.report
 
+    def until_all_are_up(self):
+        def is_up(name):
+            return name in self.site.processes and self.site.log(name).count("Ready") > self._ready_before[name]
+
+        self._until(lambda: not self._down_until and all(map(is_up, self.parts)))
+
+    def restart(self, false_clock=()):
+        for name in set(self.parts) & set(self.site.processes):
+            self.site.kill(name)
+        self.false_clock = false_clock
+        self.until_all_are_up()
+
     def _wave(self, wave, senders, kinds, rng):
         planning = [linac.planning(patient) if wave == 0 else [] for patient, linac in enumerate(self.linacs)]
         cbcts = [linac.cbct(patient, wave) for patient, linac in enumerate(self.linacs)]
+        if mishaps.OLD_CBCTS in kinds:
+            mishaps.backdate([path for cbct in cbcts for path in cbct])
         files, (stored, sent) = sum(map(len, planning + cbcts)), self._progress()
         pushes = [senders.submit(self._push, *each) for each in zip(planning, cbcts, strict=True)]
         strikes = []
@@ -105,7 +123,7 @@ class Storm:
             point = (0, stored + rng.randrange(files)) if receiving else (1, sent + rng.randrange(3 * self.slices))
             strikes.append((point, kind, rng.uniform(0.1, 3), rng.random()))
         for (counter, count), kind, down_s, choice in sorted(strikes):
-            self._until(lambda counter=counter, count=count: self._progress()[counter] > count)
+            self._until(lambda counter=counter, count=count: self._has_passed(counter, count))
             self._strike(kind, down_s, choice)
         self._until(lambda: all(push.done() for push in pushes))
         self._acknowledged |= dict(push.result() for push in pushes)
@@ -126,7 +144,10 @@ class Storm:
 
     def _strike(self, kind, down_s, choice):
         self.report.faults[kind] += 1
-        if kind in ("worker process", "worker paused"):
+        if kind in mishaps.MISHAPS:
+            self.until_all_are_up()
+            mishaps.MISHAPS[kind](self)
+        elif kind in ("worker process", "worker paused"):
             workers = self._until(self._workers)
             pid = workers[int(choice * len(workers))]
             _signal(pid, signal.SIGKILL if kind == "worker process" else signal.SIGSTOP)
@@ -159,11 +180,16 @@ class Storm:
                 if name == "tps" and name not in self.site.processes:
                     self.site.start_tps()
                 elif name not in self.site.processes:
-                    self.site.launch(name, SCTNODE, *self.parts[name], "--config", self.site.config)
+                    self._ready_before[name] = self.site.log(name).count("Ready")
+                    self.site.launch(name, *self.false_clock, SCTNODE, *self.parts[name], "--config", self.site.config)
             if outcome := condition():
                 return outcome
             assert time.monotonic() < deadline, f"stalled: {[job for job in self._jobs() if job.state != 'delivered']}"
             time.sleep(0.1)
+
+    def _has_passed(self, counter, count):
+        self._delivered()  # nothing is sent while a burst waits
+        return self._progress()[counter] > count
 
     def _progress(self):
         days = (self.site.folder / "data/received").iterdir()
@@ -175,8 +201,12 @@ class Storm:
             return session.execute(select(*columns).join(Job.cbct).where(~Job.superseded)).all()
 
     def _delivered(self):
+        """Like a person who watches the queue, it also lets a burst of old CBCTs go on."""
         with suppress(DatabaseUnavailable):
-            return sum(job.state == "delivered" for job in self._jobs())
+            jobs = self._jobs()
+            if waiting := [job.id for job in jobs if job.reason.endswith("[burst-of-old-cbcts]")]:
+                self.report.bursts += self.site.run("jobs", "convert-burst", str(waiting[0])).returncode == 0
+            return sum(job.state == "delivered" for job in jobs)
         return 0
 
     def _check(self):

@@ -14,8 +14,10 @@ from sctnode.accounts import audit
 from sctnode.accounts.users import Person, existing_account, find_account
 from sctnode.db.account_tables import Account, Credential, LoginAttempt
 from sctnode.db.database import Database
+from sctnode.db.uptime import aged
 from sctnode.errors import SctnodeError
 
+EXPIRED_KEPT = timedelta(days=30)  # so that a clock that is ahead for a while costs nobody their API token
 LOGIN_LIFETIME = timedelta(hours=12)
 ATTEMPT_MEMORY = timedelta(minutes=15)
 # The first is the lowest, so that somebody guessing from one machine does not lock a physicist out of another.
@@ -110,7 +112,7 @@ def _matches(account: Account | None, password: str) -> bool:
 
 def _issue(session: Session, account: Account, now: datetime, lifetime: timedelta) -> str:
     secret = secrets.token_urlsafe(32)
-    session.execute(delete(Credential).where(Credential.expires_at <= now))
+    session.execute(delete(Credential).where(Credential.expires_at <= aged(session, EXPIRED_KEPT, now)))
     session.add(Credential(token_hash=_digest(secret), user_id=account.id, expires_at=now + lifetime))
     return secret
 

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from argon2 import PasswordHasher
-from sqlalchemy import delete, select
+from sqlalchemy import delete, select, update
 from sqlalchemy.orm import Session
 
 from sctnode.accounts import audit
 from sctnode.accounts.audit import NODE
 from sctnode.db.account_roles import AccountRole
-from sctnode.db.account_tables import Account, Credential, LoginAttempt
+from sctnode.db.account_tables import Account, Credential, LoginAttempt, Upload
 from sctnode.errors import SctnodeError
 
 MIN_PASSWORD_LENGTH, MAX_PASSWORD_LENGTH = 10, 256
@@ -31,6 +31,8 @@ def add_account(session: Session, person: Person, password_hash: str, now: datet
         raise SctnodeError(f'The name "{NODE}" stands for the node itself in histories. Choose another.')
     if find_account(session, person.name):
         raise SctnodeError(f"{person.name} already has an account.")
+    # An earlier account of this name may have left uploads. Without an owner, they wait unseen for their removal.
+    session.execute(update(Upload).where(Upload.owner == person.name).values(owner=""))
     session.add(Account(name=person.name, password_hash=password_hash, role=person.role))
     audit.record(session, actor, "added an account", now, detail=f"{person.name}, {person.role}")
 

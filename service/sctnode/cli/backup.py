@@ -1,6 +1,7 @@
 """`sctnode backup` and `sctnode restore`."""
 
 import os
+import signal
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -25,6 +26,7 @@ def backup(
 
     settings = load_config(config)
     os.umask(0o077)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that what is half written is removed
     with open_database(settings) as database:
         made = back_up(database, settings, folder, operator(), utc_now())
         print(f"Wrote {made.backup}: the database and {made.files} files.")
@@ -34,7 +36,7 @@ def backup(
 
 
 def restore(
-    folder: Annotated[Path, typer.Argument(help="One backup, or a folder of them for the newest.")],
+    folder: Annotated[Path, typer.Argument(help="One backup, or a folder of them for the one made last.")],
     config: ConfigFile = DEFAULT_CONFIG,
 ) -> None:
     """Restore a backup into a new node, embedded or on Postgres. Exits with 1 if a file in it is damaged."""
@@ -45,7 +47,7 @@ def restore(
 
     settings = load_config(config)
     os.umask(0o077)
-    with open_database(settings) as database:
+    with open_database(settings, to_restore=True) as database:
         restored = backups.restore(database, settings, folder, operator(), utc_now())
     print(f"Restored {restored.backup}: the database and {restored.files} files.")
     print("Send again what has come since. Such CBCTs are held, as the planning system may have them already.")

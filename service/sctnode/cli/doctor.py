@@ -18,7 +18,7 @@ def doctor(
     """Test a configuration: disk, database, broker, model, GPU, TLS and peers. Exits with 1 if a test fails."""
     from sctmodels.errors import ModelError
     from sctnode.config import load_config
-    from sctnode.doctor import probes
+    from sctnode.doctor import Reminder, probes
     from sctnode.errors import SctnodeError
     from sctnode.logs import log_to_stderr
 
@@ -27,6 +27,8 @@ def doctor(
     for name, probe in probes(load_config(config), phantom or [], alert=alert):
         try:
             print(f"ok    {name}: {probe()}", flush=True)
+        except Reminder as reminder:
+            print(f"warn  {name}: {reminder}", flush=True)
         except (SctnodeError, ModelError) as error:
             print(f"FAIL  {name}: {error}", flush=True)
             failed = True

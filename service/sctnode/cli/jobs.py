@@ -31,6 +31,8 @@ def jobs_commands() -> typer.Typer:
     for command in (show, course, approve, reject, cancel, retry, resend, choose, align, proceed, recompute):
         app.command()(command)
     app.command()(export)
+    app.command()(convert_burst)
+    app.command()(cancel_burst)
     return app
 
 
@@ -175,8 +177,25 @@ def recompute(
     _act(config, partial(actions.recompute, model=model), job)
 
 
+def convert_burst(job: JobNumber, config: ConfigFile = DEFAULT_CONFIG) -> None:
+    """Convert and send all the old CBCTs that came at once with this job's, after today's."""
+    from sctnode.jobs import actions
+
+    _act(config, actions.convert_burst, job)
+
+
+def cancel_burst(job: JobNumber, config: ConfigFile = DEFAULT_CONFIG) -> None:
+    """Cancel all the old CBCTs that came at once with this job's."""
+    from sctnode.jobs import actions
+
+    _act(config, actions.cancel_burst, job)
+
+
 def _act(path: Path, action: Callable[..., "Job"], job_id: int) -> None:
+    from sctnode.operations.processes import require_same_routing
+
     with node_session(path, writing=True) as (session, config):
+        require_same_routing(session, config, utc_now())
         job = action(session, job_id, config, utc_now(), operator())
     print(f"Job {job.id} is {job.state}. {job.reason}".strip())
 

@@ -1,4 +1,4 @@
-"""The `[retention]` and `[alerts]` tables."""
+"""The `[retention]`, `[backups]` and `[alerts]` tables."""
 
 from typing import Annotated, Literal, Self
 
@@ -32,6 +32,13 @@ class Retention(Section):
         if self.keep_days and self.keep_days < self.treatment_days:
             raise ValueError(f"keep_days must be at least treatment_days, which is {self.treatment_days}")
         return self
+
+
+class Backups(Section):
+    max_age_days: Count = Field(
+        default=2, description="The status page, `doctor` and an alert tell of an older backup."
+    )
+    declined: bool = Field(default=False, description="The site makes no backups with `sctnode backup`.")
 
 
 class Mail(Section):
@@ -72,6 +79,7 @@ class Alerts(Section):
     stuck_s: PositiveSeconds = Field(
         default=1800, description="A job is stuck after this long in one state that needs no person."
     )
+    declined: bool = Field(default=False, description="The site wants no alerts, so nothing reminds it of their lack.")
     low_disk_gb: Gigabytes = Field(
         default=10, description="The disk is low with less than this left before objects are refused."
     )

@@ -19,7 +19,7 @@ from sctnode.config.fields import (
     require_url,
 )
 from sctnode.config.goals import Goal
-from sctnode.config.operations import Alerts, Retention
+from sctnode.config.operations import Alerts, Backups, Retention
 from sctnode.config.peers import Archive, Destination, Dicom, Source
 from sctnode.config.web import Replanning, Web
 from sctnode.imaging.structure_rules import StructureRule
@@ -62,7 +62,13 @@ class Limits(Section):
         description="The wait for an archive's first answer. Then the job is held, unless a REG or its plan names its"
         " planning CT.",
     )
-    queued_s: PositiveSeconds = Field(default=6 * 3600, description="The wait for a worker. Then the job fails.")
+    queued_s: PositiveSeconds = Field(
+        default=6 * 3600, description="The wait while no worker takes any job. Then it fails."
+    )
+    old_cbcts: Count = Field(
+        default=5,
+        description="If more CBCTs than this come within 15 minutes that are over a day old, they wait for a person.",
+    )
     conversion_s: PositiveSeconds = Field(
         default=900,
         description="The limit on one conversion. Then its worker is restarted, and the job is queued again.",
@@ -119,6 +125,7 @@ class Config(Section):
     retention: Retention = Field(
         default=Retention(), description="Without `keep_days` or `free_gb`, nothing is removed."
     )
+    backups: Backups = Field(default=Backups(), description="The node reminds of backups until they are declined.")
     alerts: Alerts = Field(default=Alerts(), description="Without `mail` or `webhook_url`, no alert is sent.")
     dose: DoseSettings = Field(
         default=DoseSettings(),

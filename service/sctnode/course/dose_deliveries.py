@@ -10,6 +10,7 @@ from sctnode.config import Config
 from sctnode.db.dose_tables import DoseDelivery, StoredRtdose
 from sctnode.db.states import DeliveryState
 from sctnode.db.tables import Job, WrittenSeries
+from sctnode.db.uptime import deadline
 
 PAUSE_S = 60
 
@@ -36,8 +37,10 @@ def next_delivery(session: Session, now: datetime) -> DoseDelivery | None:
     return session.scalar(select(DoseDelivery).where(DoseDelivery.due_at <= now).order_by(DoseDelivery.id).limit(1))
 
 
-def record_failure(delivery: DoseDelivery, problem: str, config: Config, now: datetime, *, retry: bool) -> None:
-    in_time = now < after(delivery.created_at, config.limits.sending_s)
+def record_failure(
+    session: Session, delivery: DoseDelivery, problem: str, config: Config, now: datetime, *, retry: bool
+) -> None:
+    in_time = now < deadline(session, delivery.created_at, config.limits.sending_s, now)
     delivery.note, delivery.due_at = problem, after(now, PAUSE_S) if retry and in_time else None
 
 

@@ -10,13 +10,15 @@ from sqlite3 import SQLITE_ERROR
 from sqlite3 import Connection as SQLiteConnection
 from typing import TypeVar
 
-from sqlalchemy import URL, Connection, Engine, create_engine, event, make_url
+from sqlalchemy import URL, Connection, Engine, StaticPool, create_engine, event, make_url
 from sqlalchemy.exc import ArgumentError, DataError, DBAPIError, IntegrityError, ProgrammingError
 from sqlalchemy.exc import TimeoutError as PoolTimeout
 from sqlalchemy.orm import Session
 
 from sctnode.config import Config
 from sctnode.data_dir import DATABASE, make_data_dir
+from sctnode.db.data_dir_tie import another_databases_folder, require_match, tie, tied_identity
+from sctnode.db.file_systems import require_local
 from sctnode.db.migrations import migrate
 from sctnode.errors import SctnodeError
 
@@ -95,17 +97,43 @@ def orm_on(connection: Connection) -> Iterator[Session]:
 
 
 @contextmanager
-def open_database(config: Config, files: Path | None = None) -> Iterator[Database]:
-    """Connect, and create the tables or bring them up to date. `files` has the objects, if `data_dir` has not."""
+def open_database(config: Config, *, to_restore: bool = False) -> Iterator[Database]:
+    """Connect, and create the tables or bring them up to date.
+
+    It refuses a database and a `data_dir` that do not belong together, unless it is `to_restore` a backup into them.
+    """
     make_data_dir(config.data_dir)
-    url = config.database_url
-    database = Database(_postgres(url.get_secret_value()) if url else _sqlite(config.data_dir / DATABASE))
+    if url := config.database_url:
+        database = Database(_postgres(url.get_secret_value()))
+    else:
+        require_local(path := config.data_dir / DATABASE)
+        if not to_restore and tied_identity(config.data_dir) and not path.exists():
+            raise another_databases_folder(config)
+        database = Database(_sqlite(path))
     try:
         with database.transaction() as connection:
-            migrate(connection, files or config.data_dir)
+            migrate(connection, config.data_dir)
+            if not to_restore:
+                require_match(connection, config)  # before the commit, so that a wrong database is left as it was
+        if not to_restore and not tied_identity(config.data_dir):
+            with database.transaction() as connection:
+                tie(connection, config.data_dir)
         yield database
     finally:
         database.engine.dispose()
+
+
+@contextmanager
+def private_database(connection: SQLiteConnection, files: Path) -> Iterator[Database]:
+    """An up-to-date database on one connection, which it closes. `files` has the objects that its rows name."""
+    engine = create_engine("sqlite://", creator=lambda: connection, poolclass=StaticPool, hide_parameters=True)
+    database = Database(engine)
+    try:
+        with database.transaction() as transaction:
+            migrate(transaction, files)
+        yield database
+    finally:
+        engine.dispose()
 
 
 def _sqlite(path: Path) -> Engine:

@@ -31,6 +31,7 @@ class RemovedSeries(Base):
     uid_hash: Mapped[str] = mapped_column(primary_key=True)
     last_version: Mapped[int]
     last_version_sent: Mapped[int | None]
+    first_image_hash: Mapped[str | None]  # of that image's UID. Without it, what comes again is only the rest
 
 
 class Discard(Base):

@@ -21,4 +21,13 @@ class DeliveryState(StrEnum):
     FAILED = "failed"
 
 
+class Burst(StrEnum):
+    """Whether an old CBCT came among many, and what a person has said to that."""
+
+    NONE_YET = "none yet"
+    WAITING = "waiting"
+    ACCEPTED = "accepted"
+
+
 NEEDS_A_PERSON = (State.HELD, State.FAILED)
+UNDER_WAY = (State.RECEIVING, State.WAITING, State.QUEUED, State.RUNNING, State.SENDING)

@@ -9,7 +9,7 @@ from sqlalchemy.orm import DeclarativeBase, Mapped, WriteOnlyMapped, mapped_colu
 from sctnode.db.columns import JsonRecord, UtcDateTime, enum_as_text
 from sctnode.db.commissioning_records import SelfTestRun, Signature, Terms
 from sctnode.db.records import Inputs, Result
-from sctnode.db.states import NEEDS_A_PERSON, DeliveryState, State
+from sctnode.db.states import NEEDS_A_PERSON, Burst, DeliveryState, State
 from sctnode.dicom.headers import Header, Kind
 from sctnode.dicom.resolver.pairing import AlignmentChoice
 from sctnode.method import FIRST_METHOD_VERSION, METHOD_VERSION
@@ -228,6 +228,9 @@ class Job(Base):
     chosen_model_id: Mapped[int | None]  # by a person; a StoredModel, which is never deleted
     chosen_alignment: Mapped[AlignmentChoice | None] = mapped_column(JsonRecord(AlignmentChoice))  # by a person
     waits_ended: Mapped[bool] = mapped_column(server_default=false())  # by a person: convert with what has come
+    awaits_planning_ct: Mapped[bool] = mapped_column(server_default=false())  # read only while waiting
+    old_scan: Mapped[bool] = mapped_column(server_default=false())  # so it gives way to today's
+    burst: Mapped[Burst | None] = mapped_column(enum_as_text(Burst))  # of an old CBCT's first job
     inputs: Mapped[Inputs | None] = mapped_column(JsonRecord(Inputs), deferred=True)
     fingerprint: Mapped[str | None]  # of all that decides the pixels, as of when it was queued
 
@@ -263,6 +266,8 @@ class Job(Base):
 
 
 FLAGGED = Job.flag.is_not(None) & Job.state.not_in(NEEDS_A_PERSON)  # it needs a person for that alone
+AWAITS_PLANNING_CT = (Job.state == State.WAITING) & Job.awaits_planning_ct
+WAITS_FOR_A_PERSON = Job.state.in_(NEEDS_A_PERSON) | FLAGGED | AWAITS_PLANNING_CT
 
 
 class WrittenSeries(Base):

@@ -8,9 +8,10 @@ from sqlalchemy.orm import Session
 
 from sctnode.accounts import audit
 from sctnode.config import Config
-from sctnode.db.states import State
+from sctnode.db.states import Burst, State
 from sctnode.db.tables import Job, StoredModel
 from sctnode.errors import NotAllowed, NotFound
+from sctnode.jobs import bursts
 from sctnode.jobs.lifecycle import move, next_version, start_sending
 from sctnode.jobs.reconciling import recompute as convert_again
 from sctnode.jobs.reconciling import reconcile, reconcile_if_needed
@@ -31,6 +32,8 @@ class Action(StrEnum):
     PROCEED = "proceed"
     RECOMPUTE = "recompute"
     CANCEL = "cancel"
+    CONVERT_BURST = "convert-burst"
+    CANCEL_BURST = "cancel-burst"
 
 
 def find_job(session: Session, job_id: int) -> Job:
@@ -67,6 +70,23 @@ def cancel(session: Session, job_id: int, config: Config, now: datetime, actor: 
     partly = " A planning system may hold some or all of its series." if job.sent_at else ""
     move(job, State.CANCELLED, f"Cancelled by {actor}.{partly}", now, actor)
     audit.record(session, actor, "cancelled", now, job)
+    return job
+
+
+def convert_burst(session: Session, job_id: int, config: Config, now: datetime, actor: str) -> Job:
+    """Let all the old CBCTs that wait with this one go on, and those that are still coming."""
+    job = ready_for(Action.CONVERT_BURST, session, job_id, config, now)
+    for each in bursts.waiting_burst(session):
+        bursts.mark(each, Burst.ACCEPTED, now)
+        audit.record(session, actor, "accepted a burst of old CBCTs", now, each)
+    reconcile(session, job, config, now, actor)
+    return job
+
+
+def cancel_burst(session: Session, job_id: int, config: Config, now: datetime, actor: str) -> Job:
+    job = ready_for(Action.CANCEL_BURST, session, job_id, config, now)
+    for each in bursts.waiting_burst(session):
+        cancel(session, each.id, config, now, actor)
     return job
 
 
@@ -131,6 +151,8 @@ def _obstacle(job: Job, action: Action) -> str | None:
         Action.PROCEED: ([State.WAITING, State.HELD], "converted with what has come"),
         Action.RECOMPUTE: ([State.HELD, State.FAILED, State.DELIVERED, State.CANCELLED], "recomputed"),
         Action.CANCEL: ([state for state in State if State.CANCELLED in TRANSITIONS[state]], "cancelled"),
+        Action.CONVERT_BURST: ([State.HELD], "converted with its burst"),
+        Action.CANCEL_BURST: ([State.HELD], "cancelled with its burst"),
     }[action]
     if action is Action.CHOOSE and job.flag:
         return None
@@ -140,6 +162,10 @@ def _obstacle(job: Job, action: Action) -> str | None:
         return f"Job {job.id} is {job.state}, and only a {' or '.join(states)} job can be {done}."
     if action in (Action.APPROVE, Action.REJECT) and job.series_uid is None:
         return f"Job {job.id} has no synthetic CT to {action}. {job.reason}"
+    if action in (Action.CONVERT_BURST, Action.CANCEL_BURST) and job.burst is not Burst.WAITING:
+        return f"Job {job.id} does not wait in a burst of old CBCTs."
+    if action is Action.PROCEED and job.burst is Burst.WAITING:
+        return f"Job {job.id} cannot go on alone. {job.reason}"
     if action is Action.ALIGN and job.planning_id is None:
         return f"Job {job.id} has no planning CT yet. Choose that first."
     if action is Action.PROCEED and job.series_uid is not None:

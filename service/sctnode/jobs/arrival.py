@@ -7,7 +7,7 @@ from itertools import pairwise
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
-from sctnode.clock import after
+from sctnode.clock import after, is_future
 from sctnode.config import Config, Source
 from sctnode.db.tables import Instance, Series, Transfer
 
@@ -20,8 +20,10 @@ def source_of(series: Series, config: Config) -> Source:
     return config.source(series.source) or Source(ae_title=series.source)
 
 
-def settles_at(session: Session, series: Series, config: Config) -> datetime:
+def settles_at(session: Session, series: Series, config: Config, now: datetime) -> datetime:
     """When to stop expecting more images, unless one comes first."""
+    if is_future(series.last_image_at, now):
+        return now
     quiet_at = after(series.last_image_at, source_of(series, config).quiet_s)
     active_at = _unreleased_activity(session, series)
     if active_at is None:

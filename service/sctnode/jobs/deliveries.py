@@ -9,10 +9,12 @@ from sqlalchemy.orm import Session
 from sctnode.clock import after, in_words
 from sctnode.config import Config, Limits
 from sctnode.db.states import DeliveryState, State
-from sctnode.db.tables import Delivery, Job
+from sctnode.db.tables import Delivery, Event, Job
+from sctnode.db.uptime import deadline
 from sctnode.jobs.lifecycle import move
 from sctnode.method import METHOD_VERSION
 from sctnode.reasons import ReasonCode
+from sctnode.registry.models import model_with_hash
 
 MAX_BACKOFF_S = 60
 AT_ONCE = 4  # attempts at one destination, so that one that hangs cannot take all of a worker's threads
@@ -39,8 +41,27 @@ def hold_if_method_changed(job: Job, config: Config, now: datetime) -> None:
         move(job, State.HELD, ReasonCode.METHOD_CHANGED.tag(reason), now)
 
 
+def hold_if_model_withdrawn(session: Session, job: Job, now: datetime) -> None:
+    """Hold a series that was made under a commissioning that is withdrawn, even if it is approved or partly sent.
+
+    It is held once. Whoever approves it then knows of the withdrawal.
+    """
+    if job.state is not State.SENDING or not (job.result and job.result.commissioned and pending(job)):
+        return
+    model = model_with_hash(session, job.result.model_hash)
+    if model is None or model.not_withdrawn or not model.commissionings:
+        return
+    reason = ReasonCode.MODEL_WITHDRAWN.tag(
+        "The commissioning of its model has been withdrawn, and its series is not marked NONCLINICAL. "
+        "Recompute it with another model, or approve it as it is."
+    )
+    if not session.scalar(select(Event.id).where(Event.job_id == job.id, Event.reason == reason).limit(1)):
+        move(job, State.HELD, reason, now)
+
+
 def claim_delivery(session: Session, job: Job, limits: Limits, now: datetime) -> Delivery | None:
     """Take a delivery that is due and whose destination has room for another, or return None if there is none."""
+    hold_if_model_withdrawn(session, job, now)
     due = (delivery for delivery in pending(job) if job.state is State.SENDING and delivery.free_at <= now)
     delivery = next((each for each in due if _under_way(session, each.destination, now) < AT_ONCE), None)
     if delivery is None:
@@ -51,16 +72,16 @@ def claim_delivery(session: Session, job: Job, limits: Limits, now: datetime) ->
 
 
 def wake_next_delivery(session: Session, destination: str, now: datetime) -> None:
-    """After an attempt has ended, wake the job that has waited longest for room at this destination."""
+    """After an attempt has ended, wake the job whose turn it is at this destination."""
     waiting = _open().where(Delivery.destination == destination, Delivery.free_at <= now)
-    if delivery := session.scalar(waiting.order_by(Delivery.free_at).limit(1)):
+    if delivery := session.scalar(_in_turn(waiting).limit(1)):
         delivery.job.due_at = now
 
 
 def overdue_job_ids(session: Session, before: datetime) -> list[int]:
     """The jobs with a pending delivery that was due before that time."""
     waiting = _open().with_only_columns(Delivery.job_id).where(Delivery.free_at < before)
-    return list(session.scalars(waiting.order_by(Delivery.free_at)))
+    return list(session.scalars(_in_turn(waiting)))
 
 
 def record_success(session: Session, delivery: Delivery, note: str, now: datetime) -> None:
@@ -80,8 +101,8 @@ def record_failure(delivery: Delivery, problem: str, now: datetime, *, retry: bo
     _settle(delivery.job, now)
 
 
-def give_up_overdue(job: Job, limits: Limits, now: datetime) -> None:
-    if now >= after(job.state_since, limits.sending_s):
+def give_up_overdue(session: Session, job: Job, limits: Limits, now: datetime) -> None:
+    if now >= deadline(session, job.state_since, limits.sending_s, now):
         for delivery in pending(job):
             if delivery.free_at <= now:
                 delivery.state, delivery.lease = DeliveryState.FAILED, None
@@ -90,8 +111,13 @@ def give_up_overdue(job: Job, limits: Limits, now: datetime) -> None:
 
 
 def _open() -> Select[Delivery]:
-    sending = select(Job.id).where(Job.state == State.SENDING)
+    sending = select(Job.id).where(Job.state == State.SENDING).correlate(None)
     return select(Delivery).where(Delivery.job_id.in_(sending), Delivery.state == DeliveryState.PENDING)
+
+
+def _in_turn(waiting: Select) -> Select:
+    """Today's CBCTs first, and then whichever has waited longest."""
+    return waiting.join(Delivery.job).order_by(Job.old_scan, Delivery.free_at)
 
 
 def _under_way(session: Session, destination: str, now: datetime) -> int:

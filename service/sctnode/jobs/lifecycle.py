@@ -1,12 +1,13 @@
 """The one place where a job is created or changes state."""
 
 import logging
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from sctnode.accounts.audit import NODE
+from sctnode.clock import site_time
 from sctnode.config import Config
 from sctnode.db.states import DeliveryState, State
 from sctnode.db.tables import Delivery, Event, Job, Series
@@ -17,12 +18,15 @@ from sctnode.logs import internal_error
 
 log = logging.getLogger(__name__)
 
+OLD = timedelta(days=1)  # longer than a wrong time zone can make today's CBCT seem
+
 
 def create_job(session: Session, cbct: Series, now: datetime, actor: str = NODE) -> Job:
     gone, here = tombstone_of(session, cbct.uid), select(func.max(Job.version)).where(Job.cbct_id == cbct.id)
     version = 1 + (session.scalar(here) or (gone.last_version if gone else 0))
     job = Job(cbct=cbct, version=version, state=State.RECEIVING, created_at=now, state_since=now, due_at=now)
-    job.fetch_at = now
+    scanned = cbct.header.acquired
+    job.fetch_at, job.old_scan = now, bool(scanned and scanned < site_time(now - OLD).replace(tzinfo=None))
     session.add(job)
     session.flush()
     _record(job, now, actor)

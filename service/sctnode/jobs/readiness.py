@@ -4,14 +4,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 
-from sqlalchemy.orm import Session
+from sqlalchemy.orm import Session, object_session
 
-from sctnode.clock import after, in_words
+from sctnode.clock import in_words, is_future
 from sctnode.config import Config
 from sctnode.db.queries import companions_of, headers, series_with_uid
 from sctnode.db.records import Inputs
-from sctnode.db.states import State
+from sctnode.db.states import Burst, State
 from sctnode.db.tables import Job, Series
+from sctnode.db.uptime import deadline
 from sctnode.dicom.resolver import Answer, Pairing
 from sctnode.jobs.arrival import seems_whole_at, source_of
 from sctnode.jobs.own_output import file_own_output
@@ -23,6 +24,7 @@ from sctnode.reasons import ReasonCode
 REG_WAIT_S = 600
 FEWEST_FOR_A_HEAD_START = 10  # slices
 CHOOSE = "Choose one from the job's inputs."
+IN_A_BURST = "It is an old CBCT, and many have come at once. Convert them all, or cancel them all."
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,7 @@ class Verdict:
     pairing: Pairing
     planning_id: int | None
     inputs: Inputs | None
+    awaits_planning_ct: bool = False
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,7 @@ class _Obstacle:
     state: State
     reason: str
     until: datetime | None = None
+    awaits_planning_ct: bool = False
 
 
 def assess(session: Session, job: Job, config: Config, now: datetime) -> Verdict:
@@ -50,14 +54,15 @@ def assess(session: Session, job: Job, config: Config, now: datetime) -> Verdict
     if file_own_output(session, job.cbct, headers(companions), config):
         companions = companions_of(session, job.cbct)
     pairing = pairing_of(session, job, objects_of(session, job.cbct, config, companions))
-    cbct, doubt = received_scan(session, "CBCT", job.cbct, companions, config), cbct_doubt(job.cbct)
+    cbct, doubt = received_scan(session, "CBCT", job.cbct, companions, config, now), cbct_doubt(job.cbct)
     if pairing.obstacle:
         stop = _cbct_obstacle(job, cbct, pairing, config, now) or _archive_wait(job, config, now)
         stop = stop or _pairing_obstacle(job, pairing.obstacle, config, now)
         reason = f"{stop.reason} {doubt}" if doubt else stop.reason
-        return Verdict(stop.state, reason, stop.until, fingerprint_of([cbct], pairing), pairing, None, None)
+        fingerprint = fingerprint_of([cbct], pairing)
+        return Verdict(stop.state, reason, stop.until, fingerprint, pairing, None, None, stop.awaits_planning_ct)
     series = {what: series_with_uid(session, uid) for uid, what in pairing.ct_names.items()}
-    cts = [received_scan(session, what, each, companions, config) for what, each in series.items()]
+    cts = [received_scan(session, what, each, companions, config, now) for what, each in series.items()]
     scans, planning, named = [cbct, *cts], cts[0], pairing.planning_ct.named
     fingerprint = fingerprint_of(scans, pairing)
 
@@ -91,16 +96,27 @@ def _head_start(scans: Sequence[ReceivedScan], now: datetime) -> tuple[datetime,
 
 
 def _cbct_obstacle(job: Job, cbct: ReceivedScan, pairing: Pairing, config: Config, now: datetime) -> _Obstacle | None:
+    if job.burst is Burst.WAITING:
+        return _Obstacle(State.HELD, ReasonCode.BURST_OF_OLD_CBCTS.tag(IN_A_BURST))
     if arriving := _arriving(job, cbct, State.RECEIVING, config, now):
         return arriving
     if problem := cbct.found.problem(cbct.what) or cbct.shortfall:
         reason = f"{problem} Export it again from the linac; the job then goes on by itself."
         return _Obstacle(State.FAILED, ReasonCode.SERIES_INCOMPLETE.tag(reason))
-    wait_s = _reg_wait_s(cbct.series, config)
-    until = after(cbct.series.last_image_at, wait_s)
-    if pairing.reg.may_come and cbct.series.patient_id and not job.waits_ended and now < until:
+    since, wait_s = cbct.series.last_image_at, _reg_wait_s(cbct.series, config)
+    if pairing.reg.may_come and cbct.series.patient_id and (until := _wait_end(job, since, wait_s, now)):
         return _Obstacle(State.WAITING, f"Waiting up to {in_words(wait_s)} for the REG of the online match.", until)
     return None
+
+
+def _wait_end(job: Job, since: datetime, limit_s: float, now: datetime) -> datetime | None:
+    """The end of a wait that began then, or None if it is over."""
+    if job.waits_ended or is_future(since, now):
+        return None
+    session = object_session(job)
+    assert session is not None
+    until = deadline(session, since, limit_s, now)
+    return until if now < until else None
 
 
 def _reg_wait_s(cbct: Series, config: Config) -> float:
@@ -116,12 +132,11 @@ def _pairing_obstacle(job: Job, missing: Answer, config: Config, now: datetime) 
     if not missing.may_come:
         choosing = missing.code in (ReasonCode.AMBIGUOUS_PLANNING_CT, ReasonCode.NO_RECENT_PLANNING_CT)
         return _Obstacle(State.HELD, missing.code.tag(f"{missing.doubt} {CHOOSE}" if choosing else missing.doubt))
-    until = after(job.cbct.last_image_at, config.limits.planning_ct_s)
     reason = f"{missing.doubt} Send it to this node; the job then goes on by itself."
     if held := _silent_archive(job, missing.doubt, config):
         return held
-    if now < until and not job.waits_ended:
-        return _Obstacle(State.WAITING, reason, until)
+    if until := _wait_end(job, job.cbct.last_image_at, config.limits.planning_ct_s, now):
+        return _Obstacle(State.WAITING, reason, until, awaits_planning_ct=True)
     return _Obstacle(State.HELD, missing.code.tag(reason))
 
 
@@ -130,8 +145,8 @@ def _awaits_archive(job: Job, config: Config) -> bool:
 
 
 def _archive_wait(job: Job, config: Config, now: datetime) -> _Obstacle | None:
-    until = after(max(job.created_at, job.cbct.last_image_at), config.limits.archive_s)
-    if _awaits_archive(job, config) and now < until:
+    since = max(job.created_at, job.cbct.last_image_at)
+    if _awaits_archive(job, config) and (until := _wait_end(job, since, config.limits.archive_s, now)):
         return _Obstacle(State.WAITING, "Asking the archive for the planning CT, structure set and plan.", until)
     return None
 
@@ -157,7 +172,7 @@ def _arriving(job: Job, scan: ReceivedScan, state: State, config: Config, now: d
         return None
     if now < scan.settles_at:
         return _Obstacle(state, f"The {scan.what} is coming in: {scan.found.received} slices so far.", scan.settles_at)
-    until = after(scan.series.last_image_at, config.limits.missing_slices_s)
-    if (problem := scan.found.problem(scan.what) or scan.shortfall) and not job.waits_ended and now < until:
+    problem = scan.found.problem(scan.what) or scan.shortfall
+    if problem and (until := _wait_end(job, scan.series.last_image_at, config.limits.missing_slices_s, now)):
         return _Obstacle(state, f"{problem} Waiting for the rest.", until)
     return None

@@ -15,6 +15,7 @@ from sctnode.dicom.completeness import Completeness, completeness, listed_uids
 from sctnode.dicom.headers import REG_KINDS, Kind
 from sctnode.dicom.resolver import Pairing
 from sctnode.jobs.arrival import broke_off, settles_at
+from sctnode.jobs.tombstones import lacks_removed_images
 from sctnode.reasons import ReasonCode
 
 
@@ -37,12 +38,13 @@ class ReceivedScan:
 
 
 def received_scan(
-    session: Session, what: str, series: Series, companions: Sequence[Instance], config: Config
+    session: Session, what: str, series: Series, companions: Sequence[Instance], config: Config, now: datetime
 ) -> ReceivedScan:
     images = images_of(session, series)
     found = completeness(headers(images), headers(companions))
     expected = session.get(Expectation, series.uid)
-    arrival = settles_at(session, series, config), broke_off(session, series)
+    partial = broke_off(session, series) or lacks_removed_images(session, series.uid, (each.uid for each in images))
+    arrival = settles_at(session, series, config, now), partial
     return ReceivedScan(what, series, images, found, *arrival, expected.images if expected else 0)
 
 

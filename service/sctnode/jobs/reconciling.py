@@ -80,5 +80,6 @@ def _follow(job: Job, verdict: Verdict, now: datetime, actor: str) -> None:
             move(job, State.WAITING, "", now, actor)
         move(job, target, verdict.reason, now, actor)
     job.inputs, job.attempts, job.planning_id = verdict.inputs, 0, verdict.planning_id
+    job.awaits_planning_ct = verdict.awaits_planning_ct
     job.fingerprint = verdict.fingerprint if target is State.QUEUED else None
     job.due_at, job.fetch_at = verdict.until or now, job.fetch_at or now

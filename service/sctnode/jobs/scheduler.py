@@ -12,9 +12,10 @@ from sctnode.clock import after, in_words, utc_now
 from sctnode.config import Config, Limits
 from sctnode.db.database import Database, DatabaseUnavailable
 from sctnode.db.states import State
-from sctnode.db.tables import Job
+from sctnode.db.tables import Event, Job
+from sctnode.db.uptime import deadline
 from sctnode.jobs.broker import Queue
-from sctnode.jobs.deliveries import give_up_overdue, pending
+from sctnode.jobs.deliveries import give_up_overdue, hold_if_model_withdrawn, pending
 from sctnode.jobs.lifecycle import fail_on_internal_error, move
 from sctnode.jobs.reconciling import reconcile
 from sctnode.reasons import ReasonCode
@@ -59,11 +60,11 @@ def attend_due_jobs(
 ) -> None:
     """Attend each job that is due.
 
-    It ends early once `interrupted`, so that today's CBCT does not wait behind delivered ones.
+    It ends early once `interrupted`, so that today's CBCT does not wait behind old or delivered ones.
     """
     with database.reading() as session:
-        delivered_last = Job.state == State.DELIVERED, Job.due_at, Job.id
-        due = session.scalars(select(Job.id).where(Job.due_at <= clock()).order_by(*delivered_last)).all()
+        urgent_first = Job.state == State.DELIVERED, Job.old_scan, Job.due_at, Job.id
+        due = session.scalars(select(Job.id).where(Job.due_at <= clock()).order_by(*urgent_first)).all()
     for job_id in due:
         for queue in _attend_safely(database, job_id, config, clock()):
             wake(queue, job_id)
@@ -82,9 +83,9 @@ def attend(session: Session, job: Job, config: Config, now: datetime) -> list[Qu
     if job.state is State.RUNNING:
         _attend_running(job, config.limits, now)
     if job.state is State.QUEUED:
-        return _attend_queued(job, config.limits, now)
+        return _attend_queued(session, job, config.limits, now)
     if job.state is State.SENDING:
-        return _attend_sending(job, config.limits, now)
+        return _attend_sending(session, job, config.limits, now)
     return []
 
 
@@ -125,8 +126,11 @@ def _attend_running(job: Job, limits: Limits, now: datetime) -> None:
         )
 
 
-def _attend_queued(job: Job, limits: Limits, now: datetime) -> list[Queue]:
-    if now >= (deadline := after(job.state_since, limits.queued_s)):
+def _attend_queued(session: Session, job: Job, limits: Limits, now: datetime) -> list[Queue]:
+    # While workers take other jobs, it only waits for its turn.
+    last_claim = select(Event.at).where(Event.state == State.RUNNING, Event.at <= now).order_by(Event.id.desc())
+    since = max(job.state_since, session.scalar(last_claim.limit(1)) or job.state_since)
+    if now >= (until := deadline(session, since, limits.queued_s, now)):
         reason = f"No worker took it within {in_words(limits.queued_s)}."
         move(
             job,
@@ -135,12 +139,15 @@ def _attend_queued(job: Job, limits: Limits, now: datetime) -> list[Queue]:
             now,
         )
         return []
-    job.due_at = min(_repeat_at(job.state_since, now), deadline)
+    job.due_at = min(_repeat_at(job.state_since, now), until)
     return [Queue.CONVERT]
 
 
-def _attend_sending(job: Job, limits: Limits, now: datetime) -> list[Queue]:
-    give_up_overdue(job, limits, now)
+def _attend_sending(session: Session, job: Job, limits: Limits, now: datetime) -> list[Queue]:
+    hold_if_model_withdrawn(session, job, now)
+    if job.state is not State.SENDING:
+        return []
+    give_up_overdue(session, job, limits, now)
     times = [delivery.free_at for delivery in pending(job)]
     job.due_at = min((time if time > now else _repeat_at(time, now) for time in times), default=None)
     return [Queue.SEND for time in times if time <= now]

@@ -13,26 +13,31 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
-from sqlalchemy import func, select
+from sqlalchemy import func, select, update
 from sqlalchemy.orm import Session
 
 from sctnode.accounts import audit
+from sctnode.clock import CLOCK_SKEW
 from sctnode.compression import is_compressed
 from sctnode.config import Config
 from sctnode.data_dir import DATABASE, MODELS, RECEIVED, REPORTS, RESULTS, sha256_of
 from sctnode.db.account_tables import Account
+from sctnode.db.data_dir_tie import tie, using_data_dir
 from sctnode.db.database import Database
+from sctnode.db.node_tables import NodeRecord
 from sctnode.db.operation_tables import Backup
 from sctnode.db.tables import Instance, Job
 from sctnode.dicom.files import files_below
 from sctnode.dicom.folders import sync
 from sctnode.errors import SctnodeError
+from sctnode.operations.precautions import last_backup
 from sctnode.operations.removal import keeping_files, remove_path
-from sctnode.operations.snapshots import load_snapshot, opened, opened_copy, snapshot_of
+from sctnode.operations.snapshots import load_snapshot, opened_copy, snapshot_of
 from sctnode.workers.presence import live_workers
 
 SUMS = "SHA256SUMS"  # as `sha256sum --check` reads it
 ORIGINAL_SUMS = "SHA256SUMS.uncompressed"  # of the compressed files' original bytes, as the database has them
+NUMBER = "NUMBER"  # its place among the backups in its folder
 KEPT = (RECEIVED, RESULTS, MODELS, REPORTS)
 NAME_FORMAT, NAME_PATTERN = "%Y-%m-%dT%H%M%SZ", "????-??-??T??????Z"
 _SUM_LINE = re.compile(rf"([0-9a-f]{{64}})  ({re.escape(DATABASE)}|(?:{'|'.join(KEPT)})(?:/[^./][^/]*)+)")
@@ -56,7 +61,10 @@ def back_up(database: Database, config: Config, folder: Path, actor: str, now: d
         remove_path(staging)  # of a backup that was killed
         staging.mkdir(mode=0o700)
         try:
-            files, faulty = _fill(staging, database, config.data_dir, max(backups_in(folder), default=None), now)
+            previous = _made_last(folder, now)
+            (staging / NUMBER).write_text(f"{_number_of(previous) + 1 if previous else 1}\n")
+            sync(staging / NUMBER)
+            files, faulty = _fill(staging, database, config.data_dir, previous, now)
             staging.rename(backup)
         finally:
             remove_path(staging)
@@ -67,18 +75,14 @@ def back_up(database: Database, config: Config, folder: Path, actor: str, now: d
     return Copied(backup, files, faulty)
 
 
-def backups_in(folder: Path) -> list[Path]:
-    """The backups in a folder, oldest first."""
-    return sorted(sums.parent for sums in folder.glob(f"{NAME_PATTERN}/{SUMS}"))
-
-
 def remove_old_backups(database: Database, folder: Path, keep: int) -> list[Path]:
-    """Remove all but the newest backups.
+    """Remove all but the backups that were made last.
 
     Only those that this database made count, so that a node that starts anew does not remove the lost one's.
     """
     with database.reading() as session:
-        made = sorted({_named(folder, at) for at in session.scalars(select(Backup.at))})
+        times = session.scalars(select(Backup.at).group_by(Backup.at).order_by(func.max(Backup.id)))
+        made = [_named(folder, at) for at in times]
     kept = [backup for backup in made if (backup / SUMS).exists()][-keep:]
     old = [backup for backup in made if backup.exists() and backup not in kept]
     for backup in old:
@@ -88,13 +92,14 @@ def remove_old_backups(database: Database, folder: Path, keep: int) -> list[Path
 
 
 def restore(database: Database, config: Config, folder: Path, actor: str, now: datetime) -> Copied:
-    """Restore one backup, or the newest in a folder of them. It can be repeated if it is cut short."""
-    backup = folder if (folder / SUMS).exists() else max(backups_in(folder), default=None)
+    """Restore one backup, or the last in a folder of them. It can be repeated if it is cut short."""
+    with _explained("The backup cannot be read"):
+        backup = folder if (folder / SUMS).exists() else _made_last(folder, now)
     if backup is None:
         raise SctnodeError(f"{folder} holds no backup. Give the folder that `sctnode backup` wrote to.")
     with database.reading() as session:
         _require_unused(session, now)
-    with _explained("The backup cannot be restored"):
+    with _explained("The backup cannot be restored"), using_data_dir(config.data_dir, alone=True):
         sums = _read_sums(backup)
         if not _has_sum(backup / DATABASE, sums.pop(DATABASE, "")):
             raise SctnodeError(f"The database in {backup} is damaged. Restore an earlier backup.")
@@ -104,9 +109,28 @@ def restore(database: Database, config: Config, folder: Path, actor: str, now: d
             with database.writing() as session:
                 _require_unused(session, now)
                 load_snapshot(snapshot, session)
-                session.add(Backup(at=session.scalar(select(func.max(Backup.at))), restored_at=now))
+                made = last_backup(session)
+                assert made is not None  # each snapshot records itself
+                session.add(Backup(at=made.at, restored_at=now))
+                session.execute(update(NodeRecord).values(running_at=made.at))
+                tie(session.connection(), config.data_dir)
                 audit.record(session, actor, "restored a backup", now, detail=str(backup.absolute()))
     return Copied(backup, len(sums) - len(faulty), faulty)
+
+
+def _made_last(folder: Path, now: datetime) -> Path | None:
+    """By its number, since a clock may have jumped. Release 0.1.0 gave none: of its backups, a future date is wrong."""
+    backups, present = (sums.parent for sums in folder.glob(f"{NAME_PATTERN}/{SUMS}")), _named(folder, now + CLOCK_SKEW)
+    return max(backups, key=lambda backup: (_number_of(backup), backup <= present, backup), default=None)
+
+
+def _number_of(backup: Path) -> int:
+    try:
+        return int((backup / NUMBER).read_text("ascii"))
+    except FileNotFoundError:
+        return 0
+    except ValueError:
+        raise SctnodeError(f"{backup / NUMBER} is damaged. Remove that file, or name one backup.") from None
 
 
 def _named(folder: Path, at: datetime) -> Path:
@@ -122,7 +146,7 @@ def _fill(
         if previous and (previous / ORIGINAL_SUMS).exists():
             earlier_originals = _read_sums(previous, ORIGINAL_SUMS)
         earlier = _read_sums(previous) if previous else {}
-    with snapshot_of(database, now) as snapshot:
+    with snapshot_of(database, staging / DATABASE, now) as snapshot:
         for name in _kept_files(data_dir):
             if previous and name in earlier and _link(data_dir / name, previous / name, staging / name):
                 sums[name] = earlier[name]
@@ -133,9 +157,10 @@ def _fill(
                 with suppress(ValueError):  # a damaged one then counts as faulty
                     if name.endswith(".dcm") and is_compressed(staging / name):
                         originals[name] = sha256_of(staging / name)
-        with opened(snapshot) as copy, copy.reading() as session:
+        with snapshot.reading() as session:
             faulty = list(_faulty(session, sums | originals))
-        files, sums[DATABASE] = len(sums), _copy(snapshot / DATABASE, staging / DATABASE)
+    sync(staging / DATABASE)
+    files, sums[DATABASE] = len(sums), _sum_on_disk(staging / DATABASE)
     for path, listed in ((staging / ORIGINAL_SUMS, originals), (staging / SUMS, sums)):
         path.write_text("".join(f"{sha256}  {name}\n" for name, sha256 in listed.items()), "utf-8")
         sync(path)

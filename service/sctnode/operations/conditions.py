@@ -12,17 +12,17 @@ from sctnode.clock import after, in_words
 from sctnode.config import Config
 from sctnode.course.fractions import replanning_reasons
 from sctnode.db.dose_tables import DailyDose, DoseDelivery, DoseState, StoredCourse
-from sctnode.db.states import NEEDS_A_PERSON, State
-from sctnode.db.tables import FLAGGED, Job, Series
+from sctnode.db.states import NEEDS_A_PERSON, UNDER_WAY, Burst, State
+from sctnode.db.tables import AWAITS_PLANNING_CT, FLAGGED, Job, Series
 from sctnode.jobs.broker import Queue
 from sctnode.jobs.contacts import ARCHIVE, DESTINATION, contacts
 from sctnode.method import METHOD_VERSION
+from sctnode.operations.precautions import lack_of_backup, last_backup
+from sctnode.operations.processes import live_processes, missing_roles, storage_problems
 from sctnode.registry.model_coverage import failed_self_tests, reviews_due
 from sctnode.registry.models import lapses_in_service, list_models
 from sctnode.store.disk import disk_of
 from sctnode.workers.presence import dead_workers, live_workers
-
-UNDER_WAY = (State.RECEIVING, State.WAITING, State.QUEUED, State.RUNNING, State.SENDING)
 
 
 class AlertKind(StrEnum):
@@ -32,6 +32,11 @@ class AlertKind(StrEnum):
     FAILED = "failed"
     FLAGGED = "flagged"
     STUCK = "stuck"
+    NO_PLANNING_CT = "no_planning_ct"
+    BURST = "burst"
+    NO_ROLE = "no_role"
+    NO_STORAGE = "no_storage"
+    NO_BACKUP = "no_backup"
     DEAD_WORKER = "dead_worker"
     NO_WORKER = "no_worker"
     UNREACHABLE = "unreachable"
@@ -50,6 +55,7 @@ class AlertKind(StrEnum):
 FINDINGS = (AlertKind.REPLANNING, AlertKind.DOSE)
 # How long a condition lasts before it is told. A restarted worker must load its model, and a peer may be rebooting.
 PATIENCE_S, NO_WORKER_PATIENCE_S, UNREACHABLE_PATIENCE_S = 60, 180, 900
+PLANNING_CT_PATIENCE_S = 300  # it may be next in the same export
 
 
 @dataclass(frozen=True)
@@ -69,6 +75,8 @@ def current_alerts(session: Session, config: Config, findings_since: datetime, n
     return [
         *_of_jobs(session, config, now),
         *_of_workers(session, now),
+        *_of_processes(session, config, now),
+        *_of_backups(session, config, now),
         *_of_peers(session, config),
         *_of_the_disk(config),
         *_of_models(session, now),
@@ -79,9 +87,17 @@ def current_alerts(session: Session, config: Config, findings_since: datetime, n
 
 
 def _of_jobs(session: Session, config: Config, now: datetime) -> Iterator[Alert]:
-    stuck = Job.state.in_(UNDER_WAY) & (Job.state_since < after(now, -config.alerts.stuck_s))
+    stuck = Job.state.in_(UNDER_WAY) & ~AWAITS_PLANNING_CT & (Job.state_since < after(now, -config.alerts.stuck_s))
     jobs = select(Job.id, Job.state, Job.state_since, Job.series_uid, Series.source).join(Job.cbct).order_by(Job.id)
-    for job_id, state, since, series_uid, source in session.execute(jobs.where(Job.state.in_(NEEDS_A_PERSON) | stuck)):
+    for job_id, _, _, _, source in session.execute(jobs.where(AWAITS_PLANNING_CT)):
+        text = f"Job {job_id} from {source} waits for somebody to send its planning CT."
+        yield Alert(AlertKind.NO_PLANNING_CT, str(job_id), text, job_id, patience_s=PLANNING_CT_PATIENCE_S)
+    in_burst = (Job.state == State.HELD) & (Job.burst == Burst.WAITING)
+    if first := session.scalar(jobs.where(in_burst).limit(1)):
+        text = "Many old CBCTs have come at once, and wait to be converted or cancelled."
+        yield Alert(AlertKind.BURST, "old CBCTs", text, first)
+    singly = jobs.where(Job.state.in_(NEEDS_A_PERSON) | stuck, in_burst.is_not(True))
+    for job_id, state, since, series_uid, source in session.execute(singly):
         if state is State.HELD:
             kind, what = AlertKind.HELD, "is held for review" if series_uid else "is held, and has not been converted"
         elif state is State.FAILED:
@@ -100,6 +116,20 @@ def _of_workers(session: Session, now: datetime) -> Iterator[Alert]:
         yield Alert(AlertKind.DEAD_WORKER, worker.name, text, patience_s=PATIENCE_S)
     for queue in sorted(set(Queue) - {worker.queue for worker in live_workers(session, now)}):
         yield Alert(AlertKind.NO_WORKER, queue, f"No worker is running to {queue}.", patience_s=NO_WORKER_PATIENCE_S)
+
+
+def _of_processes(session: Session, config: Config, now: datetime) -> Iterator[Alert]:
+    processes = live_processes(session, now)
+    for role, text in missing_roles(processes, config).items():
+        yield Alert(AlertKind.NO_ROLE, role, text, patience_s=NO_WORKER_PATIENCE_S)
+    for host, text in storage_problems(processes).items():
+        yield Alert(AlertKind.NO_STORAGE, host, text)
+
+
+def _of_backups(session: Session, config: Config, now: datetime) -> Iterator[Alert]:
+    """Only of backups that have stopped. That none was ever made is for the status page to say."""
+    if last_backup(session) and (text := lack_of_backup(session, config, now)):
+        yield Alert(AlertKind.NO_BACKUP, "data_dir", text)
 
 
 def _of_peers(session: Session, config: Config) -> Iterator[Alert]:

@@ -10,15 +10,17 @@ from sctnode.db.database import Database
 from sctnode.operations.alerting import Alerting
 from sctnode.operations.channels import channels
 from sctnode.operations.compressing import compress_finished_jobs
+from sctnode.operations.disk_forecast import record_reading
 from sctnode.operations.retention import apply_retention
 from sctnode.periodic import repeating
+from sctnode.store.disk import disk_of
 
 ALERTS_S, COMPRESSION_S, RETENTION_S = 5, 5, 600
 
 
 @contextmanager
 def housekeeping(database: Database, config: Config) -> Iterator[None]:
-    """Run retention, compression and alerting.
+    """Run retention, compression, alerting and the disk's readings.
 
     Each channel has its own thread, so that a mail server that hangs does not silence the web hook.
     """
@@ -29,7 +31,14 @@ def housekeeping(database: Database, config: Config) -> Iterator[None]:
             "Retention", RETENTION_S, lambda: apply_retention(database, config, utc_now()), at_once=True
         )
         stack.enter_context(retention)
+        read = partial(_read_disk, database, config)
+        stack.enter_context(repeating("Reading the disk", RETENTION_S, read, at_once=True))
         if config.retention.compress:
             compress = partial(compress_finished_jobs, database, config.data_dir)
             stack.enter_context(repeating("Compression", COMPRESSION_S, compress))
         yield
+
+
+def _read_disk(database: Database, config: Config) -> None:
+    with database.writing() as session:
+        record_reading(session, disk_of(config), utc_now())

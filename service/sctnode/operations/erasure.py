@@ -13,12 +13,13 @@ from sqlalchemy.exc import DBAPIError
 from sqlalchemy.orm import Session
 
 from sctnode.accounts import audit
+from sctnode.clock import CLOCK_SKEW, after
 from sctnode.config import Config
 from sctnode.data_dir import RECEIVED, UPLOADS
 from sctnode.db.account_tables import AuditEntry, Upload
 from sctnode.db.database import Database
 from sctnode.db.states import State
-from sctnode.db.tables import Instance, Job
+from sctnode.db.tables import Instance, Job, Series, Transfer
 from sctnode.dicom.attributes import text
 from sctnode.dicom.files import open_dataset, reading
 from sctnode.dicom.identity import Identity
@@ -57,6 +58,8 @@ def erase(database: Database, config: Config, patient_id: str, actor: str, now: 
         with database.writing() as session:
             if busy := session.scalar(select(Job).where(owner.jobs, Job.state.in_(IN_HAND)).limit(1)):
                 raise SctnodeError(f"Job {busy.id} is {busy.state}. Let it end, or cancel it, and then erase again.")
+            if _is_being_sent(session, owner, config, now):
+                raise SctnodeError("A series of this patient is coming in. Let it end, and then erase again.")
             held = remove_rows(session, owner)
             if held.paths or audit_entries_of(session, patient_id):
                 audit.record(session, actor, "erased a patient", now, detail=str(held))
@@ -66,6 +69,11 @@ def erase(database: Database, config: Config, patient_id: str, actor: str, now: 
         _erase_uploads(database, config.data_dir, patient_id)
     _rewrite(database)
     return held
+
+
+def _is_being_sent(session: Session, owner: Owner, config: Config, now: datetime) -> bool:
+    active = Transfer.active_at.between(after(now, -config.dicom.timeout_s), now + CLOCK_SKEW)
+    return session.scalar(select(Transfer.series_id).join(Series).where(owner.series, active).limit(1)) is not None
 
 
 def _erase_strays(database: Database, data_dir: Path, patient_id: str) -> None:

@@ -8,11 +8,12 @@ from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from sctnode.config import Config
-from sctnode.db.operation_tables import Backup, Notice
+from sctnode.db.operation_tables import Notice
 from sctnode.db.states import State
 from sctnode.db.tables import Job
 from sctnode.jobs.broker import Queue
 from sctnode.operations.node_status import node_status
+from sctnode.operations.precautions import last_backup
 from sctnode.operations.retention import OPEN_STATES
 from sctnode.workers.presence import dead_workers
 
@@ -38,6 +39,7 @@ def _metrics(session: Session, config: Config, not_ready: Sequence[str], now: da
 
     status, first = node_status(session, config, not_ready, now), select(func.min(Job.state_since))
     yield "ready", "1 if this process's roles can take work", not not_ready
+    yield "problems", "Problems of the node itself that the status page shows", len(status.problems)
     yield "jobs", "Jobs in each state", ("state", {str(state): count for state, count in status.counts.items()})
     yield "flagged_jobs", "Delivered jobs that later objects have put in doubt", status.flagged
     stays = {str(state): age_s(session.scalar(first.where(Job.state == state))) for state in sorted(OPEN_STATES)}
@@ -65,9 +67,9 @@ def _metrics(session: Session, config: Config, not_ready: Sequence[str], now: da
     yield "disk_low", "1 if the disk is low, by low_disk_gb", status.disk.low
     unsent = select(func.count()).where(Notice.due_at.is_not(None), Notice.attempts > 0)
     yield "unsent_alerts", "Alerts that a channel has not taken", session.execute(unsent).scalar_one()
-    backed_up = session.scalar(select(func.max(Backup.at)))
+    backed_up = last_backup(session)
     yield (
         "last_backup_timestamp_seconds",
         "When the last backup began; 0 if never",
-        backed_up.timestamp() if backed_up else 0,
+        backed_up.at.timestamp() if backed_up else 0,
     )

@@ -11,9 +11,12 @@ from sqlalchemy.orm import Session
 from sctnode.config import Config, Peer
 from sctnode.db.queries import count_flagged, count_jobs, newest_planning_cts, unrecognised_series
 from sctnode.db.states import State
-from sctnode.db.tables import Event, Job, Series
+from sctnode.db.tables import WAITS_FOR_A_PERSON, Event, Job, Series
 from sctnode.jobs.broker import Queue
 from sctnode.jobs.contacts import ARCHIVE, DESTINATION, contacts
+from sctnode.operations.disk_forecast import days_until_full
+from sctnode.operations.precautions import lack_of_alerts, lack_of_backup
+from sctnode.operations.processes import live_processes, missing_roles, storage_problems
 from sctnode.operations.scan_view import ScanView, scan_view
 from sctnode.registry.model_coverage import commissioning_concerns
 from sctnode.registry.models import lapses_in_service
@@ -52,12 +55,15 @@ class Turnaround:
 @dataclass(frozen=True)
 class NodeStatus:
     problems: list[str]  # of the node itself; held and failed jobs are in the counts
+    reminders: list[str]  # of alerts and backups that are neither set up nor declined
+    need_a_person: int  # jobs: held, failed, flagged, or waiting for somebody to send the planning CT
     counts: dict[State, int]
     flagged: int  # of the delivered jobs
     workers: list[WorkerView]
     destinations: list[PeerView]
     archives: list[PeerView]
     disk: Disk
+    days_until_full: float | None  # None without a day's readings, or if the disk is not filling
     turnaround: Turnaround | None
     planning_cts: list[ScanView]
     unrecognised: list[ScanView]  # series that match no scanner rule
@@ -69,18 +75,27 @@ def node_status(session: Session, config: Config, not_ready: Sequence[str], now:
     lapses = lapses_in_service(session, (each.model_hash for each in live))
     destinations, disk = list(_peers(session, DESTINATION, config.destinations)), disk_of(config)
     archives = list(_peers(session, ARCHIVE, config.archives))
+    processes = live_processes(session, now)
     return NodeStatus(
         problems=[
+            *storage_problems(processes).values(),
+            *(
+                f"{text} Start `sctnode serve --role {role}`."
+                for role, text in missing_roles(processes, config).items()
+            ),
             *_problems(workers, destinations, archives, disk, not_ready),
             *lapses.values(),
             *commissioning_concerns(session, now),
         ],
+        reminders=list(filter(None, [lack_of_alerts(config), lack_of_backup(session, config, now)])),
+        need_a_person=session.execute(select(func.count()).select_from(Job).where(WAITS_FOR_A_PERSON)).scalar_one(),
         counts=count_jobs(session),
         flagged=count_flagged(session),
         workers=workers,
         destinations=destinations,
         archives=archives,
         disk=disk,
+        days_until_full=days_until_full(session, disk, now),
         turnaround=_turnaround(session),
         planning_cts=list(map(scan_view, newest_planning_cts(session, SERIES_SHOWN))),
         unrecognised=list(map(scan_view, unrecognised_series(session, SERIES_SHOWN))),

@@ -79,15 +79,15 @@ def data_of(session: Session, owner: Owner) -> PatientData:
 
 
 def remove_rows(session: Session, owner: Owner) -> PatientData:
-    """Delete the owner's rows, and leave tombstones of its CBCTs.
+    """Delete the owner's rows, and leave tombstones of its series.
 
     `discard_files` then removes the files. The node goes on knowing its own output.
     """
     held = data_of(session, owner)
     if paths := {*held.paths, *(f"{RESULTS}/{job_id}" for job_id in held.job_ids)}:
         session.execute(insert(Discard), [{"path": path} for path in paths])
-    for series_id, uid in session.execute(select(Series.id, Series.uid).where(owner.series)).all():
-        _remember(session, series_id, uid)
+    for series in session.scalars(select(Series).where(owner.series)).all():
+        _remember(session, series)
     for statement in (
         delete(Expectation).where(Expectation.series_uid.in_(select(Series.uid).where(owner.series))),
         delete(Job).where(owner.jobs),
@@ -133,9 +133,10 @@ def remove_path(path: Path) -> None:
         raise SctnodeError(f"{path} cannot be removed: {error.strerror}. Check its owner and the disk.") from None
 
 
-def _remember(session: Session, series_id: int, uid: str) -> None:
-    newest = select(func.max(Job.version)).where(Job.cbct_id == series_id)
-    record = tombstone_of(session, uid) or RemovedSeries(uid_hash=uid_hash(uid), last_version=0)
+def _remember(session: Session, series: Series) -> None:
+    newest = select(func.max(Job.version)).where(Job.cbct_id == series.id)
+    record = tombstone_of(session, series.uid) or RemovedSeries(uid_hash=uid_hash(series.uid), last_version=0)
+    record.first_image_hash = record.first_image_hash or uid_hash(series.header.sop_instance_uid)
     record.last_version = session.scalar(newest) or record.last_version
     record.last_version_sent = session.scalar(newest.where(Job.sent_at.is_not(None))) or record.last_version_sent
     session.add(record)

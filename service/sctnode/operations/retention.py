@@ -16,6 +16,7 @@ from sctnode.db.database import Database
 from sctnode.db.dose_tables import DailyDose, DoseState
 from sctnode.db.states import State
 from sctnode.db.tables import FLAGGED, Instance, Job
+from sctnode.db.uptime import aged
 from sctnode.operations.removal import Owner, data_of, discard_files, keeping_files, remove_path, remove_rows, strays
 from sctnode.store.disk import disk_of
 
@@ -29,8 +30,8 @@ def apply_retention(database: Database, config: Config, now: datetime) -> None:
     with keeping_files(config.data_dir):
         discard_files(database, config.data_dir)  # of a removal that was cut short
         if keep_days := config.retention.keep_days:
-            before = now - timedelta(days=keep_days)
             with database.reading() as session:
+                before = aged(session, timedelta(days=keep_days), now)
                 due = removable(session, before)
             for owner in due:
                 _remove(database, config, owner, before, "removed for its age", now)
@@ -38,8 +39,8 @@ def apply_retention(database: Database, config: Config, now: datetime) -> None:
             if due:
                 _remove_strays(database, config.data_dir, before)
         if _lacks_room(config):
-            before = now - timedelta(days=config.retention.treatment_days)
             with database.reading() as session:
+                before = aged(session, timedelta(days=config.retention.treatment_days), now)
                 due = removable(session, before)
             while due and _lacks_room(config):
                 _remove(database, config, due.pop(0), before, "removed to free the disk", now)

@@ -1,50 +1,60 @@
 """The database as one SQLite file, whichever kind the node uses. So a backup needs no tool, and fits either kind."""
 
-import shutil
-import tempfile
+import sqlite3
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from datetime import datetime
 from pathlib import Path
 
 from sqlalchemy import Connection, MetaData, Table, func, select, text
 from sqlalchemy.orm import Session
 
-from sctnode.config import Config
-from sctnode.data_dir import DATABASE
-from sctnode.db.database import Database, open_database
+from sctnode.db.database import Database, private_database
 from sctnode.db.operation_tables import Backup
 from sctnode.db.schema import METADATA
+from sctnode.errors import SctnodeError
 
 ROWS_AT_ONCE = 1000
-NOT_COPIED = ("alembic_version", "workers", "uploads")
+NOT_COPIED = ("alembic_version", "node", "processes", "disk_readings", "workers", "uploads")
 
 
 @contextmanager
-def snapshot_of(database: Database, now: datetime) -> Iterator[Path]:
-    """A folder whose database holds the rows of one moment. No writer waits for it."""
-    with tempfile.TemporaryDirectory(prefix="sctnode-backup-") as scratch:
-        with opened(Path(scratch)) as copy, copy.writing() as target, database.reading() as source:
+def snapshot_of(database: Database, file: Path, now: datetime) -> Iterator[Database]:
+    """Write the rows of one moment into a new file, and open that. No writer waits for it."""
+    # Nobody else has the file, so it needs no locks, which a network share may lack. Its caller syncs it.
+    connection = _connect(f"{file.absolute().as_uri()}?nolock=1", "journal_mode = MEMORY", "synchronous = OFF")
+    with private_database(connection, file.parent) as copy:
+        with copy.writing() as target, database.reading() as source:
             sqlite = database.engine.dialect.name == "sqlite"
             source.execute(text("BEGIN" if sqlite else "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ"))
             _copy_rows(source.connection(), target.connection())
             target.add(Backup(at=now))
-        yield Path(scratch)
+        yield copy
 
 
 @contextmanager
 def opened_copy(file: Path) -> Iterator[Database]:
-    """Open a copy of a snapshot, since opening would migrate that of an earlier release."""
-    with tempfile.TemporaryDirectory(prefix="sctnode-restore-") as scratch:
-        shutil.copyfile(file, Path(scratch, DATABASE))
-        with open_database(Config(data_dir=Path(scratch)), files=file.parent) as database:
+    """Open a copy of a snapshot, since opening would migrate that of an earlier release.
+
+    The copy is a file without a name, so nothing is left of it however the process ends.
+    """
+    with closing(_connect("")) as copy:
+        try:
+            with closing(_connect(f"{file.absolute().as_uri()}?immutable=1")) as original:
+                original.backup(copy)
+        except sqlite3.Error as error:
+            raise SctnodeError(f"The backup's database cannot be copied: {error}. Check the room in TMPDIR.") from None
+        with private_database(copy, file.parent) as database:
             yield database
 
 
-@contextmanager
-def opened(folder: Path) -> Iterator[Database]:
-    with open_database(Config(data_dir=folder)) as database:
-        yield database
+def _connect(uri: str, *pragmas: str) -> sqlite3.Connection:
+    try:
+        connection = sqlite3.connect(uri, uri=True)
+        connection.executescript(";".join(f"PRAGMA {each}" for each in ("foreign_keys = ON", *pragmas)))
+    except sqlite3.Error as error:
+        raise SctnodeError(f"The backup's database cannot be opened: {error}. Check its folder.") from None
+    return connection
 
 
 def load_snapshot(snapshot: Database, target: Session) -> None:

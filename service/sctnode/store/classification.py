@@ -13,6 +13,7 @@ from sctnode.dicom.headers import Scan
 from sctnode.dicom.resolver import PatientObjects
 from sctnode.dicom.resolver.plans import made_on, plans_on
 from sctnode.dicom.scanners import ScanKind, scan_kind_of
+from sctnode.jobs.bursts import join_burst
 from sctnode.jobs.lifecycle import create_job, withdraw_jobs
 from sctnode.jobs.needs_reconciling import mark_jobs, of_patient
 from sctnode.jobs.scanner_rules import ADD_A_RULE, scanner_of, site_rules
@@ -22,7 +23,7 @@ log = logging.getLogger(__name__)
 
 def classify_new(session: Session, series: Series, config: Config, now: datetime) -> None:
     series.is_cbct, series.recognised = _classify(session, series, config)
-    _take_up(session, series, now)
+    _take_up(session, series, config, now)
     if not series.is_cbct:
         reclassify_unrecognised(session, config, now, of_patient(series.patient_id))
 
@@ -32,7 +33,7 @@ def reclassify(session: Session, series: Series, config: Config, now: datetime) 
     series.is_cbct, series.recognised = _classify(session, series, config)
     if series.is_cbct != before[0]:
         withdraw_jobs(session, series, "The series is a planning CT.", now)
-        _take_up(session, series, now)
+        _take_up(session, series, config, now)
     if (series.is_cbct, series.recognised) != before:
         mark_jobs(session, of_patient(series.patient_id), now)
 
@@ -60,14 +61,14 @@ def _classify(session: Session, series: Series, config: Config) -> tuple[bool, b
     return scan is ScanKind.LIKELY_CBCT or any(_scanned(ct) < _scanned(series) for ct in others), False
 
 
-def _take_up(session: Session, series: Series, now: datetime) -> None:
+def _take_up(session: Session, series: Series, config: Config, now: datetime) -> None:
     what = "a CBCT" if series.is_cbct else "a planning CT"
     level, advice = (logging.INFO, "") if series.recognised else (logging.WARNING, f" No rule names it. {ADD_A_RULE}")
     log.log(
         level, "Series %d from %s is taken for %s (%s).%s", series.id, series.source, what, scanner_of(series), advice
     )
-    if series.is_cbct:
-        create_job(session, series, now)
+    if series.is_cbct and (job := create_job(session, series, now)).old_scan:
+        join_burst(session, job, config.limits, now)
 
 
 def _scanned(series: Series) -> datetime:

@@ -17,6 +17,7 @@ from sctnode.db.database import Database
 from sctnode.db.queries import own_series
 from sctnode.db.states import State
 from sctnode.db.tables import Expectation, Instance, Job, Series
+from sctnode.db.uptime import deadline
 from sctnode.dicom.resolver.plans import possible_plans
 from sctnode.dicom.scanners import ScanKind, is_cbct, scan_kind_of
 from sctnode.dicom.summarising import CT_CLASSES
@@ -62,13 +63,13 @@ def fetch_for_due_jobs(database: Database, config: Config, clock: Callable[[], d
         due = session.scalars(
             select(Job).where(Job.fetch_at <= clock()).order_by(Job.id.desc()).limit(JOBS_PER_LOOK)
         ).all()
-        lacking = {job.id: _pause_s(job, clock()) is not None for job in due}
+        lacking = {job.id: _pause_s(session, job, clock()) is not None for job in due}
     for job_id, lacks in lacking.items():
         asking = partial(_Retrieval.for_job, job_id=job_id)
         answers = [_ask(database, config, archive, asking) for archive in config.archives if lacks]
         with database.writing() as session:
             job = session.get_one(Job, job_id)
-            pause_s = _pause_s(job, clock())
+            pause_s = _pause_s(session, job, clock())
             job.fetch_at = None if pause_s is None else after(clock(), pause_s)
             if lacks and all(answers) and not job.fetched:
                 job.fetched, job.needs_reconciling, job.due_at = True, True, clock()
@@ -80,9 +81,11 @@ def fetch_for_dose(database: Database, config: Config, patient_id: str) -> None:
         _ask(database, config, archive, partial(_Retrieval.for_dose, patient_id=patient_id))
 
 
-def _pause_s(job: Job, now: datetime) -> float | None:
+def _pause_s(session: Session, job: Job, now: datetime) -> float | None:
     """How long until the archives are asked again, or None if the job needs nothing more of them."""
-    if job.series_uid or job.superseded or not job.cbct.patient_id or now > after(job.created_at, ASK_FOR_S):
+    if job.series_uid or job.superseded or not job.cbct.patient_id:
+        return None
+    if now > deadline(session, job.created_at, ASK_FOR_S, now):
         return None
     return ASK_AGAIN_S if job.state in WAITING else ASK_AGAIN_STOPPED_S if job.state in STOPPED else None
 

@@ -25,6 +25,7 @@ from sctnode.data_dir import UPLOADS
 from sctnode.db.account_tables import Upload
 from sctnode.db.database import Database, DatabaseUnavailable
 from sctnode.db.records import Result, UploadedPatient
+from sctnode.db.uptime import aged
 from sctnode.errors import NotAllowed, NotFound, SctnodeError
 from sctnode.periodic import repeating
 from sctnode.registry.model_coverage import coverage_of
@@ -102,7 +103,7 @@ class Uploads:
 
     def sweep(self, now: datetime) -> None:
         with self._database.reading() as session:
-            old = session.scalars(select(Upload.id).where(Upload.created_at < now - KEPT)).all()
+            old = session.scalars(select(Upload.id).where(Upload.created_at < aged(session, KEPT, now))).all()
         for upload_id in old:
             self._remove(upload_id, NODE)
 

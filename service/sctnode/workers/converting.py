@@ -91,13 +91,15 @@ def convert_job(database: Database, config: Config, converter: Converter, wake: 
 
 
 def claim_conversion(session: Session, job_id: int, config: Config, now: datetime) -> Claim | None:
-    """Take a queued job, or return None if the message was stale, another worker was first or the disk is full."""
+    """Take a queued job, or return None if it is gone or taken, it is not its turn, or the disk is full."""
     job = session.get(Job, job_id)
     if job is None:
         return None
     reconcile_if_needed(session, job, config, now)
     if job.state is not State.QUEUED or job.inputs is None:
         return None
+    if job.old_scan and session.scalar(select(Job.id).where(Job.state == State.QUEUED, ~Job.old_scan).limit(1)):
+        return None  # today's CBCTs come first, and the worker finds this one again when it is idle
     if not disk_of(config).has_room_to_convert:
         job.reason = "The disk is nearly full. The job goes on by itself once there is room in data_dir."
         return None

@@ -29,7 +29,7 @@ def send_due_doses(database: Database, config: Config, clock: Callable[[], datet
                 continue
             if str(problem) != stored.note:
                 log.warning("Job %d, a dose for %s: %s", stored.job_id, stored.destination, problem)
-            record_failure(stored, str(problem), config, clock(), retry=problem.retry)
+            record_failure(session, stored, str(problem), config, clock(), retry=problem.retry)
 
 
 def _claim(database: Database, now: datetime) -> DoseDelivery | None:

@@ -9,6 +9,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import datetime
+from typing import NoReturn
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
@@ -21,7 +22,7 @@ from sctnode.jobs.broker import Queue
 from sctnode.jobs.deliveries import overdue_job_ids
 from sctnode.jobs.lifecycle import fail_on_internal_error
 from sctnode.periodic import repeating
-from sctnode.workers.transient_failures import WorkerSpent
+from sctnode.workers.transient_failures import WorkerSpent, transient_failure_of
 
 log = logging.getLogger(__name__)
 
@@ -73,16 +74,22 @@ class JobRunner:
             log.error("Job %d is left to the scheduler. %s", job_id, error)
             return False
         except WorkerSpent as error:
-            log.error("Job %d: %s This process ends, so that a new one takes its place", job_id, error)
-            os._exit(1)
+            _end_process(job_id, str(error))
         except Exception as error:  # noqa: BLE001 (left to its lease, the job would be run again and again)
+            if (failure := transient_failure_of(error)) and failure.spends_the_worker:
+                _end_process(job_id, failure.reason)
             with self._database.writing() as session:
                 fail_on_internal_error(session, job_id, error, utc_now())
             return True
+
+
+def _end_process(job_id: int, reason: str) -> NoReturn:
+    log.error("Job %d: %s This process ends, so that a new one takes its place", job_id, reason)
+    os._exit(1)
 
 
 def _waiting_since(session: Session, queue: Queue, before: datetime) -> list[int]:
     if queue is Queue.SEND:
         return overdue_job_ids(session, before)
     queued = select(Job.id).where(Job.state == State.QUEUED, Job.state_since < before)
-    return list(session.scalars(queued.order_by(Job.state_since)))
+    return list(session.scalars(queued.order_by(Job.old_scan, Job.state_since)))

@@ -18,6 +18,7 @@ from sctnode.jobs.contacts import DESTINATION, record_contact
 from sctnode.jobs.deliveries import (
     claim_delivery,
     hold_if_method_changed,
+    hold_if_model_withdrawn,
     record_failure,
     record_success,
     wake_next_delivery,
@@ -138,6 +139,7 @@ def _mark_as_sent(database: Database, config: Config, claim: _Claim, names: Sequ
         delivery = session.get(Delivery, claim.delivery_id)
         if delivery and delivery.lease == claim.lease:
             reconcile_if_needed(session, delivery.job, config, utc_now())
+            hold_if_model_withdrawn(session, delivery.job, utc_now())
             if delivery.job.state is State.SENDING:
                 delivery.job.sent_at = delivery.job.sent_at or utc_now()
                 return

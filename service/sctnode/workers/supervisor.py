@@ -33,15 +33,15 @@ class SupervisedWorker:
         alive = self._process.status is None
         problem = self._read_reports()
         silent = time.monotonic() > self._heard_at + max(SILENT_S, 2 * self._config.limits.lease_s)
-        if frozen := alive and self.ready and silent:
+        if alive and self.ready and silent:
             problem = "It had frozen."  # and may hold the embedded database's lock
         if alive and not problem:
             return
-        self.ready = False
+        was_ready, self.ready = self.ready, False
         problem = problem or f"It ended with exit status {self._process.status}."
         if not self._has_worked:
             raise SctnodeError(f"The {self._queue} worker cannot start. {problem}")
-        if frozen or time.monotonic() >= self._started + RESTART_PAUSE_S:
+        if (alive and was_ready) or time.monotonic() >= self._started + RESTART_PAUSE_S:
             log.error("The %s worker is started again. %s", self._queue, problem)
             self.wait(0)
             self._start()

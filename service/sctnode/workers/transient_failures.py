@@ -8,7 +8,10 @@ from sctnode.db.database import DatabaseUnavailable
 from sctnode.reasons import ReasonCode
 
 # torch and ITK raise plain RuntimeErrors for some of these.
-OUT_OF_MEMORY = ("out of memory", "can't allocate memory", "failed to allocate memory", "bad_alloc", "alloc_failed")
+OUT_OF_MEMORY = (
+    *("out of memory", "can't allocate memory", "failed to allocate memory", "bad_alloc", "alloc_failed"),
+    *("can't start new thread", "unable to start watchdog thread"),  # there is no room for its stack
+)
 GPU_FAULTS = ("cuda error", "cudnn_status_", "cublas_status_")
 
 

@@ -23,6 +23,7 @@ from sctnode.workers.converting import convert_job
 from sctnode.workers.job_runner import JobRunner, Task
 from sctnode.workers.presence import Presence
 from sctnode.workers.sending import send_job
+from sctnode.workers.vitals import Vitals
 
 log = logging.getLogger(__name__)
 
@@ -30,7 +31,7 @@ HEARTBEAT_S = 2
 
 
 def run_worker(report: Connection, config: Config, queue: Queue) -> None:
-    """Send None through `report` for as long as the worker can take jobs, or the reason why it cannot start."""
+    """Send None through `report` for as long as the worker can take jobs, or the reason why it cannot."""
     try:
         with open_database(config) as database, ExitStack() as stack:
             app = celery_app(config)
@@ -39,7 +40,8 @@ def run_worker(report: Connection, config: Config, queue: Queue) -> None:
             stack.enter_context(presence.announced())
             gc.freeze()  # a full collection would walk all of torch, for a tenth of a second
             threads = AT_ONCE * len(config.destinations) + 1 if queue is Queue.SEND else 1
-            heartbeat = repeating("The heartbeat", HEARTBEAT_S, lambda: report.send(None), at_once=True)
+            vitals = Vitals()
+            heartbeat = repeating("The heartbeat", HEARTBEAT_S, lambda: report.send(vitals.problem()), at_once=True)
             _consume(
                 app, JobRunner(database, queue, task, threads), presence.name, lambda: stack.enter_context(heartbeat)
             )

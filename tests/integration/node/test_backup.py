@@ -35,7 +35,7 @@ def restore(bench, folder):
 
 
 def rows(bench):
-    tables = [table for table in METADATA.sorted_tables if table.name not in ("audit", "backups")]
+    tables = [table for table in METADATA.sorted_tables if table.name not in ("audit", "backups", "node")]
     with bench.database.reading() as session:
         return {table.name: session.execute(select(table).order_by(*table.primary_key)).all() for table in tables}
 

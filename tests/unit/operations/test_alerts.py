@@ -13,6 +13,7 @@ from clinic.peers import LOOPBACK, free_port
 from sctnode.clock import after
 from sctnode.db.database import Database, DatabaseUnavailable
 from sctnode.db.dose_tables import DailyDose
+from sctnode.db.node_tables import Process
 from sctnode.db.tables import Worker
 from sctnode.doctor import probes
 from sctnode.errors import SctnodeError
@@ -23,6 +24,7 @@ from sctnode.operations.alerting import RETRY_S, Alerting
 from sctnode.operations.channels import channels
 from sctnode.operations.conditions import Alert, AlertKind
 from sctnode.operations.metrics import measure
+from sctnode.roles import Role
 
 NAME = "Vanishing"
 TEST = [Alert(AlertKind.TEST, "1", "A test.")]
@@ -54,6 +56,7 @@ class Watch:
         with bench.database.writing() as session:
             for name, started_at in self.workers.items():
                 session.merge(Worker(name=name, queue=name.split("-")[0], started_at=started_at, seen_at=bench.now))
+            session.merge(Process(key="a", host="a", roles=" ".join(Role), routing="", seen_at=bench.now))
         self.alerting.run()
         return [alert.text for alert in self.told]
 

@@ -11,6 +11,7 @@ from sqlalchemy import text
 from clinic.scans import elekta_cbct, planning_ct, reg, varian_cbct
 from sctnode.accounts import audit
 from sctnode.clock import utc_now
+from sctnode.db.node_tables import Process
 from sctnode.db.tables import Worker
 from sctnode.imaging.findings import BODY_VOLUME, BODY_VOLUME_CHANGE, LARGEST_PATH_CHANGE, Finding
 from sctnode.jobs.contacts import DESTINATION, record_contact
@@ -112,6 +113,9 @@ def test_the_verdict_names_what_is_wrong_with_the_node(bench, visit, monkeypatch
             Worker(name="a@h", queue="convert", device="cuda (X)", model_name="m1", started_at=now, seen_at=later)
         )
         session.add(Worker(name="b@h", queue="send", started_at=now, seen_at=later))
+    assert "No listener is running" in client.get("/").text
+    with bench.database.writing() as session:
+        session.add(Process(key="c", host="h", roles="listener scheduler dose", routing="", seen_at=later))
     page = client.get("/").text
     assert all(text in page for text in ("All is well", "Convert on cuda (X)", "Model m1", "No CBCT has come yet"))
     monkeypatch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(total=10**12, free=10**9))

@@ -120,5 +120,9 @@ def act(node: Node, visitor: Physicist, job_id: Number, action: Action, decision
                 job = actions.recompute(*given, model=decision.model)
             case Action.CANCEL:
                 job = actions.cancel(*given)
+            case Action.CONVERT_BURST:
+                job = actions.convert_burst(*given)
+            case Action.CANCEL_BURST:
+                job = actions.cancel_burst(*given)
         session.flush()
         return queue.view_of(session, job, node.config.replanning)

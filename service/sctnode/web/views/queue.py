@@ -14,8 +14,8 @@ from sctnode.config.web import Replanning
 from sctnode.course.dose_views import dose_alerts
 from sctnode.course.fractions import replanning_reasons
 from sctnode.db.database import Database
-from sctnode.db.states import NEEDS_A_PERSON, DeliveryState, State
-from sctnode.db.tables import FLAGGED, Delivery, Job, Series
+from sctnode.db.states import DeliveryState, State
+from sctnode.db.tables import WAITS_FOR_A_PERSON, Delivery, Job, Series
 from sctnode.searching import folded
 from sctnode.spreadsheets import csv_lines
 
@@ -95,8 +95,8 @@ def list_jobs(
 def list_urgent_first(
     session: Session, limit: int, offset: int, wanted: JobFilter, thresholds: Replanning
 ) -> list[JobView]:
-    """The held, failed and flagged jobs, then all others. Two queries, since no index gives that order."""
-    every, urgent = _ids(None, wanted), Job.state.in_(NEEDS_A_PERSON) | FLAGGED
+    """The jobs that wait for a person, then all others. Two queries, since no index gives that order."""
+    every, urgent = _ids(None, wanted), WAITS_FOR_A_PERSON
     first = session.scalars(every.where(urgent).limit(offset + limit)).all()
     ids = list(first[offset:])
     ids += session.scalars(every.where(~urgent).limit(limit - len(ids)).offset(max(0, offset - len(first))))
@@ -170,6 +170,8 @@ def _delivery(to: Delivery) -> DeliveryView:
 
 
 def _next_step(job: Job) -> str | None:
+    if job.state is State.WAITING and job.awaits_planning_ct:
+        return "Send the planning CT"
     if job.state is State.HELD:
         return "Review" if job.series_uid else "Check the inputs"
     if job.state is State.FAILED:
