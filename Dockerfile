@@ -9,7 +9,7 @@ RUN python -m venv /opt/sctnode \
 COPY pyproject.toml README.md ./
 COPY models models
 COPY service service
-RUN /opt/sctnode/bin/pip install --constraint constraints.txt '.[onnx]' && /opt/sctnode/bin/pip install --no-deps pydosert==1.5.0
+RUN /opt/sctnode/bin/pip install --constraint constraints.txt '.[onnx]'
 
 FROM python:3.11-slim-bookworm
 # A new named volume takes its owner from the folder that it is mounted on.

@@ -1,8 +1,6 @@
 # Each target first installs what it needs: Debian packages (through sudo, unless run as root) and .venv.
 
 PYTHON ?= python3
-# Installed alone: what it needs to compute is here already, and the rest would bring a desktop build of OpenCV.
-DOSE_ENGINE := pydosert==1.5.0
 BIN := .venv/bin
 PIP_INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
 INSTALLED := .venv/.installed
@@ -58,7 +56,6 @@ test-packages: | $(BIN)/pip
 
 $(INSTALLED): pyproject.toml constraints.txt | $(BIN)/pip
 	$(PIP_INSTALL) --editable '.[test]'
-	$(BIN)/pip install --quiet --no-deps '$(DOSE_ENGINE)'
 	touch $@
 
 $(BIN)/pip:

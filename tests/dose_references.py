@@ -8,7 +8,7 @@ from sctnode.config.dose import DoseSettings
 from sctnode.demo.example_plans import beam, rtplan
 from sctnode.dicom.structures import read_structures
 from sctnode.dose.comparison import DosePair, compare_files
-from sctnode.dose.engine import compute_doses
+from sctnode.dose.engine import plan_dose
 from sctnode.dose.plans import read_plan
 from sctnode.dose.records import Criterion
 from sctnode.dose.rtdose import read_dose
@@ -24,9 +24,9 @@ PUBLISHED = {
 }
 
 
-def doses_in(folder, field, *scans, **settings):
-    beams, grid = read_plan(write(rtplan([field]), folder / "plan.dcm")).beams, scans[0].grid
-    return compute_doses(beams, scans, grid, np.ones(grid.shape, bool), DoseSettings(**settings))
+def dose_in(folder, field, scan, structures=None, **settings):
+    plan, everywhere = read_plan(write(rtplan([field]), folder / "plan.dcm")), np.ones(scan.grid.shape, bool)
+    return plan_dose(plan, scan, structures, scan.grid, everywhere, DoseSettings(**settings))
 
 
 def at(dose, *point):
@@ -34,9 +34,9 @@ def at(dose, *point):
 
 
 def depth_doses(width, folder):
-    water, side = tank(2.5, (width + 60, 290, width + 80), air_mm=10), (-width / 2, width / 2)
-    (dose,) = doses_in(folder, beam(side, side, isocentre=(0, -135, 0)), water)
-    return np.array([at(dose, 0, depth - 135, 0) for depth in DEPTHS_MM])
+    water, side = tank(5, (width + 110, 340, width + 130), air_mm=10), (-width / 2, width / 2)
+    dose = dose_in(folder, beam(side, side, isocentre=(0, -160, 0)), water)
+    return np.array([at(dose, 0, depth - 160, 0) for depth in DEPTHS_MM])
 
 
 def against_the_planning_system(folder):
@@ -44,8 +44,8 @@ def against_the_planning_system(folder):
     theirs, drawn = read_dose(folder / "rtdose.dcm", "dose").dose, read_structures(folder / "rtstruct.dcm")
     body, lung = (next(each for each in drawn.structures if each.name == name) for name in ("BODY", "Lt Lung"))
     hu = 1000 * (body.coverage(theirs.grid) - 1) - 750 * lung.coverage(theirs.grid)
-    inside, beams = body.mask(theirs.grid), read_plan(folder / "rtplan.dcm").beams
-    (ours,) = compute_doses(beams, [Volume(hu, theirs.grid)], theirs.grid, inside, DoseSettings())
+    inside, plan = body.mask(theirs.grid), read_plan(folder / "rtplan.dcm")
+    ours = plan_dose(plan, Volume(hu, theirs.grid), None, theirs.grid, inside, DoseSettings())
     high = theirs.values > 0.8 * theirs.values.max()
     scale = theirs.values[high].mean() / ours.values[high].mean()
     ours.values[:] *= scale

@@ -31,8 +31,7 @@ from sctnode.dose.body_grid import VOXEL_MM, dose_grid
 from sctnode.dose.comparison import DosePair
 from sctnode.dose.distribution import Dose
 from sctnode.dose.dvh import histograms
-from sctnode.dose.engine import compute_doses
-from sctnode.dose.fluence import ARC_STEP_DEGREES
+from sctnode.dose.engine import plan_dose
 from sctnode.dose.plans import read_plan
 from sctnode.imaging.contours import Slab, Structure
 from sctnode.imaging.resampling import resample
@@ -82,12 +81,12 @@ def raw_cbct(case, export, planning, model):
     return hu
 
 
-def dose_on(hu, planning, beams, grid, region, options):
-    settings = options.plan.read_bytes(), options.isocentre, options.voxel_mm, options.arc_step
+def dose_on(hu, planning, plan, grid, region, options):
+    settings = options.plan.read_bytes(), options.isocentre, options.voxel_mm
     file = options.cache / f"{hashlib.sha256(hu.tobytes() + repr(settings).encode()).hexdigest()}.npy"
     if not file.exists():
         started = time.process_time()
-        (dose,) = compute_doses(beams, [Volume(hu, planning.grid)], grid, region, DoseSettings(), options.arc_step)
+        dose = plan_dose(plan, Volume(hu, planning.grid), None, grid, region, DoseSettings())
         print(f"  (one recalculation: {time.process_time() - started:.0f} CPU s)", flush=True)
         np.save(file, dose.values)
     return Dose(np.load(file), grid)
@@ -102,12 +101,12 @@ def report(name, truth, dose, body, structures):
         print(f"  {pair.structure.name:7}", *(f"{key} {100 * (found[key] / true[key] - 1):+.2f}%" for key in true))
 
 
-def score(case, beams, model, options):
+def score(case, plan, model, options):
     export = open_export(case / "cbct", case.parent / "planning")
     planning = read_planning_ct(export.planning)
     true_hu = planning.hu.clip(-1000) + sitk.GetArrayFromImage(sitk.ReadImage(case / "change.mha"))
     grid, body, region = dose_grid(planning, options.voxel_mm)
-    truth = dose_on(true_hu.astype(np.float32), planning, beams, grid, region, options)
+    truth = dose_on(true_hu.astype(np.float32), planning, plan, grid, region, options)
     scans = {
         "synthetic": lambda: synthetic_ct(case, model),
         "raw": lambda: raw_cbct(case, export, planning, model),
@@ -117,7 +116,7 @@ def score(case, beams, model, options):
         ),
     }
     for row in options.rows:
-        dose = dose_on(scans[row](), planning, beams, grid, region, options)
+        dose = dose_on(scans[row](), planning, plan, grid, region, options)
         report(f"{case.name}, {row}", truth, dose, body, list(generated_structures(options.isocentre)))
 
 
@@ -129,16 +128,16 @@ def main():
     parser.add_argument("--model", type=Path)
     parser.add_argument("--rows", nargs="+", choices=ROWS, default=ROWS)
     parser.add_argument("--voxel-mm", type=float, default=VOXEL_MM)
-    parser.add_argument("--arc-step", type=float, default=ARC_STEP_DEGREES)
     parser.add_argument("--cache", type=Path, help="keeps doses between runs; empty it when the engine changes")
     options = parser.parse_args()
-    beams = [replace(beam, isocentre_mm=tuple(options.isocentre)) for beam in read_plan(options.plan).beams]
+    plan = read_plan(options.plan)
+    plan = replace(plan, beams=[replace(beam, isocentre_mm=tuple(options.isocentre)) for beam in plan.beams])
     model = load_model(options.model, "cpu")
     with tempfile.TemporaryDirectory() as scratch:
         options.cache = options.cache or Path(scratch)
         options.cache.mkdir(parents=True, exist_ok=True)
         for case in options.cases:
-            score(case, beams, model, options)
+            score(case, plan, model, options)
     print(f"Peak memory: {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6:.1f} GB")
 
 

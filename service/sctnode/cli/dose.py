@@ -12,12 +12,16 @@ from sctnode.cli.dose_printing import print_tables
 from sctnode.cli.options import DEFAULT_CONFIG, ConfigFile, node_session, operator
 
 Structures = Annotated[Path | None, typer.Option(metavar="FILE", help="An RTSTRUCT, for D95, Dmean and Dmax.")]
+EngineConfig = Annotated[
+    Path | None,
+    typer.Option("--config", "-c", envvar="SCTNODE_CONFIG", metavar="FILE", help="For its density curve and beams."),
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON in place of tables.")]
 
 
 def dose_commands() -> typer.Typer:
-    app = typer.Typer(help="Compare doses, recalculate a plan, and add up a course.", no_args_is_help=True)
-    for command in (compare, recalculate, accumulate, count, retry):
+    app = typer.Typer(help="Compare doses, calculate a plan, and add up a course.", no_args_is_help=True)
+    for command in (compare, calculate, recalculate, accumulate, count, retry):
         app.command()(command)
     return app
 
@@ -58,17 +62,35 @@ def compare(
         print_tables([agreement_table(figures.agreement), structure_table(figures)], notes)
 
 
+def calculate(
+    plan: Annotated[Path, typer.Argument(help="A photon RTPLAN.")],
+    ct: Annotated[Path, typer.Option(metavar="DIR", help="A planning or synthetic CT in the plan's frame.")],
+    out: Annotated[Path, typer.Option(metavar="FILE", help="The new RTDOSE.")],
+    structures: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="An RTSTRUCT, for overrides, couch and bolus. Default: the plan's in --ct."),
+    ] = None,
+    config: EngineConfig = None,
+    json_output: AsJson = False,
+) -> None:
+    """Estimate a plan's dose on a CT, in Gy over all fractions. No substitute for the planning system."""
+    from sctnode.config import Config, load_config
+    from sctnode.dose import calculation
+
+    result = calculation.calculate(plan, ct, structures, out, load_config(config) if config else Config())
+    if json_output:
+        print(json.dumps(asdict(result), indent=2))
+    else:
+        summary = f"Wrote {out}: up to {result.maximum_gy:.2f} Gy over the plan's {result.fractions} fraction(s)."
+        print_tables([], [summary, *result.notes])
+
+
 def recalculate(
     plan: Annotated[Path, typer.Argument(help="A photon RTPLAN.")],
     planning: Annotated[Path, typer.Option(metavar="DIR", help="The planning CT.")],
     synthetic: Annotated[Path, typer.Option(metavar="DIR", help="A synthetic CT that was made on it.")],
     structures: Structures = None,
-    config: Annotated[
-        Path | None,
-        typer.Option(
-            "--config", "-c", envvar="SCTNODE_CONFIG", metavar="FILE", help="For its density curve and beams."
-        ),
-    ] = None,
+    config: EngineConfig = None,
     json_output: AsJson = False,
 ) -> None:
     """Estimate how a plan's dose changes on a synthetic CT. No substitute for the planning system."""

@@ -2,6 +2,7 @@
 
 import re
 import zoneinfo
+from itertools import pairwise
 from pathlib import Path
 from typing import Annotated, get_args
 from urllib.parse import urlsplit
@@ -16,6 +17,8 @@ from pydantic import (
     ValidationInfo,
     model_validator,
 )
+
+Pairs = tuple[tuple[float, float], ...]
 
 
 def _not_a_truth_value(value: object) -> object:
@@ -67,6 +70,12 @@ def _time_zone(name: str) -> str:
     return name
 
 
+def _rising(points: Pairs) -> Pairs:
+    if not all(before[0] < after[0] for before, after in pairwise(points)):
+        raise ValueError("the first numbers of the pairs must rise")
+    return points
+
+
 Port = Annotated[int, Field(ge=1, le=65535), BeforeValidator(_not_a_truth_value)]
 Count = Annotated[int, Field(ge=1, le=100_000), BeforeValidator(_not_a_truth_value)]
 Seconds = Annotated[float, Field(ge=0, le=31_536_000), BeforeValidator(_not_a_truth_value)]
@@ -76,6 +85,7 @@ AETitle = Annotated[str, AfterValidator(_ae_title)]
 Host = Annotated[str, AfterValidator(_host)]
 Name = Annotated[str, Field(min_length=1, max_length=64), AfterValidator(_printable)]
 TimeZone = Annotated[str, AfterValidator(_time_zone)]
+Curve = Annotated[Pairs, Field(min_length=2, max_length=200), AfterValidator(_rising)]
 Location = Annotated[Path, BeforeValidator(_not_blank), AfterValidator(_beside_the_configuration)]
 
 

@@ -1,8 +1,4 @@
-"""From control points to the fluence that comes from each direction.
-
-The engine's own aperture model has no X jaws, takes every leaf bank to be as wide as the field, and holds the leaves
-still between control points. So the apertures are drawn here, and the engine gets fluence maps.
-"""
+"""From control points to the fluence that comes from each direction."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -11,6 +7,7 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
+from sctnode.config.beams import BeamModel
 from sctnode.dicom.completeness import Values
 from sctnode.dose.beam_frame import Direction
 from sctnode.dose.plans import Beam, BeamLimitingDevice
@@ -18,23 +15,20 @@ from sctnode.imaging.volume import Floats
 
 ARC_STEP_DEGREES = 4.0
 LEAF_STEP_MM, TURN_STEP_DEGREES, MOST_STEPS = 3.0, 1.0, 400
-LEAF_TRANSMISSION = 0.012  # a generic share of the open beam, not that of a particular machine
 HALF_FIELD_MM = 200  # no machine opens further
+# Generic blurs in the isocentre's plane: the focal spot's, and that of the scatter from the filter and the collimator.
+FOCAL_SPOT_SIGMA_MM, HEAD_SCATTER_SIGMA_MM = 0.7, 20
+BLUR_MARGIN_MM = 45
 
 
-@dataclass(frozen=True)
-class BeamSource:
-    direction: Direction
-    energy_mv: float
-    unflattened: bool
-
-
-def fluences(beams: Iterable[Beam], arc_step_degrees: float = ARC_STEP_DEGREES) -> Iterator[tuple[BeamSource, Floats]]:
+def fluences(
+    beams: Iterable[Beam], model: BeamModel, arc_step_degrees: float = ARC_STEP_DEGREES
+) -> Iterator[tuple[Direction, Floats]]:
     """Monitor units through each square mm of the isocentre's plane, as [z, x] of the beam's frame, about its axis.
 
     Arcs are cut into sectors, and all that passes through one sector is taken to come from its middle.
     """
-    segments: defaultdict[BeamSource, list[_Segment]] = defaultdict(list)
+    segments: defaultdict[Direction, list[_Segment]] = defaultdict(list)
     for beam in beams:
         for segment in _segments(beam):
             gantry = segment.of(beam.gantry_degrees) % 360
@@ -42,9 +36,19 @@ def fluences(beams: Iterable[Beam], arc_step_degrees: float = ARC_STEP_DEGREES) 
                 gantry = (gantry // arc_step_degrees + 0.5) * arc_step_degrees
             setup = beam.couch_degrees, beam.patient_position, beam.source_axis_mm
             direction = Direction(beam.isocentre_mm, round(float(gantry), 2), *setup)
-            segments[BeamSource(direction, beam.energy_mv, beam.unflattened)].append(segment)
-    for source, passing in segments.items():
-        yield source, _fluence(passing)
+            segments[direction].append(segment)
+    for direction, passing in segments.items():
+        yield direction, _fluence(passing, model)
+
+
+def leaving_the_head(fluence: Floats, model: BeamModel, voxel_mm: float) -> Floats:
+    """One of the `fluences` with the beam's profile and scatter, blurred so that it can be read once in each voxel."""
+    padded = np.pad(fluence, BLUR_MARGIN_MM)
+    mm = np.arange(len(padded), dtype=np.float32) - (len(padded) - 1) / 2
+    padded *= np.interp(np.sqrt(mm**2 + mm[:, None] ** 2), *np.transpose(model.profile))
+    sigmas_mm = np.hypot(FOCAL_SPOT_SIGMA_MM, voxel_mm / np.sqrt(12)), HEAD_SCATTER_SIGMA_MM
+    direct, scattered = (cv2.GaussianBlur(padded, (0, 0), sigma, borderType=cv2.BORDER_CONSTANT) for sigma in sigmas_mm)
+    return np.asarray((1 - model.head_scatter) * direct + model.head_scatter * scattered, np.float32)
 
 
 @dataclass(frozen=True)
@@ -69,14 +73,14 @@ def _segments(beam: Beam) -> Iterator[_Segment]:
             yield from (_Segment(beam, after, (step + 0.5) / count, given / count) for step in range(count))
 
 
-def _fluence(segments: list[_Segment]) -> Floats:
+def _fluence(segments: list[_Segment], model: BeamModel) -> Floats:
     half = max(map(_half_width_mm, {segment.beam for segment in segments}))
     edges = np.arange(-half, half + 1, dtype=np.float32)
     by_collimator: dict[float, Floats] = defaultdict(lambda: np.zeros((2 * half, 2 * half), np.float32))
     for segment in segments:
         passing: Floats = np.full((1, 1), segment.monitor_units, np.float32)
         for device in segment.beam.limiting_devices:
-            passing = passing * _opening(device, segment.of(device.positions_mm), edges)
+            passing = passing * _opening(device, segment.of(device.positions_mm), edges, model)
         by_collimator[round(float(segment.of(segment.beam.collimator_degrees)), 1)] += passing
     size = 2 * int(np.ceil(half * np.sqrt(2)))
     total = np.zeros((size, size), np.float32)
@@ -97,12 +101,13 @@ def _reach_mm(device: BeamLimitingDevice, along_x: bool) -> float:
     return float(np.abs(device.positions_mm if device.along_x == along_x else device.boundaries_mm).max())
 
 
-def _opening(device: BeamLimitingDevice, positions_mm: Values, edges_mm: Floats) -> Floats:
+def _opening(device: BeamLimitingDevice, positions_mm: Values, edges_mm: Floats, model: BeamModel) -> Floats:
     """The share of the beam that passes at each pixel, as [Y, X] of the collimator."""
-    along = _overlaps(positions_mm[0], positions_mm[1], edges_mm)
+    tip_mm = model.leaf_gap_mm / 2 * device.has_leaves
+    along = _overlaps(positions_mm[0] - tip_mm, positions_mm[1] + tip_mm, edges_mm)
     if device.has_leaves:
         across = _overlaps(device.boundaries_mm[:-1], device.boundaries_mm[1:], edges_mm)
-        along = across.T @ (LEAF_TRANSMISSION + (1 - LEAF_TRANSMISSION) * along)
+        along = across.T @ (model.leaf_transmission + (1 - model.leaf_transmission) * along)
     return along if device.along_x else along.T
 
 

@@ -83,6 +83,7 @@ class Planning:
     identity_approved: bool = False  # a physicist has seen that names or birth dates differ, and confirmed the patient
     cache: Path | None = None  # a folder for what is computed once a plan
     device: str = "cpu"
+    may_be_synthetic: bool = False  # the CT, where only the dose on it is wanted
 
     def __post_init__(self) -> None:
         if self.header.kind is not Kind.RTPLAN:
@@ -180,7 +181,7 @@ class Planning:
                 "The plan names no frame of reference, so only its own structure set can tie it to this CT. "
                 "Give that one as --structures."
             )
-        if ct.own_output and not (its_own and Scan(ct).is_among(its_own.listings)):
+        if ct.own_output and not self.may_be_synthetic and not (its_own and Scan(ct).is_among(its_own.listings)):
             raise Refused(
                 "The series given as the planning CT is a synthetic CT. Check the two folders. "
                 "If the plan was made on it, give the plan's structure set as --structures."

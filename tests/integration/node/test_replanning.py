@@ -75,7 +75,6 @@ def test_later_cbcts_lie_on_the_synthetic_ct_that_was_planned_on(bench, varian_e
     before, since = (each.body_volume_change_percent for each in course.fractions)
     assert abs(since) < abs(before) / 3, "it is the same anatomy as that of the replan"
 
-    pytest.importorskip("pydosert")
     folder = bench.config.data_dir
     scans = ([folder / name for name in names] for names in (inputs.planning, inputs.synthetic))
     change = recalculate(folder / inputs.plan, *scans, folder / inputs.structures, bench.config.dose)

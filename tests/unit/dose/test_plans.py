@@ -1,14 +1,20 @@
+from functools import partial
+
 import numpy as np
 import pytest
 from pydicom.uid import ExplicitVRLittleEndian, RTIonPlanStorage
 
 from rt import write
+from sctnode.config.beams import BeamModel
 from sctnode.demo.example_plans import beam, openings, rtplan
 from sctnode.dicom.attributes import item
 from sctnode.dose.beam_frame import Direction
-from sctnode.dose.fluence import LEAF_TRANSMISSION, fluences
+from sctnode.dose.fluence import fluences as fluences_of
 from sctnode.dose.plans import read_plan
 from sctnode.errors import Refused
+
+MODEL = BeamModel(energy_mv=6, tpr_20_10=0.67, leaf_gap_mm=0)
+fluences = partial(fluences_of, model=MODEL)
 
 
 @pytest.fixture
@@ -103,7 +109,9 @@ def test_leaves_that_slide_between_control_points_make_a_ramp(read):
     field.ControlPointSequence[0].BeamLimitingDevicePositionSequence += openings(MLCX=(-20, 0, -20, 0))
     ((_, fluence),) = fluences(read(rtplan([field])))
     assert [at(fluence, x, -5) for x in (-10, 0, 10)] == pytest.approx([75, 50, 25], abs=4)
-    assert at(fluence, -10, 5) == pytest.approx(100 * LEAF_TRANSMISSION)
+    ((_, gapped),) = fluences(read(rtplan([field])), model=MODEL.model_copy(update={"leaf_gap_mm": 2}))
+    assert at(gapped, 0, 5) == pytest.approx(100) and at(fluence, 0, 5) < 2
+    assert at(fluence, -10, 5) == pytest.approx(100 * MODEL.leaf_transmission)
 
 
 @pytest.mark.parametrize(("direction", "end", "sectors"), [("CW", 20, 10), ("CC", 20, 80), ("CW", 340, 90)])
