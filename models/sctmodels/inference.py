@@ -1,6 +1,6 @@
 """Running a model on a volume, plane by plane."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
 from pathlib import Path
@@ -20,12 +20,24 @@ from sctmodels.devices import choose_device, inference_precision
 # A CPU is quickest while a batch's features stay in its cache; a GPU wants few, large batches.
 _BATCH_PIXELS = {"cpu": 120_000, "cuda": 3_000_000}
 _CONTEXT_PIXELS = 1  # around the region, whose own edge is where the answer is faded out
+_SAMPLE_STEP, _FEWEST_SAMPLES = 16, 10_000  # slices, voxels
+# From simulated heads, chests and pelvises. Up to this mean difference, sparing two planes adds under 1 HU of error.
+_AGREEING_HU = 25
+_RANGE_OF_THREE = 1.4  # answers, over the mean difference of the axial one from another
 
 
 @dataclass(frozen=True)
 class Prediction:
     hu: Tensor
-    disagreement_hu: Tensor  # the range of the planes' answers
+    mean_disagreement_hu: float  # the range of the planes' answers, over the region
+    disagreement: Callable[[], Tensor]  # that range at each voxel. If planes were spared, it runs the sagittal one.
+
+
+@dataclass(frozen=True)
+class _Scan:
+    hu: Tensor
+    region: Tensor
+    conditions: Tensor
 
 
 @dataclass(frozen=True)
@@ -44,16 +56,42 @@ class Model:
         return self.card.sha256
 
     @torch.inference_mode()
-    def predict(self, hu: Tensor, region: Tensor, conditions: Sequence[float]) -> Prediction:
-        """The planes' fused answer within the mask `region`, and the input elsewhere."""
-        design, numbers = self.card.design, torch.tensor([conditions], device=self.device)
-        answers, batches = [hu.clone() for _ in design.planes], []
-        for plane, answer in zip(design.planes, answers, strict=True):
-            slices, wanted, out = (volume.permute(PLANES[plane]) for volume in (hu, region, answer))
-            network = self.networks[design.network_of(plane)]
-            batches += [partial(self._answer, network, slices, box, numbers, out) for box in self._boxes(wanted)]
-        self._run(batches)
+    def predict(self, hu: Tensor, region: Tensor, conditions: Sequence[float], *, sparing: bool = False) -> Prediction:
+        """The planes' fused answer within the mask `region`, and the input elsewhere.
 
+        If `sparing`, the axial answer alone is taken where samples of the other planes agree with it.
+        """
+        design, scan = self.card.design, _Scan(hu, region, torch.tensor([conditions], device=self.device))
+        if not (sparing and design.planes == tuple(PLANES) and design.correction and not design.imported):
+            return self._fused(scan, self._answers(scan, dict.fromkeys(design.planes, 1)))
+        axial, *samples = self._answers(scan, {"axial": 1, "coronal": _SAMPLE_STEP, "sagittal": _SAMPLE_STEP})
+        apart_hu = torch.cat([
+            (_sampled(sample, plane) - _sampled(axial, plane))[_sampled(region, plane)]
+            for plane, sample in zip(design.planes[1:], samples, strict=True)
+        ]).abs_()  # fmt: skip
+        del samples
+        if len(apart_hu) < _FEWEST_SAMPLES or not apart_hu.mean() <= _AGREEING_HU:
+            return self._fused(scan, [axial, *self._answers(scan, dict.fromkeys(design.planes[1:], 1))])
+        torch.where(region, axial, hu, out=axial)
+        return Prediction(axial, _RANGE_OF_THREE * float(apart_hu.mean()), partial(self._apart_from, axial, scan))
+
+    @torch.inference_mode()
+    def _apart_from(self, axial: Tensor, scan: _Scan) -> Tensor:
+        (sagittal,) = self._answers(scan, {"sagittal": 1})
+        return sagittal.sub_(axial).abs_().mul_(scan.region)
+
+    def _answers(self, scan: _Scan, steps: Mapping[str, int]) -> list[Tensor]:
+        """For each plane, the answer on every so many of its slices."""
+        answers, batches = [scan.hu.clone() for _ in steps], []
+        for (plane, every), answer in zip(steps.items(), answers, strict=True):
+            slices, wanted, out = (volume.permute(PLANES[plane]) for volume in (scan.hu, scan.region, answer))
+            run = partial(self._answer, self.networks[self.card.design.network_of(plane)], slices)
+            batches += [partial(run, box, scan.conditions, out) for box in self._boxes(wanted, every)]
+        self._run(batches)
+        return answers
+
+    def _fused(self, scan: _Scan, answers: list[Tensor]) -> Prediction:
+        design, hu, region = self.card.design, scan.hu, scan.region
         # The results take the places of the first and the last answer.
         disagreement = answers[-1] if answers[1:] else torch.empty_like(hu)
 
@@ -66,17 +104,17 @@ class Model:
             torch.where(region[slices], fused, hu[slices], out=planes[0])
 
         for_each_slab(join, hu.shape, self.device)
-        return Prediction(answers[0], disagreement)
+        return Prediction(answers[0], float(disagreement.sum() / region.count_nonzero()), lambda: disagreement)
 
     def _run(self, batches: Sequence[Callable[[], None]]) -> None:
         side_by_side(batches, self.device)
 
-    def _boxes(self, wanted: Tensor) -> Iterator[tuple[slice, ...]]:
+    def _boxes(self, wanted: Tensor, every: int) -> Iterator[tuple[slice, ...]]:
         """A few slices each, with the rows and columns that they need. These may reach past the end."""
         design, (count, height, width) = self.card.design, wanted.shape
-        step = max(_BATCH_PIXELS[self.device.type] // (height * width * design.bulk), 1)
+        step = max(_BATCH_PIXELS[self.device.type] // (height * width * design.bulk), 1) if every == 1 else 1
         shadows = [wanted.view(torch.uint8).amax(axis).cpu().numpy() for axis in (2, 1)]
-        for start in range(0, count, step):
+        for start in range(every // 2, count, step * every):
             slices = slice(start, min(start + step, count))
             rows, columns = (np.flatnonzero(shadow[slices].any(0)) for shadow in shadows)
             if not len(rows):
@@ -95,6 +133,10 @@ class Model:
         padded = pad(part[None], (*beyond, max(-first, 0), max(stop - len(hu), 0)), "replicate")[0]
         stacks = padded.unfold(0, 2 * design.neighbours + 1, 1).permute(0, 3, 1, 2)
         target.copy_(design.apply(network, stacks, conditions, self.precision)[:, :height, :width])
+
+
+def _sampled(volume: Tensor, plane: str) -> Tensor:
+    return volume.permute(PLANES[plane])[_SAMPLE_STEP // 2 :: _SAMPLE_STEP]
 
 
 def _around(used: NDArray[np.intp], size: int, cell: int) -> slice:

@@ -15,7 +15,7 @@ def run_network(cbct: CalibratedCbct, model: Model) -> Prediction:
 
 
 def predict(model: Model, hu: Tensor, region: Tensor, conditions: Sequence[float]) -> Prediction:
-    prediction = model.predict(hu, region, conditions)
+    prediction = model.predict(hu, region, conditions, sparing=True)
     if not prediction.hu.sum().isfinite():
         raise Refused(
             "The model gave values that are not numbers. Check the model, and the CBCT's grey values.",

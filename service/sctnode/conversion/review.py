@@ -82,7 +82,7 @@ def review_of(
         cbct=set_in(synthesis.in_box(inputs.raw).numpy(), computed, beyond_hu),
         synthetic=set_in(synthesis.synthetic.hu[shown], on_planning_ct, AIR_HU),
         planning=set_in(planning.hu[shown], on_planning_ct, AIR_HU),
-        disagreement=set_in(synthesis.in_box(synthesis.disagreement_hu).numpy(), computed, 0),
+        disagreement=set_in(synthesis.in_box(synthesis.disagreement()).numpy(), computed, 0),
         field_of_view=set_in(synthesis.field_of_view[shown], on_planning_ct, seen_beyond),
         cbct_air=air,
         cbct_water=water,

@@ -30,7 +30,7 @@ class Synthesis:
     """All but `volume` is upright."""
 
     cbct: CalibratedCbct
-    disagreement_hu: Tensor  # of the model's planes, on the inputs' grid
+    disagreement: Callable[[], Tensor]  # in HU, of the model's planes, on the inputs' grid
     synthetic: Volume
     registration: Registration
     coarse: CoarseVolumes
@@ -92,7 +92,7 @@ def synthesise_from(inputs: AlignedInputs, model: Model, refine: Meanwhile = whe
     synthetic = stitch_into_planning_ct(cbct, today_hu, registration)
     coarse = CoarseVolumes.of(cbct, prediction.hu, synthetic, registration)
     findings = check_images(cbct, prediction, synthetic, coarse, model.card.covers)
-    return Synthesis(cbct, prediction.disagreement_hu, synthetic, registration, coarse, findings, refined)
+    return Synthesis(cbct, prediction.disagreement, synthetic, registration, coarse, findings, refined)
 
 
 def synthesise(

@@ -48,4 +48,4 @@ def synthesise_alone(cbct: Volume, model: Model) -> tuple[Volume, tuple[Finding,
     off_hu = abs(float(prediction.hu[tissue].median())) if tissue.any() else None
     problem = "Most of the patient is {:.0f} HU off water. Check that the model was trained for this scanner."
     level = at_most("level of soft tissue", off_hu, _LEVEL_LIMIT_HU, "HU", problem)
-    return Volume(hu, cbct.grid), (level, planes_agree(share > 0, prediction))
+    return Volume(hu, cbct.grid), (level, planes_agree(prediction))

@@ -16,18 +16,31 @@ def noisy_head(tiny_fraction):
     return hu + 60 * torch.randn(hu.shape, generator=torch.Generator().manual_seed(0)), hu > -500
 
 
-@pytest.mark.parametrize("shape", [(3, 5, 7), (9, 16, 33)])
-def test_the_planes_are_averaged_and_their_range_is_kept(shape):
+def constant_model(lengthwise_hu):
     design = Design(widths=(4, 4, 4, 4))
     networks = design.networks()
-    for network, correction_hu in zip(networks.values(), (0, 150), strict=True):
+    for network, correction_hu in zip(networks.values(), (0, lengthwise_hu), strict=True):
         network.head.weight.data.zero_()
         network.head.bias.data.fill_(correction_hu / design.hu_per_unit)
-    model = ready_to_run(Card("constant", design, Preprocessing()), networks, CPU, torch.float32)
+    return ready_to_run(Card("constant", design, Preprocessing()), networks, CPU, torch.float32)
+
+
+@pytest.mark.parametrize(("lengthwise_hu", "added_hu"), [(15, 0), (150, 100)])
+def test_two_planes_are_spared_only_where_samples_of_them_agree(lengthwise_hu, added_hu):
+    hu = torch.rand((40, 64, 64), generator=torch.Generator().manual_seed(0)) * 900
+    prediction = constant_model(lengthwise_hu).predict(hu, region := hu > 300, CONDITIONS, sparing=True)
+    assert torch.allclose(prediction.hu, hu + added_hu * region, atol=0.01)
+    assert torch.allclose(prediction.disagreement(), float(lengthwise_hu) * region, atol=0.01)
+    assert lengthwise_hu - 0.01 < prediction.mean_disagreement_hu < 1.5 * lengthwise_hu
+
+
+@pytest.mark.parametrize("shape", [(3, 5, 7), (9, 16, 33)])
+def test_the_planes_are_averaged_and_their_range_is_kept(shape):
+    model = constant_model(150)
     hu = torch.rand(shape, generator=torch.Generator().manual_seed(0)) * 900
     prediction = model.predict(hu, region := hu > 300, CONDITIONS)
     assert torch.allclose(prediction.hu, hu + 100 * region, atol=0.01)
-    assert torch.allclose(prediction.disagreement_hu, 150.0 * region, atol=0.01)
+    assert torch.allclose(prediction.disagreement(), 150.0 * region, atol=0.01)
 
 
 def test_the_quick_network_gives_what_plain_convolutions_give(noisy_head):

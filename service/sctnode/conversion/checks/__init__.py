@@ -31,6 +31,6 @@ def check_images(
         *(partial(check, cbct.calibration) for check in of_the_fit),
         *(partial(check, coarse) for check in (plausible_values, soft_tissue, bands, bone)),
         partial(new_metal, cbct.inputs, synthetic),
-        partial(planes_agree, cbct.region, prediction),
+        partial(planes_agree, prediction),
     ]
     return tuple(side_by_side(checks, prediction.hu.device))

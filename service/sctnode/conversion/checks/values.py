@@ -82,10 +82,9 @@ def new_metal(inputs: AlignedInputs, synthetic: Volume) -> Finding:
     )
 
 
-def planes_agree(region: torch.Tensor, prediction: Prediction) -> Finding:
+def planes_agree(prediction: Prediction) -> Finding:
     problem = (
         "The model's three planes disagree by {:.0f} HU on average, so it is guessing. "
         "Look for streaks, noise or motion in the CBCT."
     )
-    mean_hu = float(prediction.disagreement_hu.sum() / region.count_nonzero())
-    return at_most("agreement of the planes", mean_hu, _DISAGREEMENT_LIMIT_HU, "HU", problem)
+    return at_most("agreement of the planes", prediction.mean_disagreement_hu, _DISAGREEMENT_LIMIT_HU, "HU", problem)
