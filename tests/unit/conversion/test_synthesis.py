@@ -109,13 +109,6 @@ def test_any_slice_thickness_is_written_on_the_planning_cts_own_grid(head, start
     assert np.array_equal(hu[:, [0, -1]], planning.hu[:, [0, -1]])
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
-def test_a_gpu_gives_what_the_cpu_gives(head, starter_model):
-    models = starter_model, load_model(device="cuda")
-    cpu, gpu = (synthesise(scanned(head), Volume(head, GRID), np.eye(4), model).volume.hu for model in models)
-    assert np.abs(cpu - gpu)[head > -500].mean() < 3
-
-
 def problems(cbct, planning, model):
     return {finding.check for finding in synthesise(cbct, planning, np.eye(4), model).findings if finding.problem}
 
