@@ -31,10 +31,12 @@ def test_each_floor_but_torchs_is_what_is_installed():
     assert {name: version(name) for name, floor in floors.items() if Version(version(name)) != floor} == {}
 
 
-def test_every_module_imports():
+def test_every_module_imports_and_so_does_each_library_that_is_loaded_later(monkeypatch):
+    monkeypatch.setenv("ORT_DISABLE_TELEMETRY", "1")
     names = [
         each.name for top in (sctnode, sctmodels) for each in pkgutil.walk_packages(top.__path__, f"{top.__name__}.")
     ]
+    names += ["huggingface_hub", "kombu.transport.redis", "onnx", "onnxruntime"]
     modules = [importlib.import_module(name) for name in names if not name.endswith("migrations.env")]
     assert len(modules) > 100
 
@@ -47,7 +49,7 @@ def test_an_image_file_reads_back_with_the_same_features(tiny_fraction, tmp_path
     assert feature_mapping_ratio(features, features) > 0.5
 
 
-def test_a_node_on_postgres_delivers_a_cbct_with_its_contours_and_shows_it(tmp_path, varian_example):
+def test_a_node_on_postgres_delivers_a_cbct_with_its_companions_and_shows_it(tmp_path, varian_example):
     with postgres_server() as new_database, closing(Site(tmp_path)) as site:
         site.configure(top=f'database_url = "{new_database()}"')
         text = site.config.read_text().replace("[limits]", 'companions = ["contours", "reg", "sr"]\n[limits]')
