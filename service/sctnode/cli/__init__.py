@@ -18,6 +18,7 @@ from sctnode.cli.init import init
 from sctnode.cli.jobs import jobs_commands
 from sctnode.cli.model import model_commands
 from sctnode.cli.prepare import prepare
+from sctnode.cli.qa import qa
 from sctnode.cli.serve import serve, worker
 from sctnode.cli.train import train
 from sctnode.cli.user import user_commands
@@ -42,6 +43,7 @@ def build_app() -> typer.Typer:
         worker,
         convert,
         cohort,
+        qa,
         prepare,
         train,
         evaluate,

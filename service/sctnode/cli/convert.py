@@ -115,6 +115,8 @@ def _describe(result: "Outcome", out: Path, model_name: str) -> None:
     for finding in result.findings:
         if finding.is_reported:
             typer.echo(f"  {finding.check}: {finding.value:.1f} {finding.unit}")
+    if result.imager:
+        typer.echo(f"  the raw scan: {result.imager}")
     if result.contours:
         typer.echo(" ".join(["Today's contours:", *result.contours.deformation_doubts]))
         for each in result.contours.structures:

@@ -19,10 +19,15 @@ View = TypeVar("View")
 
 @contextmanager
 def long_run(*, stderr: bool = False) -> Iterator[Progress]:
-    """Progress bars, and a message in place of a traceback when a disk is full or closed."""
+    with saying_os_errors(), Progress(console=Console(stderr=stderr)) as progress:
+        yield progress
+
+
+@contextmanager
+def saying_os_errors() -> Iterator[None]:
+    """A message in place of a traceback when a disk is full or closed."""
     try:
-        with Progress(console=Console(stderr=stderr)) as progress:
-            yield progress
+        yield
     except OSError as error:
         place = f" ({error.filename})" if error.filename else ""
         raise SctnodeError(f"{error.strerror}{place}. Put that right, and run the command again.") from None

@@ -149,6 +149,9 @@ def _with_doubt(row: Row, case: Case) -> Row:
 def _written(case: Case, outcome: Outcome, output: str) -> Row:
     reason = " ".join([*outcome.hold_reasons, *[FIELD_OF_VIEW_ONLY] * outcome.field_of_view_only])
     measured = [(each.check + f" ({each.unit})" * bool(each.unit), each.value) for each in outcome.findings]
+    measured += [
+        (f"raw scan: {name}", value) for name, value in (vars(outcome.imager) if outcome.imager else {}).items()
+    ]
     return replace(
         _row(case, Status.HELD if outcome.hold_reasons else Status.PASSED, reason),
         output=output,

@@ -21,6 +21,7 @@ from sctnode.config.fields import (
 from sctnode.config.goals import Goal
 from sctnode.config.operations import Alerts, Backups, Retention
 from sctnode.config.peers import Archive, Destination, Dicom, Source
+from sctnode.config.qa import PhantomRule, QaSettings
 from sctnode.config.web import Replanning, Web
 from sctnode.imaging.structure_rules import StructureRule
 
@@ -134,6 +135,7 @@ class Config(Section):
     commissioning: CommissioningSettings = Field(
         default=CommissioningSettings(), description="What a report must show before a model is used on patients."
     )
+    qa: QaSettings = Field(default=QaSettings(), description="The tolerances of routine QA.")
     sources: tuple[Source, ...] = Field(
         default=(), description="Only these may connect. Each may send any kind of object."
     )
@@ -151,6 +153,11 @@ class Config(Section):
         default=(),
         description="Rules that tell a CBCT from a planning CT, ahead of the built-in ones. The first that fits "
         "decides, whatever the case. Each needs at least one text.",
+    )
+    phantoms: tuple[PhantomRule, ...] = Field(
+        default=(),
+        description="Rules that mark a CBCT as a Catphan's, to be analysed and sent nowhere. A rule fits if all of its "
+        "texts do, whatever the case. In each, `*` is any text.",
     )
     structures: tuple[StructureRule, ...] = Field(
         default=(),

@@ -11,7 +11,7 @@ from sctmodels.arrays.threads import Meanwhile, at_once
 from sctnode.dicom.exports import Export
 from sctnode.dicom.reg import read_transform
 from sctnode.dicom.resolver.regs import RegKind, kind_of
-from sctnode.imaging.findings import Finding
+from sctnode.imaging.findings import ANATOMY_MATCH, Finding
 from sctnode.imaging.registration import MATCH_LIMIT, OFFSET_LIMIT_MM, judge_alignment, register_rigid
 from sctnode.imaging.volume import Matrix, Volume
 
@@ -76,4 +76,4 @@ def registered(cbct: Volume, planning: Volume, problem: str | None = None) -> Al
 
 
 def _similarity(score: float, problem: str | None) -> Finding:
-    return Finding("match of the anatomy", problem, score, MATCH_LIMIT, at_least=True)
+    return Finding(ANATOMY_MATCH, problem, score, MATCH_LIMIT, at_least=True)

@@ -21,6 +21,7 @@ from sctnode.errors import Refused
 from sctnode.image_files import SUFFIXES, image_of, image_suffix, read_as_stored, require_new_file, write_image
 from sctnode.imaging.contour_report import ContourReport
 from sctnode.imaging.findings import Finding
+from sctnode.imaging.imager import ImagerFigures
 from sctnode.imaging.structure_rules import StructureRule
 from sctnode.method import METHOD_VERSION
 from sctnode.reasons import ReasonCode
@@ -49,6 +50,7 @@ class Outcome:
     hold_reasons: tuple[str, ...]
     findings: tuple[Finding, ...]
     contours: ContourReport | None
+    imager: ImagerFigures | None
     model_hash: str
     method: int
     timings_s: Mapping[str, float]
@@ -142,6 +144,7 @@ def _outcome(result: Conversion | ImageConversion, slices: int) -> Outcome:
         hold_reasons=result.hold_reasons,
         findings=result.findings,
         contours=None,
+        imager=result.imager,
         model_hash=result.model_hash,
         method=METHOD_VERSION,
         timings_s=result.timings_s,

@@ -11,6 +11,7 @@ from sctmodels.density import GENERIC_CURVE, DensityCurve
 from sctmodels.inference import Model, load_model
 from sctnode.conversion.alignment import Alignment, given, registered
 from sctnode.conversion.changes import report_changes
+from sctnode.conversion.imager import imager_figures
 from sctnode.conversion.steps import Steps
 from sctnode.conversion.synthesis import synthesise
 from sctnode.conversion.without_planning import synthesise_alone
@@ -21,6 +22,7 @@ from sctnode.dicom.reading import LOWEST_HU
 from sctnode.errors import Refused, SctnodeError
 from sctnode.image_files import image_of, volume_of
 from sctnode.imaging.findings import Finding, problems_of
+from sctnode.imaging.imager import ImagerFigures
 from sctnode.imaging.orientation import Reorientation
 from sctnode.imaging.volume import AIR_HU, Matrix, Volume
 from sctnode.method import METHOD_VERSION
@@ -39,6 +41,7 @@ class ImageConversion:
     findings: tuple[Finding, ...]
     model_hash: str
     timings_s: Mapping[str, float]
+    imager: ImagerFigures | None
 
     @property
     def field_of_view_only(self) -> bool:
@@ -75,7 +78,7 @@ def convert_volumes(
     if mode not in get_args(AlignmentMode):
         raise SctnodeError(f"The alignment must be one of {', '.join(get_args(AlignmentMode))}.")
     model, layout = model or load_model(), (planning or cbct).grid
-    cbct, alignment = _upright(cbct, "CBCT"), None
+    cbct, alignment, imager = _upright(cbct, "CBCT"), None, None
     if planning is None:
         with step("synthesise"):
             synthetic, findings = synthesise_alone(cbct, model)
@@ -85,12 +88,12 @@ def convert_volumes(
             alignment = _aligned(cbct, planning, mode)
         with step("synthesise"):
             synthesis = synthesise(cbct, planning, alignment.cbct_to_planning, model)
-            synthetic = synthesis.volume
+            synthetic, imager = synthesis.volume, imager_figures(synthesis.cbct)
             findings = (*alignment.findings, *synthesis.findings, *report_changes(synthesis.coarse, (), curve))
     stored = Volume(Reorientation.upright(layout).undone(synthetic.hu.clip(min=LOWEST_HU)), layout)
     image = image_of(stored, file_note(model.sha256, findings, field_of_view_only=planning is None))
     source, matrix = (alignment.source, alignment.cbct_to_planning) if alignment else (None, None)
-    return ImageConversion(image, source, matrix, findings, model.sha256, step.timings_s)
+    return ImageConversion(image, source, matrix, findings, model.sha256, step.timings_s, imager)
 
 
 def file_note(model_hash: str, findings: tuple[Finding, ...], *, field_of_view_only: bool) -> str:

@@ -13,6 +13,7 @@ from sctnode.conversion.body_sites import body_sites
 from sctnode.conversion.changes import report_changes
 from sctnode.conversion.companions import companion_makers
 from sctnode.conversion.contours import todays_contours
+from sctnode.conversion.imager import imager_figures
 from sctnode.conversion.inputs import check_completeness, check_identity, check_plan, planned_structures
 from sctnode.conversion.review import ReviewWriter, write_review
 from sctnode.conversion.steps import Steps
@@ -28,6 +29,7 @@ from sctnode.dicom.resolver import Pairing
 from sctnode.dicom.writing import Provenance, write_outputs
 from sctnode.imaging.contour_report import ContourReport
 from sctnode.imaging.findings import Finding, problems_of
+from sctnode.imaging.imager import ImagerFigures
 from sctnode.imaging.structure_rules import StructureRule
 from sctnode.imaging.volume import Matrix
 
@@ -47,6 +49,8 @@ class Conversion:
     @property
     def commissioned(self) -> bool:
         return self.nonclinical_reason is None
+
+    imager: ImagerFigures | None = None
 
     @property
     def files(self) -> tuple[Path, ...]:
@@ -144,4 +148,5 @@ def convert(
         scan_types,
         objection,
         report,
+        imager=imager_figures(synthesis.cbct),
     )

@@ -8,6 +8,7 @@ from sctnode.dicom.identity import IdentityConflict
 from sctnode.dicom.resolver.pairing import Pairing
 from sctnode.imaging.contour_report import ContourReport
 from sctnode.imaging.findings import Finding
+from sctnode.imaging.imager import ImagerFigures
 from sctnode.method import FIRST_METHOD_VERSION
 
 
@@ -70,6 +71,7 @@ class Result:
     method: int = FIRST_METHOD_VERSION
     cbct_to_planning: tuple[float, ...] = ()  # the alignment's matrix, row by row
     contours: ContourReport | None = None
+    imager: ImagerFigures | None = None
     nonclinical_reason: str | None = None
     scan_types: tuple[ScanType, ...] = ()  # if the model was commissioned for any
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 BODY_VOLUME = "body volume in the field of view"
 BODY_VOLUME_CHANGE = "change in body volume"
 LARGEST_PATH_CHANGE = "largest change in path length"
+ANATOMY_MATCH = "match of the anatomy"
 
 
 @dataclass(frozen=True)

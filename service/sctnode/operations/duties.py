@@ -14,13 +14,14 @@ from sctnode.operations.disk_forecast import record_reading
 from sctnode.operations.retention import apply_retention
 from sctnode.periodic import repeating
 from sctnode.store.disk import disk_of
+from sctnode.workers.phantom_task import analysing_phantoms
 
 ALERTS_S, COMPRESSION_S, RETENTION_S = 5, 5, 600
 
 
 @contextmanager
 def housekeeping(database: Database, config: Config) -> Iterator[None]:
-    """Run retention, compression, alerting and the disk's readings.
+    """Run retention, the analysis of phantom scans, compression, alerting and the disk's readings.
 
     Each channel has its own thread, so that a mail server that hangs does not silence the web hook.
     """
@@ -36,6 +37,7 @@ def housekeeping(database: Database, config: Config) -> Iterator[None]:
         if config.retention.compress:
             compress = partial(compress_finished_jobs, database, config.data_dir)
             stack.enter_context(repeating("Compression", COMPRESSION_S, compress))
+        stack.enter_context(analysing_phantoms(database, config))
         yield
 
 

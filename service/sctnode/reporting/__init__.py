@@ -23,11 +23,19 @@ class Table:
     rows: Sequence[Sequence[str]]
 
 
-def data_uri(figure: "Figure", kind: str = "png") -> str:
-    """The figure as the source of an `img`. `jpeg` keeps a page of CT slices small."""
+def image_file(figure: "Figure", kind: str) -> bytes:
     file = BytesIO()
     figure.savefig(file, format=kind, pil_kwargs={"quality": 92})
-    return f"data:image/{kind};base64,{base64.b64encode(file.getvalue()).decode()}"
+    return file.getvalue()
+
+
+def as_uri(image: bytes, kind: str) -> str:
+    return f"data:image/{kind};base64,{base64.b64encode(image).decode()}"
+
+
+def data_uri(figure: "Figure", kind: str = "png") -> str:
+    """The figure as the source of an `img`. `jpeg` keeps a page of CT slices small."""
+    return as_uri(image_file(figure, kind), kind)
 
 
 def render(package: str, template: str, **values: object) -> str:

@@ -1,4 +1,4 @@
-"""Classifying each CT series as a CBCT or a planning CT. A CBCT gets its job here."""
+"""Classifying each CT series as a CBCT or a planning CT. A CBCT gets its job here, unless it is a phantom's."""
 
 import logging
 from datetime import datetime
@@ -17,6 +17,7 @@ from sctnode.jobs.bursts import join_burst
 from sctnode.jobs.lifecycle import create_job, withdraw_jobs
 from sctnode.jobs.needs_reconciling import mark_jobs, of_patient
 from sctnode.jobs.scanner_rules import ADD_A_RULE, scanner_of, site_rules
+from sctnode.qa.phantoms import add_phantom_scan, is_marked, phantom_scan_of
 
 log = logging.getLogger(__name__)
 
@@ -31,8 +32,13 @@ def classify_new(session: Session, series: Series, config: Config, now: datetime
 def reclassify(session: Session, series: Series, config: Config, now: datetime) -> None:
     before = series.is_cbct, series.recognised
     series.is_cbct, series.recognised = _classify(session, series, config)
-    if series.is_cbct != before[0]:
-        withdraw_jobs(session, series, "The series is a planning CT.", now)
+    phantom = phantom_scan_of(session, series)
+    if phantom and phantom.report:  # it has proved to be a Catphan, whatever the rules say by now
+        series.is_cbct = True
+    elif series.is_cbct != before[0] or bool(phantom) != (series.is_cbct and is_marked(series, config)):
+        withdraw_jobs(session, series, f"The series is {'of a phantom' if series.is_cbct else 'a planning CT'}.", now)
+        if phantom:
+            session.delete(phantom)
         _take_up(session, series, config, now)
     if (series.is_cbct, series.recognised) != before:
         mark_jobs(session, of_patient(series.patient_id), now)
@@ -67,7 +73,9 @@ def _take_up(session: Session, series: Series, config: Config, now: datetime) ->
     log.log(
         level, "Series %d from %s is taken for %s (%s).%s", series.id, series.source, what, scanner_of(series), advice
     )
-    if series.is_cbct and (job := create_job(session, series, now)).old_scan:
+    if series.is_cbct and is_marked(series, config):
+        add_phantom_scan(session, series, now)
+    elif series.is_cbct and (job := create_job(session, series, now)).old_scan:
         join_burst(session, job, config.limits, now)
 
 

@@ -159,6 +159,7 @@ def result_of(conversion: Conversion, model: Model, data_dir: Path) -> Result:
         timings_s=dict(conversion.timings_s),
         cbct_to_planning=tuple(conversion.cbct_to_planning.ravel().tolist()),
         contours=conversion.contours,
+        imager=conversion.imager,
     )
 
 

@@ -29,6 +29,7 @@ from sctnode.jobs.reconciling import reconcile_if_needed
 from sctnode.jobs.scheduler import Wake, attend
 from sctnode.jobs.tombstones import restore_doubt
 from sctnode.logs import internal_error
+from sctnode.qa.imagers import record_imager
 from sctnode.reasons import ReasonCode, untagged
 from sctnode.store.damage import sha256s_of
 from sctnode.store.disk import disk_of
@@ -197,6 +198,7 @@ def _keep(session: Session, job: Job, result: Result, config: Config, now: datet
     session.add_all(WrittenSeries(uid=uid, job_id=job.id) for uid in result.series_uids)
     job.result, job.series_uid, job.model_hash = result, result.series_uid, result.model_hash
     job.uncompressed = True
+    record_imager(session, job.cbct, result, config.qa, now)
     if reasons := _reasons_to_hold(session, job, result, config):
         move(job, State.HELD, " ".join(reasons), now)
     else:

@@ -1,0 +1,1 @@
+"""Analysing a scan of a Catphan 503, 504 or 604."""

@@ -1,0 +1,1 @@
+"""Routine QA on the node: the drift of each imager, and the scans of phantoms."""
