@@ -10,6 +10,7 @@ from pathlib import Path
 from sctnode.accounts.users import list_accounts
 from sctnode.clock import site_time, utc_now
 from sctnode.config import Archive, Config, Destination
+from sctnode.coverage import listed
 from sctnode.data_dir import DATABASE, RECEIVED, REPORTS, RESULTS, UPLOADS, make_data_dir
 from sctnode.db.database import open_database
 from sctnode.db.queries import count_jobs, unrecognised_series
@@ -26,7 +27,8 @@ from sctnode.operations.channels import channels
 from sctnode.operations.conditions import Alert, AlertKind
 from sctnode.operations.precautions import lack_of_alerts, lack_of_backup, last_backup
 from sctnode.operations.retention import removable
-from sctnode.registry.models import Scope, activations_in_force, label, lapses_in_service
+from sctnode.registry.model_coverage import coverage_of, reviews_due
+from sctnode.registry.models import Scope, activations_in_force, label, lapses_in_service, list_models
 from sctnode.store.disk import disk_of
 
 SERIES_LOOKED_AT = 1000
@@ -46,6 +48,7 @@ def probes(config: Config, phantom_to: Sequence[str], *, alert: bool = False) ->
         "broker": _broker,
         "model": _model,
         "active models": _active_models,
+        "commissionings": _commissionings,
         "retention": _retention,
         "time zone": _time_zone,
         "backups": _backups,
@@ -157,6 +160,24 @@ def _active_models(config: Config) -> str:
             standing = "commissioned" if each.model.commissioning else "NONCLINICAL"
             found.append(f"{label(each.model)} for {Scope(each.source, each.site)}, {standing}")
     return "; ".join(found) or "none, so the default converts every CBCT"
+
+
+def _commissionings(config: Config) -> str:
+    from sctnode.registry.bundles import load_stored
+    from sctnode.registry.self_testing import SelfTester
+
+    with open_database(config) as database, database.reading() as session:
+        commissioned = [each for each in list_models(session) if each.commissioning]
+    found = []
+    for stored in commissioned:
+        model = load_stored(config.data_dir, stored, config.device)
+        coverage = SelfTester().tested(coverage_of(stored, config.data_dir), model)
+        if problems := [each.self_test_problem for each in coverage.acceptances if each.self_test_problem]:
+            raise SctnodeError(" ".join(problems))
+        found.append(f"{label(stored)} passes its self-test, and covers {listed(coverage.scan_types)}")
+    if due := [each.text for stored in commissioned for each in reviews_due(stored, utc_now())]:
+        raise Reminder(" ".join(due))
+    return ". ".join(found) or "none, so every series is marked NONCLINICAL"
 
 
 def _peers(config: Config) -> str:

@@ -15,6 +15,7 @@ from sctnode.imaging.volume import Floats, Mask, Volume
 # Empirical values for adults. tests/unit/imaging/test_regions.py has the anatomy that they must tell apart.
 _PIXEL_MM, _SLICE_MM = 2.5, 6
 _GAS_HU, _TISSUE_HU, _BONE_HU = -940, -400, 170  # lung lies between the first two
+_CORTEX_HU, _CORTEX_SHARE = 350, 0.1  # of a hip bone. A kidney with contrast agent is as dense as bone, but has none
 _FAT_HU = (-150, -50)
 _SMALLEST_CM2 = 12
 _INNER_PIXELS, _DEEP_PIXELS = 5, 11  # the sides of the squares by which the body is eroded
@@ -26,6 +27,7 @@ _PRISM_AREA_TOLERANCE, _PRISM_SHARE = 0.015, 0.6  # of the median area, which th
 _PHANTOM_FAT_SHARE = 0.08
 _MIDLINE_MM = 25  # to each side
 _HEAD_SECTIONS = 6  # an airway or a skull is longer than a pocket of gas
+_WAIST_MM = 100  # at least so much lies between lung and pelvis, so bone at the sides there is rib
 _THIGHS_MM = 100  # so much of the legs under the pubic bone is still the pelvis
 
 
@@ -80,6 +82,8 @@ def _region(section: _Section, sections: list[_Section], step_mm: float) -> str:
     elif sum(other.lung for other in below) > sum(other.lung for other in above) + 2:
         return THORAX
     elif section.spine:
+        if any(other.lung and (other.index - section.index) * step_mm < _WAIST_MM for other in above):
+            return ABDOMEN
         return PELVIS if section.hips or any(other.hips and other.spine for other in above[:4]) else ABDOMEN
     near = (other for other in above if (other.index - section.index) * step_mm < _THIGHS_MM)
     return PELVIS if any(other.trunk and other.spine for other in near) else LIMB
@@ -113,9 +117,14 @@ def _section(volume: Volume, index: int) -> _Section | None:
         lung=trunk and _cm2(hollow & (hu > _GAS_HU)) > _LUNG_SHARE * area_cm2,
         skull_or_airway=_cm2(hollow) > _AIRWAY_CM2 or enclosed_cm2 > _BRAIN_SHARE * area_cm2,
         spine=_cm2(bone & (np.abs(aside_mm) < _MIDLINE_MM)) > _SPINE_CM2,
-        hips=all(_cm2(_largest(bone & deep & (side * aside_mm > 2 * _MIDLINE_MM))) > _HIP_CM2 for side in (-1, 1)),
+        hips=all(_has_a_hip(hu, bone & deep & (side * aside_mm > 2 * _MIDLINE_MM)) for side in (-1, 1)),
         fat_share=_cm2(inner & (hu > _FAT_HU[0]) & (hu < _FAT_HU[1])) / area_cm2,
     )
+
+
+def _has_a_hip(hu: Floats, bone: Mask) -> bool:
+    piece = _largest(bone)
+    return _cm2(piece) > _HIP_CM2 and bool((hu[piece & bone] > _CORTEX_HU).mean() > _CORTEX_SHARE)
 
 
 def _largest(mask: Mask) -> Mask:

@@ -34,11 +34,6 @@ def is_marked(bench):
     return dcmread(bench.config.data_dir / bench.job.result.files[0]).SeriesDescription.startswith("NONCLINICAL")
 
 
-def break_the_network(monkeypatch):
-    predict = Model.predict
-    monkeypatch.setattr(Model, "predict", lambda self, hu, *rest: replace(predict(self, hu, *rest), hu=hu.clone()))
-
-
 def test_a_scan_is_held_unless_its_site_was_evaluated_with_its_protocol(sctnode, bench, scanned):
     heads_at_125_kv = figures(protocols=(ProtocolCount(replace(VARIAN, kv="125"), 12),))
     assert commission(sctnode, heads_at_125_kv, figures(site="pelvis"))[0] == 0
@@ -70,7 +65,7 @@ def test_a_worker_whose_result_differs_from_the_reports_holds_its_jobs(sctnode, 
 
     assert commission(sctnode)[0] == 0
     with monkeypatch.context() as upgrade:
-        break_the_network(upgrade)
+        upgrade.setattr(Model, "_run", lambda *_: None)  # the network changes nothing
         worker = converter(bench)
         assert told() == 2, "before any job"
         convert(bench, worker)
@@ -84,3 +79,4 @@ def test_a_worker_whose_result_differs_from_the_reports_holds_its_jobs(sctnode, 
     next(bench.config.data_dir.glob(f"reports/*/{SELF_TEST}")).write_bytes(b"rot")
     code, said = sctnode("model", "self-test", "starter")
     assert (code, "damaged or gone" in said, told()) == (1, True, 2)
+    assert "damaged or gone" in sctnode("doctor")[1]

@@ -35,6 +35,13 @@ def test_a_dense_couch_top_is_not_taken_for_hips():
     assert region_shares(belly)["abdomen"] > 0.8
 
 
+def test_kidneys_with_contrast_agent_are_not_taken_for_hips():
+    belly = generated("abdomen")
+    y, x = ((axis - axis.mean()) * 3 for axis in np.indices(GRID.shape[1:]))
+    belly.hu[:, np.hypot(y - 20, abs(x) - 75) < 25] = 250
+    assert region_shares(belly)["abdomen"] > 0.8
+
+
 @pytest.mark.parametrize(
     ("name", "region"), [("head-ge", "head and neck"), ("thorax-4d-lung-113", "thorax"), ("pelvis-005", "pelvis")]
 )
