@@ -129,14 +129,16 @@ def accumulate(
 ) -> None:
     """Add fractions up through their deformations, and hold the course against its goals. An estimate."""
     from sctnode.config import Config, load_config
-    from sctnode.dose.course_folders import accumulate_folders
+    from sctnode.dose.course_folders import SUM_FILE, accumulate_folders
     from sctnode.dose.tables import course_notes, course_table, goal_table
 
     course = accumulate_folders(planning, fraction, out, load_config(config) if config else Config())
     if json_output:
-        print(json.dumps(asdict(course), indent=2, default=str))
+        print(json.dumps({"rtdose": out / SUM_FILE, **asdict(course)}, indent=2, default=str))
     else:
-        print_tables([course_table(course), goal_table(course)], course_notes(course))
+        print_tables(
+            [course_table(course), goal_table(course)], [*course_notes(course), f"The sum is {out / SUM_FILE}"]
+        )
 
 
 def count(

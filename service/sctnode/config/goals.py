@@ -9,8 +9,6 @@ from pydantic import Field, model_validator
 from sctnode.config.fields import Section
 from sctnode.imaging.structure_rules import name_fits
 
-MAXIMUM_CC = 0.03
-
 Limit = Annotated[float, Field(gt=0, strict=True, allow_inf_nan=False)]
 Pattern = Annotated[str, Field(min_length=1, max_length=64)]
 
@@ -29,7 +27,7 @@ class Metric:
         if words in ("mean", "dmean"):
             return cls("mean")
         if words in ("max", "dmax", "maximum"):
-            return cls("D", MAXIMUM_CC, "cc")
+            return MAXIMUM
         if (found := re.fullmatch(r"d(\d+\.?\d*)(%|cc)", words)) and (found[2] == "cc" or float(found[1]) <= 100):
             return cls("D", float(found[1]), "cc" if found[2] == "cc" else "%")
         if found := re.fullmatch(r"v(\d+\.?\d*)gy(\[cc\]|\[%\])?", words):
@@ -47,6 +45,9 @@ class Metric:
 
     def __str__(self) -> str:
         return {"mean": "mean", "D": f"D{self.amount:g}{self.volume_unit}", "V": f"V{self.amount:g}Gy"}[self.kind]
+
+
+MAXIMUM = Metric("D", 0.03, "cc")
 
 
 class Goal(Section):

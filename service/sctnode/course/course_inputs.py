@@ -19,7 +19,7 @@ from sctnode.db.tables import Instance, Job, Series
 from sctnode.dicom.headers import Header, Kind
 from sctnode.dicom.identity import conflicts
 from sctnode.dicom.resolver import PatientObjects
-from sctnode.dicom.resolver.plans import is_treatable, made_on, structure_set_of
+from sctnode.dicom.resolver.plans import UNTREATED_INTENTS, made_on, structure_set_of
 from sctnode.dose.course_records import DayDose
 from sctnode.dose.hashing import hash_of
 from sctnode.errors import Refused
@@ -65,7 +65,8 @@ def course_inputs(session: Session, course: StoredCourse, config: Config) -> Cou
     jobs = {job.id: job for job in shown_jobs(session, Series.patient_id == course.patient_id)}
     doses = doses_of(session, jobs.keys())
     objects = objects_of(session, jobs[max(jobs)].cbct, config)
-    whys = {job.id: _why_unused(session, job, doses.get(job.id)) for job in jobs.values()}
+    newest_ct = _cts(session, [job for job in jobs.values() if job.in_planning_system][-1:])
+    whys = {job.id: _why_unused(job, doses.get(job.id), _cts(session, [job]) or newest_ct) for job in jobs.values()}
     cbcts = [
         Cbct(job.id, scanned_at(job.cbct), _plan_uid(job, doses.get(job.id)), has_dose=not whys[job.id])
         for job in jobs.values()
@@ -90,9 +91,9 @@ def course_inputs(session: Session, course: StoredCourse, config: Config) -> Cou
     return replace(inputs, plans=plans, days={job.id: _day(job, doses[job.id]) for job in used})
 
 
-def _why_unused(session: Session, job: Job, dose: DailyDose | None) -> str:
+def _why_unused(job: Job, dose: DailyDose | None, planning_ct: Sequence[Header]) -> str:
     if not job.in_planning_system:
-        scans = job.cbct.header, *_cts(session, [job])
+        scans = job.cbct.header, *planning_ct
         if not job.approved_by and set(conflicts(each.identity for each in scans)) - {"patient position"}:
             return OTHER_PERSON
         return f"It is {'cancelled or rejected' if job.state is State.CANCELLED else job.state}."
@@ -116,7 +117,9 @@ def _plan_uid(job: Job, dose: DailyDose | None) -> str:
 
 def _records(session: Session, patient_id: str, objects: PatientObjects) -> list[Header]:
     """Those of treatments. A plan that is only for verification is given to a phantom, under the patient's ID."""
-    untreated = {plan.sop_instance_uid for plan in objects.of_kind(Kind.RTPLAN) if not is_treatable(plan)}
+    untreated = {
+        plan.sop_instance_uid for plan in objects.of_kind(Kind.RTPLAN) if plan.plan_intent in UNTREATED_INTENTS
+    }
     theirs = select(Instance.header).where(Instance.patient_id == patient_id, Instance.kind == Kind.RTRECORD)
     return [each for each in session.scalars(theirs) if each.acquired and each.plan_uids - untreated]
 

@@ -17,7 +17,7 @@ from sctnode.db.dose_tables import Correction, DailyDose, DoseState, StoredCours
 from sctnode.db.states import NEEDS_A_PERSON, State
 from sctnode.db.tables import Job, Series
 from sctnode.dose.course_records import MOST_FRACTIONS, CourseDose, CourseHeadline
-from sctnode.errors import NotAllowed, SctnodeError
+from sctnode.errors import NotAllowed, Refused, SctnodeError
 
 UNDER_WAY = frozenset(State) - {State.DELIVERED, State.CANCELLED, *NEEDS_A_PERSON}
 
@@ -51,12 +51,18 @@ def next_course(session: Session) -> StoredCourse | None:
 def finish_course(
     session: Session,
     course: StoredCourse,
+    changes: int,
     inputs: CourseInputs,
-    outcome: CourseResult | SctnodeError,
+    outcome: CourseResult | SctnodeError | None,
     config: Config,
     now: datetime,
 ) -> None:
-    """The RTDOSE stays the one that may have been sent, unless the sum itself has changed."""
+    """Record that so many changes are taken in. Without an outcome, they have left the figures as they were."""
+    course.changes_summed, course.job_id, course.seen_at = changes, inputs.newest_job_id, inputs.last_moved_at
+    course.last_day, course.unused = inputs.last_day, inputs.unused
+    if outcome is None:
+        return
+    # The RTDOSE stays the one that may have been sent, unless the sum itself has changed.
     result = outcome if isinstance(outcome, CourseResult) else None
     if not (result and course.rtdose and course.sum_basis == inputs.sum_basis):
         withdraw_rtdose(session, course.rtdose)
@@ -64,7 +70,8 @@ def finish_course(
         if result:
             offer_rtdose(session, session.get_one(Job, max(inputs.days)), result.rtdose, config, now)
     course.sum_basis, course.figures_basis, course.summed_at = inputs.sum_basis, inputs.figures_basis(config), now
-    course.problem, course.figures = ("", result.figures) if result else (str(outcome), None)
+    advice = "" if isinstance(outcome, Refused) else f" Then run `sctnode dose retry {max(inputs.days, default=0)}`."
+    course.problem, course.figures = ("", result.figures) if result else (f"{outcome}{advice}", None)
     course.headline = CourseHeadline.of(result.figures) if result else None
     course.worry = max((goal.worry for goal in result.figures.goals), default=-1) if result else -1
 
@@ -72,10 +79,10 @@ def finish_course(
 def correct_count(session: Session, job: Job, correction: Correction, now: datetime, actor: str) -> None:
     """Replace what a physicist has said of the course of this job's patient. It is as of today, unless it has a day."""
     today = site_time(now).date()
-    correction = replace(correction, as_of=correction.as_of or today)
+    correction = replace(correction, as_of=(as_of := correction.as_of or today))
     if not all(number is None or 1 <= number <= MOST_FRACTIONS for number in (correction.given, correction.total)):
         raise NotAllowed(f"A number of fractions must be from 1 to {MOST_FRACTIONS}.")
-    if not (correction.first_day or correction.as_of or today) <= (correction.as_of or today) <= today:
+    if not (correction.first_day or as_of) <= as_of <= today:
         raise NotAllowed("The course's first day must not be after the day of the count, nor that in the future.")
     mark_courses(session, [job.cbct.patient_id])
     if (course := session.get(StoredCourse, job.cbct.patient_id)) is None:

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import date, datetime, time, timedelta
-from itertools import count, islice, pairwise
+from itertools import count, islice, pairwise, takewhile
 
 from sctnode.db.dose_tables import Correction
 from sctnode.dicom.headers import Header
@@ -39,6 +39,7 @@ class Schedule:
     fractions: tuple[ScheduledFraction, ...]
     cbcts: tuple[Cbct, ...]  # of this course
     total: int | None  # as corrected
+    count_is_known: bool  # from treatment records, or from a physicist
     assumptions: tuple[str, ...]
 
 
@@ -58,7 +59,8 @@ def schedule_of(cbcts: Sequence[Cbct], records: Sequence[Header], correction: Co
     notes = [*_assumptions(fractions, cbcts, correction, len(fractions) - len(counted))]
     if events and events[0][0].date() < first_day:
         notes.append(f"The course begins on {first_day}. What was given before is left out, as another course.")
-    return Schedule(tuple(fractions), tuple(cbcts), correction.total, tuple(notes))
+    known = correction.given is not None or {s.plan_uid for s in sessions} == {each.plan_uid for each in fractions}
+    return Schedule(tuple(fractions), tuple(cbcts), correction.total, known, tuple(notes))
 
 
 def _with_plans(cbcts: Sequence[Cbct]) -> list[Cbct]:
@@ -166,6 +168,10 @@ def _assumptions(
     unrecorded = [number for number, each in enumerate(fractions, 1) if not each.recorded]
     if len(unrecorded) == len(fractions):
         yield "No treatment record has come, so each day with a CBCT counts as one fraction."
+        days = {each.at.date() for each in fractions}
+        between = takewhile(lambda day: day < max(days), _working_days(min(days), 1)) if days else ()
+        if correction.given is None and (free := sum(day not in days for day in between)):
+            yield f"Working days without a CBCT, {free} so far, are not counted. Correct the count if need be."
     elif unrecorded:
         yield f"The fractions are those of the treatment records. There is none of {in_ranges(unrecorded)}."
     else:

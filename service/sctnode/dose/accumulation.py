@@ -198,7 +198,10 @@ def _assumptions(course: CourseSum, outside: Sequence[str]) -> Iterator[str]:
             f"{' That registration is doubtful.' * mapping.doubtful}"
         )
     if course.total is None:
-        yield "Plans alternate, so nothing is projected, and what is planned is only that of the fractions so far."
+        why = (
+            "Plans alternate" if course.plans_alternate else "The count is too low for the replan, and needs correcting"
+        )
+        yield f"{why}, so nothing is projected, and what is planned is only that of the fractions so far."
     elif given > course.total:
         yield f"{given} fractions are counted, and {course.total} are planned. Correct the count if that is wrong."
     elif course.maps and not course.corrected_total:

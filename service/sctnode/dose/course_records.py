@@ -138,7 +138,7 @@ class GoalResult:
 @dataclass(frozen=True)
 class CourseDose:
     given: int  # fractions so far
-    total: int | None  # None where plans alternate, so that nothing can be projected
+    total: int | None  # None if it is not known, so that nothing can be projected
     assumptions: tuple[str, ...]
     fractions: tuple[CourseFraction, ...]
     dose_axis_gy: tuple[float, ...]

@@ -26,7 +26,8 @@ from sctnode.imaging.contours import Structure
 HIGH_DOSE_SHARE = 0.5  # of the maximum
 FAINT_SHARE = 0.05  # of the maximum: in less dose than this, the ratio of two engines means little
 MOST_LOCAL_SCALE = 2  # times the overall one
-PLAUSIBLE_SCALES = 0.8, 1.25  # of the planning system's dose over a generic beam's
+# Of the planning system's dose over a generic beam's. Linacs are calibrated at depths that differ by up to 1.5 times.
+PLAUSIBLE_SCALES = 0.6, 1.7
 DELIVERED = DELIVERED_ESTIMATE.removeprefix(f"{ESTIMATE} ")
 
 
@@ -43,14 +44,13 @@ def day_and_change(planning: Planning, scan: PatientScan, anatomy: Anatomy) -> t
     """Without a planned dose that can be used, the day is the reason for that, and there is only the change."""
     day: Day | Refused
     try:
-        planned = planning.fraction_dose
+        day = dose_of_the_day(planning, scan, anatomy)
     except Refused as why:
         day, doses = why, engine_doses(planning, scan)
         change = change_between(planning, *doses, structure_doses(planning, scan, anatomy, *doses))
         doubts = anatomy.doubts
     else:
-        day = dose_of_the_day(planning, scan, anatomy)
-        doubts = day.figures.doubts
+        planned, doubts = planning.fraction_dose, day.figures.doubts
         change = change_between(planning, planned, Dose(day.dose.today, planned.grid), day.structures)
     contours = TODAYS_CONTOURS if anatomy.to_today else PLANNING_CONTOURS
     return day, replace(change, notes=(*change.notes, *planning.engine_notes, contours, *doubts))
@@ -123,5 +123,9 @@ def _estimated(planning: Planning, scan: PatientScan) -> tuple[Dose, tuple[str, 
         f"The planned dose is {scale:.2f} times what the plan's monitor units give with our beam. "
         "Check that the RTDOSE is that of this plan, and of all its fractions."
     )
+    if (
+        scale < PLAUSIBLE_SCALES[0] and planning.dose_summation != "PLAN"
+    ):  # some systems mean one fraction by the others
+        raise Refused(doubt)
     plausible = PLAUSIBLE_SCALES[0] <= scale <= PLAUSIBLE_SCALES[1]
     return Dose(today.clip(0), planned.grid), () if plausible else (doubt,)

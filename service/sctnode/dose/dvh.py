@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from sctnode.config.goals import MAXIMUM_CC, Metric
+from sctnode.config.goals import MAXIMUM, Metric
 from sctnode.dose.course_records import Dvh, DvhFigures
 from sctnode.dose.distribution import Dose
 from sctnode.dose.records import DoseFigures
@@ -33,13 +33,15 @@ class Histogram:
         one_unit_percent = 100 / self.volume_cc if metric.volume_unit == "cc" else 1
         if metric.kind == "V":
             return float(np.interp(metric.amount, self.doses, self.volume_percent)) / one_unit_percent
+        if metric == MAXIMUM and self.volume_cc <= MAXIMUM.amount:
+            return self.figures.dmax
         if metric.kind == "D":
             return _dose_to(metric.amount * one_unit_percent, self.doses, self.volume_percent)
         return self.figures.dmean
 
     @property
     def in_gy(self) -> DvhFigures:
-        return DvhFigures(self.figures.dmean, self.value_of(Metric("D", MAXIMUM_CC, "cc")), self.figures.d95)
+        return DvhFigures(self.figures.dmean, self.value_of(MAXIMUM), self.figures.d95)
 
     def on_axis(self, axis_gy: tuple[float, ...]) -> Dvh:
         return Dvh(self.in_gy, tuple(np.interp(axis_gy, self.doses, self.volume_percent).round(2).tolist()))

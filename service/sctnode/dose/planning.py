@@ -115,6 +115,10 @@ class Planning:
         return whole_plan_dose(self.dose_files, self.prescription, self.ct.series.first, "planned dose")
 
     @property
+    def dose_summation(self) -> str:
+        return _header_of(self.dose_files[0], "The planned dose").dose_summation
+
+    @property
     def fraction_dose(self) -> Dose:
         return Dose(self.planned_dose.values / np.float32(self.prescription.fractions), self.planned_dose.grid)
 

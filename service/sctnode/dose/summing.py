@@ -14,7 +14,7 @@ from sctnode.dose.between_plans import PlanMap, plan_map
 from sctnode.dose.course_records import DayDose
 from sctnode.dose.planning import Planning
 from sctnode.dose.stored_doses import StoredDose
-from sctnode.errors import SctnodeError
+from sctnode.errors import Refused, SctnodeError
 from sctnode.imaging.volume import Floats
 
 DEFORMED, RIGID = 0, 1  # the two doses in each pair below: summed through the deformations, and without
@@ -40,6 +40,7 @@ class GivenFraction:
 class CourseSum:
     fractions: Sequence[GivenFraction]
     corrected_total: int | None = None
+    count_is_known: bool = True  # no fraction can be missing from the list
 
     @property
     def current(self) -> Planning:
@@ -50,19 +51,25 @@ class CourseSum:
         """The fractions that each plan has given, in the order of their first ones."""
         return Counter(each.planning for each in self.fractions)
 
+    @property
+    def plans_alternate(self) -> bool:
+        return len(list(groupby(each.planning for each in self.fractions))) > len(self.counts)
+
     @cached_property
     def total(self) -> int | None:
-        """None if plans alternate, since they may be for two sites, or be each day's choice for one.
+        """A replan has the remaining fractions, unless it has as many as the course had until then.
 
-        A replan has the remaining fractions, unless it has as many as the course had until then.
+        None if plans alternate, since they may be for two sites or be each day's choice for one. None too if a replan
+        seems to shorten a course of which fractions may be missing, since every goal would then seem easier.
         """
-        if len(list(groupby(each.planning for each in self.fractions))) > len(self.counts):
-            return None
-        total = given = 0
+        totals, given = [0], 0
         for planning, count in self.counts.items():
-            whole_course = planning.prescription.fractions == total and given < total
-            total, given = total if whole_course else given + planning.prescription.fractions, given + count
-        return self.corrected_total or total
+            whole_course = planning.prescription.fractions == totals[-1] and given < totals[-1]
+            totals.append(totals[-1] if whole_course else given + planning.prescription.fractions)
+            given += count
+        if self.plans_alternate:
+            return None
+        return self.corrected_total or (totals[-1] if self.count_is_known or totals[-1] == max(totals) else None)
 
     @cached_property
     def maps(self) -> dict[Planning, PlanMap]:
@@ -99,9 +106,12 @@ class CourseSum:
     def _of_day(self, planning: Planning, day: ComputedDay | None) -> Floats:
         if day is None:
             return self._planned[planning]
-        stored, planned = StoredDose.read(day.folder), planning.fraction_dose.values
+        try:
+            stored, planned = StoredDose.read(day.folder), planning.fraction_dose.values
+        except SctnodeError as error:
+            raise Refused(f"{error} Then run `sctnode dose retry {day.job_id}`.") from None
         if stored.planned.shape != planned.shape or np.abs(stored.planned - planned).max() > 1e-3 * planned.max():
-            raise SctnodeError(f"The dose of job {day.job_id} is of another planned dose. Run `sctnode dose retry`.")
+            raise Refused(f"Job {day.job_id} has another planned dose. Run `sctnode dose retry {day.job_id}`.")
         return self._on_current(planning, stored.carried, stored.today)
 
     def _on_current(self, planning: Planning, deformed: Floats, rigid: Floats) -> Floats:

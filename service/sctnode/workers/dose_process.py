@@ -83,7 +83,8 @@ def compute_course(config: Config, inputs: CourseInputs, out: Path) -> CourseRes
         GivenFraction(each.at.date(), plans[each.plan_uid], days.get(each.job_id or 0), each.scanned, each.share)
         for each in inputs.schedule.fractions
     ]
-    course, nonclinical = CourseSum(fractions, inputs.schedule.total), any(d.nonclinical for d in inputs.days.values())
+    course = CourseSum(fractions, inputs.schedule.total, inputs.schedule.count_is_known)
+    nonclinical = any(each.nonclinical for each in inputs.days.values())
     summed = accumulate(course, config.goals, config.structures, inputs.assumptions, nonclinical)
     return CourseResult(summed.figures, _published(config, out, {RTDOSE: summed.rtdose}))
 

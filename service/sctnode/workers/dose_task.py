@@ -3,7 +3,7 @@
 import shutil
 import threading
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from datetime import datetime
 from functools import partial
@@ -21,7 +21,7 @@ from sctnode.data_dir import result_folder
 from sctnode.db.database import Database
 from sctnode.db.dose_tables import DailyDose, StoredCourse, StoredRtdose
 from sctnode.db.tables import Job
-from sctnode.errors import SctnodeError
+from sctnode.errors import Refused, SctnodeError
 from sctnode.periodic import repeating
 from sctnode.store.retrieval import fetch_for_dose
 from sctnode.workers.dose_process import compute_course, compute_day, in_child
@@ -88,14 +88,12 @@ class DoseTask:
         with renewing(self._database, config.limits.lease_s, lambda until: mine.values(lease_until=until)):
             outcome = in_child(compute_day, config, claim.inputs, out, self.stopping)
         with self._database.writing() as session:
-            ours, dose = (
-                finish_dose(session, claim, outcome, config, self._clock()),
-                session.get(DailyDose, claim.job_id),
-            )
-        written = list(out.parent.glob(f"{claim.job_id}-dose-*")) if ours else [out]
-        self._remove(
-            written if dose else [*written, config.data_dir / claim.inputs.plan.cache], dose.rtdose if dose else None
-        )
+            ours = finish_dose(session, claim, outcome, config, self._clock())
+            dose = session.get(DailyDose, claim.job_id)
+        if dose is None:  # the patient has been erased meanwhile
+            self._remove([out, config.data_dir / claim.inputs.plan.cache])
+        else:
+            self._remove(out.parent.glob(f"{claim.job_id}-dose-*") if ours else [out], but=dose.rtdose)
 
     def _next_course(self) -> bool:
         config = self._config
@@ -113,23 +111,21 @@ class DoseTask:
         outcome = self._summed(inputs, out) if changed else None
         with self._database.writing() as session:
             course = session.get(StoredCourse, before.patient_id)
-            replaced = course.rtdose if course else None
+            replaced = [config.data_dir / course.rtdose.folder] if course and course.rtdose else []
             if course and (outcome or not changed):
-                course.changes_summed, course.job_id = before.changes, inputs.newest_job_id
-                course.seen_at, course.last_day, course.unused = inputs.last_moved_at, inputs.last_day, inputs.unused
-            if course and outcome:
-                finish_course(session, course, inputs, outcome, config, self._clock())
-        stale = [replaced.folder] if replaced else [] if course else [plan.cache for plan in inputs.plans.values()]
-        self._remove([out, *(config.data_dir / name for name in stale)], course.rtdose if course else None)
+                finish_course(session, course, before.changes, inputs, outcome, config, self._clock())
+        if course is None:
+            self._remove([out, *(config.data_dir / plan.cache for plan in inputs.plans.values())])
+        else:
+            self._remove([out, *replaced], but=course.rtdose)
         return True
 
     def _summed(self, inputs: CourseInputs, out: Path) -> CourseResult | SctnodeError | None:
         if inputs.problem:
-            return SctnodeError(inputs.problem)
+            return Refused(inputs.problem)
         return in_child(compute_course, self._config, inputs, out, self.stopping)
 
-    def _remove(self, folders: list[Path], but: StoredRtdose | None) -> None:
-        """Remove what no row names, as after a recomputation or an erasure."""
-        for folder in folders:
+    def _remove(self, folders: Iterable[Path], but: StoredRtdose | None = None) -> None:
+        for folder in list(folders):
             if but is None or folder != self._config.data_dir / but.folder:
                 shutil.rmtree(folder, ignore_errors=True)

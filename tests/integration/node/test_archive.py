@@ -13,11 +13,14 @@ from clinic.inline import catch_up, listener
 from clinic.orthanc import orthanc_server
 from clinic.peers import LOOPBACK, broken_connections, destination, free_port, wait_for
 from clinic.scans import SLICES, elekta_cbct, plan_for, planning_ct, reg, varian_cbct
+from courses import plan_rtdose, treatment_record
+from rt import peak
 from sctnode.clock import utc_now
 from sctnode.db.database import open_database
 from sctnode.db.tables import Instance
 from sctnode.demo.examples import structure_set
 from sctnode.doctor import probes
+from sctnode.imaging.volume import Grid
 from sctnode.jobs.contacts import ARCHIVE, contacts
 from sctnode.network.archive import ArchiveClient
 from sctnode.operations.erasure import erase
@@ -92,6 +95,19 @@ def test_the_planning_ct_structure_set_and_plan_that_a_cbct_names_are_fetched_an
     assert set(paths) == uids(*cbct, *replan, old_structures, structures, old_plan, plan)
     assert bench.states == ["queued"]
     assert set(bench.job.inputs.planning) == {paths[uid] for uid in uids(*replan, structures, plan)}
+
+
+def test_a_plans_dose_and_records_are_fetched_for_the_dose_of_the_day_and_not_before(bench, orthanc):
+    planning, cbct = planning_ct(), elekta_cbct()
+    plan = plan_for(structures := structure_set(planning), cbct)
+    later = plan_rtdose(peak(Grid.axial((2, 2, 2), (3, 3, 3))), plan), treatment_record(plan, utc_now(), 1)
+    orthanc.hold(*planning, structures, plan, *later)
+    with connected(bench, orthanc):
+        bench.push(*cbct)
+        fetch(bench)
+        assert not uids(*later) & set(held(bench))
+        retrieval.fetch_for_dose(bench.database, bench.config, plan.PatientID)
+    assert uids(*later) <= set(held(bench))
 
 
 def test_a_replan_that_only_the_archive_knows_keeps_the_old_planning_ct_from_being_guessed(bench, orthanc):

@@ -72,7 +72,7 @@ def test_a_corrected_count_fills_working_days_and_later_cbcts_add_to_it():
     weekly, as_of = [cbct(1, 0), cbct(2, 7), cbct(3, 14)], at(8).date()
     days, said = summary(weekly, given=7, as_of=as_of)
     assert [day[:2] for day in days] == [(0, 1), (1, 1), (2, 1), (3, 1), (4, 1), (7, 2), (8, 2), (14, 3)]
-    assert "adds 5" in said
+    assert "adds 5" in said and "without a CBCT, 8 so far, are not counted" in summary(weekly)[1]
     assert summary(weekly, given=8, as_of=as_of)[0][0] == (-3, None, False)
     assert summary(weekly, given=1, as_of=as_of)[0] == [(7, 2, True), (14, 3, True)]
 

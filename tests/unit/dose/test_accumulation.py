@@ -123,6 +123,11 @@ def test_a_replan_is_for_the_rest_or_for_the_whole_course(clinic, fractions, tot
     assert (course.goals[0].limit, course.goals[0].status) == (pytest.approx(5.7 * total, abs=0.03), "met")
 
 
+def test_a_replan_does_not_shorten_a_course_whose_fractions_may_be_missing(clinic):
+    fractions = [*given(clinic.planning(), None), *given(clinic.planning(5), None)]
+    assert [CourseSum(fractions, total, count_is_known=False).total for total in (None, 10)] == [None, 10]
+
+
 def test_plans_that_alternate_are_summed_and_not_projected(clinic):
     first, second = clinic.planning(), clinic.planning()
     course = accumulate(CourseSum([*given(first, None), *given(second, None), *given(first, None)])).figures
@@ -197,6 +202,13 @@ def test_the_dose_of_the_day_is_the_planned_one_changed_as_the_engine_finds(clin
     x, y, z = coordinates(grid)
     grown = (abs(x + 12) < 8) & (abs(z) < 8) & (y > -68) & (y < -65)
     assert planned[grown].max() == 0 and day.dose.today[grown].min() > 0.4 * planned.max()
+
+
+def test_beams_that_hold_one_fraction_leave_only_percentages(clinic):
+    engine = clinic.planning(doses=[]).planned_engine_dose
+    planning = clinic.planning(doses=[(Dose(engine.values / 20, engine.grid), {"beam": number}) for number in (1, 2)])
+    why, change = day_and_change(planning, clinic.ct, Anatomy())
+    assert "0.10 times what the plan's monitor units give" in str(why) and change.structures[0].mean_change == 0
 
 
 def test_a_name_that_differs_needs_a_physicists_approval(clinic):

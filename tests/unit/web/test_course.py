@@ -1,11 +1,13 @@
 """A course from the listener to the API and the planning system, with real conversions and doses in this process."""
 
+import json
 from datetime import datetime, timedelta
 from io import BytesIO
 
 import numpy as np
 import pytest
 from pydicom import dcmread, uid
+from typer.testing import CliRunner
 
 from clinic import inline
 from clinic.bench import TPS
@@ -13,16 +15,26 @@ from clinic.fractions import tiny_bundle
 from clinic.peers import broken_connections, scripted_peer
 from courses import course_plan, plan_rtdose, treatment_record
 from rt import peak, squares
+from sctmodels.inference import load_model
 from sctnode.accounts.audit import AuditFilter, read_trail
+from sctnode.cli.dose import dose_commands
+from sctnode.cli.job_printing import print_course, print_job
+from sctnode.conversion import convert
 from sctnode.course.dose_files import day_dose
+from sctnode.course.fractions import course_of
 from sctnode.db.dose_tables import DoseDelivery, StoredCourse
 from sctnode.demo.example_plans import beam
-from sctnode.demo.examples import Patient, cbct_slices, online_match, planning_ct_slices, structure_set
+from sctnode.demo.examples import Patient, cbct_slices, online_match, planning_ct_slices, save, structure_set
+from sctnode.dicom.profiles import Profile
 from sctnode.dicom.rois import Roi
+from sctnode.dicom.structures import read_structures
+from sctnode.dose.anatomy import reviewed_anatomy
+from sctnode.imaging.review import open_review
 from sctnode.imaging.volume import Grid
 from sctnode.jobs import actions
 from sctnode.operations.conditions import current_alerts
 from sctnode.operations.erasure import erase
+from sctnode.web.views.job import detail_of
 from sctnode.workers import dose_task
 from sctnode.workers.dose_sending import send_due_doses
 
@@ -31,7 +43,7 @@ pytestmark = broken_connections
 DRAWN = Roi("PTV", "PTV", squares(8, (-3, 3))), Roi("Gland", "ORGAN", squares(8, (-9, -3, 3), at=(16, 0)))
 
 
-def test_a_course_is_summed_corrected_sent_and_erased(bench, visit, tiny_fraction, tmp_path, monkeypatch):
+def test_a_course_is_summed_corrected_sent_and_erased(bench, visit, tiny_fraction, tmp_path, monkeypatch, capsys):
     computed = []
 
     def in_this_process(compute, config, inputs, out, stopping):
@@ -58,6 +70,7 @@ def test_a_course_is_summed_corrected_sent_and_erased(bench, visit, tiny_fractio
         inline.store(bench, *planning, structures, plan, plan_rtdose(planned, plan), *cbct, reg)
         inline.convert(bench, inline.converter(bench))
         assert "identity differs" not in course()["dose_problem"] and "It is held" in course()["dose_problem"]
+        inline.catch_up(bench, 1)
         bench.act(actions.approve)
         bench.send()
         assert not client.get("/api/jobs/1/course").json()["dose_is_current"]
@@ -80,6 +93,22 @@ def test_a_course_is_summed_corrected_sent_and_erased(bench, visit, tiny_fractio
             day_dose(session, bench.config, 1).today, day.pixel_array * float(day.DoseGridScaling), atol=1e-4
         )
 
+    # The command gives the same from the companions, and a structure set that came too late is carried alike.
+    folder, companions = tmp_path / "planning", Profile(companions=frozenset({"contours", "deformation", "rtstruct"}))
+    plan.PatientName = patient.name
+    *_, structures_file = save([*planning, plan, plan_rtdose(planned, plan), structures], folder)
+    model = load_model(bench.config.model, "cpu")
+    convert(save([*cbct, reg], tmp_path / "cbct"), folder, tmp_path / "day", model, profiles={"": companions})
+    command = ["accumulate", "--planning", folder, "--fraction", tmp_path / "day", "--out", tmp_path / "sum", "--json"]
+    printed = json.loads(CliRunner().invoke(dose_commands(), list(map(str, command)), catch_exceptions=False).stdout)
+    assert printed["structures"][1]["so_far"]["figures"] == pytest.approx(carried_back["figures"], rel=0.01)
+    assert printed["structures"][1]["trend"][0]["volume_cc"] == pytest.approx(gland["volume_cc"], rel=0.01)
+    assert dcmread(printed["rtdose"]).FrameOfReferenceUID == plan.FrameOfReferenceUID
+    review = open_review(bench.config.data_dir / bench.job.result.review)
+    late = reviewed_anatomy(review, None, read_structures(structures_file).structures, ())
+    np.testing.assert_allclose(late.deformed[2].structure.centre_mm, review.todays[0].structure.centre_mm, atol=0.3)
+    assert "not checked" in late.doubts[0] and list(late.deformed) == [2]
+
     inline.store(bench, treatment_record(plan, today - timedelta(days=1), 2))
     assert [each["job_id"] for each in course()["dose"]["fractions"]] == [None, None, 1]
     headers = {"x-csrf-token": client.csrf_token}
@@ -101,6 +130,12 @@ def test_a_course_is_summed_corrected_sent_and_erased(bench, visit, tiny_fractio
         trail = {(each.action, each.detail) for each in read_trail(session, AuditFilter(), None)}
     assert any("will miss 1 of its goals" in text for text in told) and "Gland" not in " ".join(told)
     assert ("corrected the fractions", f"12 given up to {bench.now.astimezone().date()}") in trail
+
+    with bench.database.reading() as session:
+        print_course(course_of(session, actions.find_job(session, 1), bench.config))
+        print_job(detail_of(session, 1, bench.config), None)
+    shown = capsys.readouterr().out
+    assert "Consider replanning. Gland" in shown and "One fraction in Gy" in shown
 
     erase(bench.database, bench.config, patient.patient_id, "admin", bench.now)
     assert not inline.rows(bench, StoredCourse) and not list((bench.config.data_dir / "results").iterdir())
