@@ -21,26 +21,15 @@ from numpy.typing import NDArray
 from sctnode.dicom.folders import sync
 from sctnode.dicom.geometry import MAX_DRIFT_MM, MAX_VOXELS
 from sctnode.errors import Refused, SctnodeError
+from sctnode.image_names import NIFTI_SUFFIXES, image_name, image_suffix
 from sctnode.imaging.orientation import Reorientation
 from sctnode.imaging.volume import Grid, Matrix, Volume
 from sctnode.reasons import ReasonCode
 
-NIFTI_SUFFIXES = (".nii.gz", ".nii")
-SUFFIXES = (".mha", ".mhd", *NIFTI_SUFFIXES)
 NOTE = "ITK_FileNotes"  # ITK writes it as NIfTI's `descrip`, of up to 79 characters, or as a line of a MetaImage
 _RAS_TO_LPS = np.diag([-1.0, -1.0, 1.0, 1.0])
 _MM_PER_NIFTI_UNIT = {1: 1000.0, 3: 0.001}  # metres and microns; any other code counts as mm
 _METAIMAGE_HEADER_BYTES = 65536
-
-
-def image_suffix(path: Path | str) -> str | None:
-    return next((suffix for suffix in SUFFIXES if str(path).lower().endswith(suffix)), None)
-
-
-def image_name(path: Path | str) -> str | None:
-    """The name of a MetaImage or NIfTI file, without its folder and suffix."""
-    suffix = image_suffix(path)
-    return str(path).rpartition(os.sep)[2][: -len(suffix)] if suffix else None
 
 
 def read_image(path: Path, what: str) -> Volume:

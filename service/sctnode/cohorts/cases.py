@@ -16,7 +16,7 @@ from sctnode.dicom.files import Paths
 from sctnode.dicom.resolver import Pairing, resolve
 from sctnode.dicom.scanners import Rule
 from sctnode.errors import Refused
-from sctnode.image_files import image_name
+from sctnode.image_names import image_name
 
 _LONGEST_ID = 40  # characters of it in a folder's name
 

@@ -18,7 +18,7 @@ from sctnode.conversion.any_format import Options, Outcome, convert_paths
 from sctnode.conversion.without_planning import FIELD_OF_VIEW_ONLY
 from sctnode.dicom.folders import sync
 from sctnode.errors import Refused, SctnodeError
-from sctnode.image_files import image_suffix
+from sctnode.image_names import image_suffix
 from sctnode.method import METHOD_VERSION
 
 log = logging.getLogger(__name__)

@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING
 
 from sctmodels.density import GENERIC_CURVE, DensityCurve
 from sctmodels.inference import Model
-from sctnode.conversion.images import AlignmentMode, ImageConversion, convert_volumes, file_note
 from sctnode.conversion.pipeline import Conversion, convert
 from sctnode.conversion.steps import Steps
 from sctnode.conversion.without_planning import require_no_calibration
@@ -18,7 +18,7 @@ from sctnode.dicom.profiles import Profile
 from sctnode.dicom.reading import read_cbct, read_planning_ct
 from sctnode.dicom.resolver import Pairing
 from sctnode.errors import Refused
-from sctnode.image_files import SUFFIXES, image_of, image_suffix, read_as_stored, require_new_file, write_image
+from sctnode.image_names import SUFFIXES, image_suffix
 from sctnode.imaging.contour_report import ContourReport
 from sctnode.imaging.findings import Finding
 from sctnode.imaging.imager import ImagerFigures
@@ -26,12 +26,15 @@ from sctnode.imaging.structure_rules import StructureRule
 from sctnode.method import METHOD_VERSION
 from sctnode.reasons import ReasonCode
 
+if TYPE_CHECKING:
+    from sctnode.conversion.images import AlignmentMode, ImageConversion
+
 FOR_RESEARCH = "A NIfTI or MetaImage file is for research, and is marked NONCLINICAL."
 
 
 @dataclass(frozen=True)
 class Options:
-    alignment: AlignmentMode = "auto"
+    alignment: "AlignmentMode" = "auto"
     profile: Profile = field(default_factory=Profile)
     density_curve: DensityCurve = GENERIC_CURVE
     structure_rules: Sequence[StructureRule] = ()
@@ -83,6 +86,10 @@ def convert_paths(
         )
     if options.profile != Profile() or options.structure_rules:
         raise _refused("Companions, structures and destinations need DICOM output. Give a folder as the output.")
+    # Here, since DICOM to DICOM need not wait for SimpleITK to load.
+    from sctnode.conversion.images import convert_volumes
+    from sctnode.image_files import read_as_stored, require_new_file, write_image
+
     require_new_file(out)
     if from_dicom:
         return _dicom_to_file(cbct, planning or (), out, model, options, pairing)
@@ -122,6 +129,9 @@ def _from_dicom(
 def _dicom_to_file(
     cbct: Paths, planning: Paths, out: Path, model: Model, options: Options, pairing: Pairing | None
 ) -> Outcome:
+    from sctnode.conversion.images import file_note
+    from sctnode.image_files import image_of, write_image
+
     with TemporaryDirectory(prefix="sctnode-") as folder:
         result = _from_dicom(cbct, planning, Path(folder), model, options, pairing)
         slices = tuple(open_instances(result.files, "synthetic CT"))
@@ -130,7 +140,7 @@ def _dicom_to_file(
     return _outcome(result, len(slices))
 
 
-def _outcome(result: Conversion | ImageConversion, slices: int) -> Outcome:
+def _outcome(result: "Conversion | ImageConversion", slices: int) -> Outcome:
     """As for an image file."""
     matrix = result.cbct_to_planning
     return Outcome(

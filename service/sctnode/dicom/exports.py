@@ -5,6 +5,8 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 from pathlib import Path
 
+import numpy as np
+from numpy.typing import NDArray
 from pydicom import Dataset
 from pydicom.uid import MediaStorageDirectoryStorage
 
@@ -23,6 +25,7 @@ class DicomFile:
     path: Path = field(repr=False)
     header: Header
     dataset: Dataset = field(repr=False)
+    frames: NDArray[np.integer] | None = field(default=None, repr=False)  # the stored values, if decoded already
 
 
 @dataclass(frozen=True, eq=False)

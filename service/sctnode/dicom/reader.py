@@ -1,12 +1,14 @@
 """Reading a conversion's inputs, some of which may have been read before it began."""
 
 from collections.abc import Callable, Hashable, Iterable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
 from sctnode.dicom.exports import CtSeries, DicomFile, open_instance
 from sctnode.dicom.files import reading
+from sctnode.dicom.pixels import pixel_layout, stored_frames
 from sctnode.dicom.reading import read_planning_ct
 from sctnode.dicom.structures import StructureSet, read_structures
 from sctnode.imaging.volume import Volume
@@ -22,6 +24,10 @@ class Reader:
 
     def instance(self, path: Path, *, ahead: bool = False) -> DicomFile | None:
         return self._read(partial(open_instance, path), "instance", [path], ahead)
+
+    def decode_ahead(self, path: Path) -> None:
+        """`instance`, with the pixels of an uncompressed image."""
+        self._read(partial(_decoded, path), "instance", [path], ahead=True)
 
     def planning_ct(self, series: CtSeries, *, ahead: bool = False) -> Volume:
         return self._read(partial(read_planning_ct, series), "volume", (each.path for each in series.slices), ahead)
@@ -41,6 +47,15 @@ class Reader:
         if ahead:
             self._kept[key] = result
         return result
+
+
+def _decoded(path: Path) -> DicomFile | None:
+    image = open_instance(path)
+    if not (image and image.header.planes) or image.dataset.file_meta.TransferSyntaxUID.is_compressed:
+        return image
+    with reading("An image"):
+        pixel_layout(image.dataset, "image")
+        return replace(image, frames=stored_frames(image.dataset, len(image.header.planes)))
 
 
 def _version_of(path: Path) -> Hashable:

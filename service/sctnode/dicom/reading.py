@@ -67,7 +67,7 @@ def _read_slices(series: CtSeries, stack: Stack, grid: Grid) -> Floats:
         for instance in series.slices:
             dataset, planes = instance.dataset, instance.header.planes
             with reading(f"The pixel data of the {series.what} at z = {planes[0].position_mm[2]:.1f} mm"):
-                frames = decoder.frames(dataset, len(planes))
+                frames = decoder.frames(dataset, len(planes)) if instance.frames is None else instance.frames
                 for stored, rescale in zip(frames, rescales(dataset, series.what), strict=True):
                     to_hu(stored, rescale, dataset, out=hu[next(places)])
     return hu

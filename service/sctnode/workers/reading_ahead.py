@@ -76,7 +76,7 @@ class ReadAhead:
         if guess:
             self._read_planning(guess)
         for self._last_instance_id, name in images:
-            self._reader.instance(self._data_dir / name, ahead=True)
+            self._reader.decode_ahead(self._data_dir / name)
 
     def _read_planning(self, guess: _Guess) -> None:
         opened = (self._reader.instance(self._data_dir / name, ahead=True) for name in guess.planning)

@@ -23,6 +23,7 @@ pytestmark = broken_connections
     [
         ("sctnode.cli", {"torch", "numpy", "sqlalchemy", "pydantic", "celery"}),
         ("sctnode.node", {"torch"}),
+        ("sctnode.conversion.any_format", {"SimpleITK", "nibabel", "sqlalchemy"}),
         ("sctnode.cli.model_printing", {"torch", "pydicom"}),
         ("sctnode.cli.job_printing", {"torch", "pydicom", "alembic", "celery"}),
     ],

@@ -1,11 +1,13 @@
 from contextlib import closing
 
+import numpy as np
 import pytest
 
 from clinic import inline, scans
 from sctnode.clock import utc_now
 from sctnode.dicom import reader as reader_module
 from sctnode.dicom.exports import open_export
+from sctnode.dicom.reading import read_cbct
 from sctnode.dicom.slices import encode
 from sctnode.errors import Refused
 from sctnode.store.intake import Intake
@@ -31,6 +33,8 @@ def test_a_conversion_finds_both_scans_read(arriving, monkeypatch):
     with ahead.reader() as reader:
         export = open_export(cbct, planning, opener=reader.instance)
         assert len(reader.planning_ct(export.planning).hu) == len(planning)
+    assert all(each.frames is not None for each in export.cbct.slices)
+    np.testing.assert_array_equal(read_cbct(export.cbct).hu, read_cbct(open_export(cbct, planning).cbct).hu)
 
 
 def test_a_file_that_has_changed_since_is_read_again(arriving):

@@ -13,7 +13,8 @@ from sctnode.commissioning.sources.catalogue import Catalogue, Entry, without_fi
 from sctnode.dicom.exports import ct_series, open_instances
 from sctnode.dicom.reading import read_planning_ct
 from sctnode.errors import Refused
-from sctnode.image_files import SUFFIXES, image_name, read_image
+from sctnode.image_files import read_image
+from sctnode.image_names import SUFFIXES, image_name
 from sctnode.imaging.body import find_body
 from sctnode.imaging.orientation import Reorientation
 from sctnode.imaging.resampling import no_finer_than

@@ -11,7 +11,8 @@ import numpy as np
 from sctnode.commissioning.sources.candidates import Candidate, Scans
 from sctnode.dicom.reading import LOWEST_HU
 from sctnode.errors import Refused
-from sctnode.image_files import image_name, read_image
+from sctnode.image_files import read_image
+from sctnode.image_names import image_name
 from sctnode.imaging.registration import judge_alignment
 from sctnode.imaging.volume import AIR_HU, Volume
 
