@@ -14,6 +14,8 @@ from sctmodels.bundle import STARTER
 from sctmodels.inference import Model
 from sctnode.clock import utc_now
 from sctnode.commissioning.verdict import SELF_TEST, ProtocolCount
+from sctnode.doctor import probes
+from sctnode.errors import SctnodeError
 from sctnode.jobs import actions
 from sctnode.operations.conditions import current_alerts
 from sctnode.operations.node_status import node_status
@@ -79,4 +81,5 @@ def test_a_worker_whose_result_differs_from_the_reports_holds_its_jobs(sctnode, 
     next(bench.config.data_dir.glob(f"reports/*/{SELF_TEST}")).write_bytes(b"rot")
     code, said = sctnode("model", "self-test", "starter")
     assert (code, "damaged or gone" in said, told()) == (1, True, 2)
-    assert "damaged or gone" in sctnode("doctor")[1]
+    with pytest.raises(SctnodeError, match="damaged or gone"):
+        dict(probes(bench.config, ()))["commissionings"]()
