@@ -3,7 +3,7 @@
     python tests/benchmarks/engine.py [--thorax CASE_DIR] [--timed RTPLAN] [--cache DIR]
 
 As in a clinic, the beam model gets its TPR20,10 and its calibration from a 10 cm field in water, here a simulated one.
-Nothing else is fitted. Both see water of varying density, and the same apertures: the head is not simulated.
+Only water has served to fit the engine. Both see water of varying density, and the same apertures, with no head.
 """
 
 import argparse
@@ -79,7 +79,7 @@ def in_the_thorax(name, beams, model, gy, case, cache):
     grid, densities, target = case
     inside, means = target.coverage(grid), {}
     for scan, density in densities.items():
-        batches = gy * monte_carlo(beams, density, grid, 12_000_000 if scan == "planning" else 3_200_000, cache)
+        batches = gy * monte_carlo(beams, density, grid, 8_000_000 if scan == "planning" else 2_000_000, cache)
         found = ours(beams, density, grid, model)
         means[scan] = [np.tensordot(each, inside, 3) / inside.sum() for each in (found, batches)]
         if scan == "planning":

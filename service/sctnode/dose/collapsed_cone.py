@@ -20,6 +20,7 @@ SIDE = 5  # cones along each side of a face, so 150 in all
 SLOPES = (2 * np.arange(SIDE) + 1) / SIDE - 1  # in voxels aside for each plane
 FACES = tuple(itertools.product(range(3), (1, -1)))  # the axis, and the way along it
 POLAR_SAMPLES, AZIMUTHS = 3, 72  # by which a kernel's polar bin is shared among the cones
+WIDEST_VARIANCE = 0.3  # in square voxels for each plane: about what three taps can give to any slope
 THINNEST = 1e-3  # air's density
 FLOOR_GY = 1e-15  # keeps what decays out of the denormal numbers, which are slow
 
@@ -53,14 +54,25 @@ def transported(
         across_mm = np.delete(spacing_mm, axis)
         step_mm = np.sqrt(spacing_mm[axis] ** 2 + np.add.outer(*(np.outer(across_mm, SLOPES) ** 2))).reshape(-1, 1)
         opacity = released.new_tensor((step_mm / kernel.ranges_mm).ravel())
-        # A ray that arrives between voxels is shared among them, which widens it much as its cone widens.
-        taps = (1 - np.abs(SLOPES[:, None] + [-1, 0, 1])).clip(0)
+        taps = _taps(kernel.ranges_mm.max() / spacing_mm[axis])
         onward = np.einsum("ai,bj->abij", taps, taps).reshape(-1, 9) * np.exp(-kernel.dilution_per_mm * step_mm)
         stencil = released.new_tensor(onward.repeat(len(kernel.ranges_mm), 0)).view(-1, 1, 3, 3)
         feeding = released.new_tensor(shares[:, face].reshape(len(shares), -1))
         planes = list(zip(released.unbind(axis), density.unbind(axis), dose.unbind(axis), strict=True))
         _sweep(planes[::way], feeding, opacity, stencil)
     return dose.clamp_(min=0)
+
+
+def _taps(range_planes: float) -> Values:
+    """How each slope's flow is shared among three voxels of the next plane.
+
+    Sharing widens a cone. A flow along an axis would stay a line and overdose small fields at depth, so it is widened
+    to what the cone's own width comes to over its range.
+    """
+    slopes = SLOPES[:, None]
+    wanted = min(2 * range_planes * (2 / SIDE) ** 2 / 12, WIDEST_VARIANCE)
+    more = (wanted - abs(slopes) * (1 - abs(slopes))).clip(0, 1 - abs(slopes))
+    return (1 - abs(slopes + np.array([-1, 0, 1]))).clip(0) + more * [0.5, -1, 0.5]
 
 
 def _sweep(planes: Sequence[tuple[Tensor, Tensor, Tensor]], feeding: Tensor, opacity: Tensor, stencil: Tensor) -> None:

@@ -25,6 +25,9 @@ ELECTRON_RANGE_MM = (
 )
 RADIATED_SHARE_A_MEV = 0.004
 RUTHERFORD_PER_MM, SCREENING = 0.1268, 7.7e-5  # of the transport cross-section, with momenta in electron masses
+# Knock-on electrons are not followed, though they leave energy nearer. This factor on all distances makes up for it:
+# with it, a 6 or 10 MV pencil beam in water is as wide as pyRadMC's.
+KNOCK_ON_SHORTENING = 0.94
 ELECTRON_STEPS, SCATTERINGS = 10, 12
 
 
@@ -101,7 +104,7 @@ def _electron_tracks(mev: Values, direction: Values, share: Values, random: Gene
         points.append(at + before_mm * direction)
         direction = _turned(direction, cosine, random)
         at = points[-1] + (step_mm - before_mm) * direction
-    return Deposits(np.stack(points, 1), -np.diff(left, axis=0) * share / mev)
+    return Deposits(KNOCK_ON_SHORTENING * np.stack(points, 1), -np.diff(left, axis=0) * share / mev)
 
 
 def _photon_tracks(mev: Values, direction: Values, weight: Values, random: Generator) -> Deposits:
