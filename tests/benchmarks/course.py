@@ -34,8 +34,9 @@ from sctnode.imaging.resampling import values_at
 from sctnode.imaging.volume import Grid, Volume
 
 sys.path.append(str(Path(__file__).parents[1]))
-from courses import course_plan, plan_rtdose
+from courses import plan_rtdose
 from rt import coordinates
+from sctnode.demo.example_plans import course_plan
 
 SPACING_MM, LOST_MM, POSTURE_MM, LIMIT_GY = (3.0, 2.5, 2.5), 9, 1.2, 0.5
 # The centre and the radii in (z, y, x), and the HU of a gland.

@@ -1,6 +1,6 @@
-"""How quickly the queue page answers with many jobs, and the review shows the next slice in Chromium.
+"""How quickly the queue page answers with many jobs, the review shows the next slice, and the weekly review opens.
 
-    python tests/benchmarks/status_page.py [--jobs 100000] [--postgres] [--only queue|slices]
+    python tests/benchmarks/status_page.py [--jobs 100000] [--postgres] [--only queue|slices|weekly]
 
 CPU time is given beside the time on the clock, which means little on a busy machine. The jobs and images are generated.
 """
@@ -11,6 +11,7 @@ import sys
 import tempfile
 import time
 from contextlib import ExitStack
+from functools import partial
 from itertools import product
 from pathlib import Path
 from statistics import median
@@ -26,6 +27,8 @@ from clinic.bench import Bench, config_for
 from clinic.peers import free_port
 from clinic.reviews import box_structure
 from clinic.services import postgres_server
+from clinic.visitors import web_bench
+from clinic.weeks import Weeks
 from sctnode.accounts import logins, users
 from sctnode.db.account_roles import AccountRole
 from sctnode.db.database import open_database
@@ -114,6 +117,13 @@ def timed(work):
     return 1000 * (time.process_time() - cpu), 1000 * (time.perf_counter() - clock)
 
 
+def cpu_meter(page):
+    tools = page.context.new_cdp_session(page)
+    tools.send("Performance.enable", {"timeDomain": "threadTicks"})
+    metrics = partial(tools.send, "Performance.getMetrics")
+    return lambda: next(1000 * each["value"] for each in metrics()["metrics"] if each["name"] == "TaskDuration")
+
+
 def time_slices(url, secret):
     """An arrow key finds its slice fetched ahead. A jump of five does not. CPU times include the fetch ahead."""
     with (
@@ -123,15 +133,7 @@ def time_slices(url, secret):
         page = browser.new_page(viewport={"width": 1366, "height": 768})
         page.set_default_timeout(300_000)
         page.context.add_cookies([{"name": "sctnode_login", "value": secret, "url": url}])
-        tools = page.context.new_cdp_session(page)
-        tools.send("Performance.enable", {"timeDomain": "threadTicks"})
-
-        def browser_ms():
-            return next(
-                1000 * m["value"]
-                for m in tools.send("Performance.getMetrics")["metrics"]
-                if m["name"] == "TaskDuration"
-            )
+        browser_ms = cpu_meter(page)
 
         def open_page():
             with page.expect_response("**/contours"):
@@ -154,11 +156,37 @@ def time_slices(url, secret):
             print(f"{plane:9}{key:9} {server:14.0f} {drawing:12.0f} {median(clock):9.0f} {min(clock):6.0f}", flush=True)
 
 
+def time_weekly_review(folder):
+    """A patient of 35 CBCTs and 40 structures, among 20 of 5 CBCTs. The last image is as large as a pelvis."""
+    with web_bench(folder) as bench, sync_playwright() as playwright:
+        for number in range(20, -1, -1):
+            weeks = Weeks(bench, f"P{number}", structures=40)
+            for day in range(5 if number else 35):
+                weeks.scan(-day / 5, gy=2.0 if day == 34 else None)
+            weeks.sum(27)
+        save_review(folder / bench.job.result.review)
+        with playwright.chromium.launch(executable_path=shutil.which("chromium")) as browser:
+            page = browser.new_page(viewport={"width": 1366, "height": 768})
+            page.set_default_timeout(300_000)
+            bench.log_in(page)
+            browser_ms = cpu_meter(page)
+            print(f"{'Page':12} {'server CPU ms':>14} {'page CPU ms':>12} {'clock ms':>9}   medians of 5")
+            for name, url, ready in (
+                ("A patient", weeks.url, "[data-shown]"),
+                ("The list", bench.url("patients"), "h1"),
+            ):
+                rows = []
+                for _ in range(6):
+                    server, clock = timed(lambda url=url, ready=ready: (page.goto(url), page.wait_for_selector(ready)))
+                    rows.append((server, browser_ms(), clock))  # each document's count starts at zero
+                print("{:12} {:14.0f} {:12.0f} {:9.0f}".format(name, *np.median(rows[1:], 0)), flush=True)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--jobs", type=int, default=100_000)
     parser.add_argument("--postgres", action="store_true")
-    parser.add_argument("--only", choices=("queue", "slices"))
+    parser.add_argument("--only", choices=("queue", "slices", "weekly"))
     options = parser.parse_args()
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
@@ -173,12 +201,14 @@ def main():
             users.add_account(session, users.Person("timer", AccountRole.VIEWER), "", bench.now, "setup")
             secret = logins.issue_api_token(session, "timer", logins.LOGIN_LIFETIME, bench.now, "setup")
         stack.enter_context(serving(create_app(bench.database, config, list), config.web))
-        if options.only != "slices":
+        if options.only in (None, "queue"):
             copy_jobs(bench, options.jobs)
             time_queue(config.web.url, secret, options.jobs)
-        if options.only != "queue":
+        if options.only in (None, "slices"):
             save_review(folder / "review")
             time_slices(config.web.url, secret)
+        if options.only in (None, "weekly"):
+            time_weekly_review(folder / "weekly")
 
 
 if __name__ == "__main__":

@@ -6,7 +6,10 @@ from contextlib import closing
 from clinic import scans
 from clinic.bench import Bench, a_result
 from clinic.linac import encoded
+from sctnode.course.weekly_review import decide
 from sctnode.data_dir import result_folder
+from sctnode.db.decision_tables import Choice
+from sctnode.db.tables import Job
 from sctnode.dicom.summarising import header_of
 from sctnode.store.filing import end_transfer, file_object
 from sctnode.store.inbox import Inbox
@@ -56,6 +59,13 @@ class StockedBench(Bench):
         objects = self.push_patient(patient_id, **attributes)
         self.deliver()
         return objects
+
+    def decide(self, comment):
+        """On the newest job's patient."""
+        with self.database.writing() as session:
+            decide(
+                session, session.get_one(Job, self.job.id), Choice.WATCH, comment, "", self.config, self.now, "maria"
+            )
 
     def files(self):
         """The content of each DICOM file, by its name."""

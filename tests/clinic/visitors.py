@@ -1,7 +1,12 @@
 """A bench with a web server, and people who visit it."""
 
+import base64
+import io
 import uuid
 from contextlib import contextmanager
+
+import numpy as np
+from PIL import Image
 
 from clinic import inline
 from clinic.bench import Bench, config_for
@@ -43,8 +48,8 @@ class WebBench(Bench):
 
 
 @contextmanager
-def web_bench(data_dir, **keys):
-    config = config_for(data_dir, web={"port": free_port()}, **keys)
+def web_bench(data_dir):
+    config = config_for(data_dir, web={"port": free_port()}, limits={"old_cbcts": 1000})
     with open_database(config) as database, serving(create_app(database, config, list), config.web):
         with database.writing() as session:
             maria = users.Person("maria", AccountRole.ADMIN)
@@ -56,3 +61,8 @@ def log_in(page, name="maria", password=PASSWORD):
     page.get_by_label("Name").fill(name)
     page.get_by_label("Password").fill(password)
     page.keyboard.press("Enter")
+
+
+def pixels_on(canvas):
+    png = base64.b64decode(canvas.evaluate("canvas => canvas.toDataURL()").partition(",")[2])
+    return np.asarray(Image.open(io.BytesIO(png)).convert("RGB"))

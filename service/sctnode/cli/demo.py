@@ -17,7 +17,7 @@ def demo(
     ] = None,
     quick: Annotated[bool, typer.Option("--quick", help="Use a coarse phantom.")] = False,
 ) -> None:
-    """Run a node between a stand-in linac and planning system, and treat a generated phantom for five fractions."""
+    """Run a node between a stand-in linac and planning system, and treat a generated phantom for four weeks."""
     print("Starting a node and a stand-in planning system on this machine.", flush=True)
     from sctnode.demo.clinic import run_demo
 

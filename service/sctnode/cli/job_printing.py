@@ -32,6 +32,8 @@ def print_job(detail: JobDetail, folder: Path | None) -> None:
         ("CBCT", f"{_scanned(detail.cbct)}, {detail.cbct.images} images from {job.source}"),
         *((f"To {each.destination}", f"{each.state}, attempts: {each.attempts}") for each in job.deliveries),
         *(("Replanning", reason) for reason in job.replanning),
+        *([("Decided", f"to {job.decided}")] if job.decided else []),
+        *((f"Version {each.version}", f"Rejected by {each.by}: {each.comment}") for each in detail.rejections),
     ]
     facts += [
         (each.what, " ".join(filter(None, [each.title and f"{each.title}.", each.evidence or each.doubt])))
@@ -74,7 +76,7 @@ def _print_choices(detail: JobDetail) -> None:
     print("\nFor `sctnode jobs choose`, the likeliest first:")
     print_table(("Choice", "Planning CT", "Images", "Used", "Plans", "Structure sets", "Series UID"), cts)
     if alignments := detail.alignments:
-        rows = [("In use", alignments.used, "")] if alignments.used else []
+        rows = [("In use", alignments.used, alignments.used_key)] if alignments.used else []
         print(f"\nFor `sctnode jobs align`, with shifts {alignments.shifts_are}:")
         options = [(each.title, each.shifts or "found when it is chosen", each.key) for each in alignments.options]
         print_table(("Alignment", "Shifts", "Choice"), [*rows, *options])

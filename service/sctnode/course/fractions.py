@@ -1,7 +1,7 @@
 """A patient's fractions side by side, and whether their changes suggest a new plan."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -10,11 +10,11 @@ from sqlalchemy.orm import Session
 
 from sctnode.config import Config
 from sctnode.config.web import Replanning
-from sctnode.course.cbcts import scanned_at, shown_jobs
+from sctnode.course.cbcts import jobs_of_patient, scanned_at
 from sctnode.course.dose_views import DoseView, dose_views
 from sctnode.db.dose_tables import Correction, DoseState, StoredCourse, UnusedCbct
 from sctnode.db.states import State
-from sctnode.db.tables import Instance, Job, Series
+from sctnode.db.tables import Instance, Job
 from sctnode.dicom.headers import Kind
 from sctnode.dose.course_records import CourseDose
 from sctnode.dose.records import Exceeded
@@ -45,6 +45,7 @@ class Fraction:
     plan: str | None  # its label
     in_planning_system: bool
     flagged: bool
+    nonclinical: bool  # it counts, and no commissioning covers its synthetic CT
     body_volume_cc: float | None  # inside the field of view
     body_volume_change_percent: float | None
     path_change_mm: float | None  # water-equivalent; the largest of any target and gantry angle
@@ -76,11 +77,7 @@ class Course:
 
 
 def course_of(session: Session, job: Job, config: Config) -> Course:
-    """The course of the job's patient. An empty PatientID matches no other CBCT, and nor does one of another issuer."""
-    patient_id, issuer = job.cbct.patient_id, job.cbct.header.identity.issuer
-    same = Series.patient_id == patient_id if patient_id else Series.id == job.cbct_id
-    shown, stored = shown_jobs(session, same), stored_course_of(session, job)
-    jobs = [each for each in shown if not issuer or each.cbct.header.identity.issuer in ("", issuer)]
+    patient_id, jobs, stored = job.cbct.patient_id, jobs_of_patient(session, job), stored_course_of(session, job)
     doses, dose = dose_views(session, [each.id for each in jobs if each.counts]), config.dose
     plans = select(Instance.uid, Instance.header).where(Instance.patient_id == patient_id, Instance.kind == Kind.RTPLAN)
     labels = {uid: header.label for uid, header in session.execute(plans)}
@@ -94,7 +91,7 @@ def course_of(session: Session, job: Job, config: Config) -> Course:
         ),
         dose=stored.figures if stored else None,
         dose_problem=stored.problem if stored and stored.summed_at else NOT_SUMMED if dose.enabled else DISABLED,
-        dose_is_current=stored is not None and _is_current(stored, jobs, doses),
+        dose_is_current=stored is not None and is_current(stored, jobs, [each.state for each in doses.values()]),
         unused=stored.unused if stored else (),
         correction=stored.correction if stored else Correction(),
     )
@@ -107,9 +104,9 @@ def stored_course_of(session: Session, job: Job) -> StoredCourse | None:
     return course if len(issuers) < 2 else None
 
 
-def _is_current(course: StoredCourse, jobs: Sequence[Job], doses: Mapping[int, DoseView]) -> bool:
+def is_current(course: StoredCourse, jobs: Sequence[Job], doses: Iterable[DoseState]) -> bool:
     """The dose role notices a change only between two calculations, and not at all while it is down."""
-    computing = any(dose.state in (DoseState.QUEUED, DoseState.RUNNING) for dose in doses.values())
+    computing = any(state in (DoseState.QUEUED, DoseState.RUNNING) for state in doses)
     moved = any(course.seen_at is None or job.state_since > course.seen_at for job in jobs)
     return course.changes == course.changes_summed and not (computing or moved)
 
@@ -121,11 +118,11 @@ def replanning_reasons(job: Job, thresholds: Replanning) -> tuple[str, ...]:
     """
     return tuple(
         WORDING[each.metric].format(change=each.value, threshold=abs(each.threshold))
-        for each in _exceeded(job, thresholds)
+        for each in anatomy_exceeded(job, thresholds)
     )
 
 
-def _exceeded(job: Job, thresholds: Replanning) -> tuple[Exceeded, ...]:
+def anatomy_exceeded(job: Job, thresholds: Replanning) -> tuple[Exceeded, ...]:
     checks = () if _is_in_doubt(job) else _trusted_checks(job)
     volume, path = _value(checks, BODY_VOLUME_CHANGE), _largest_path_change(checks)
     changes = (
@@ -155,15 +152,21 @@ def _fraction(
         plan=plan_labels.get(job.inputs.pairing.plan.uid) if job.inputs and job.inputs.pairing else None,
         in_planning_system=job.in_planning_system,
         flagged=job.flag is not None,
+        nonclinical=bool(job.counts and job.result and not job.result.commissioned),
         body_volume_cc=_value(checks, BODY_VOLUME),
         body_volume_change_percent=_value(checks, BODY_VOLUME_CHANGE),
         path_change_mm=path.value if path else None,
         path_to=_target_of(path),
         in_doubt=_is_in_doubt(job),
         replanning=replanning_reasons(job, thresholds),
-        exceeded=_exceeded(job, thresholds),
+        exceeded=anatomy_exceeded(job, thresholds),
         dose=dose,
     )
+
+
+def is_measured(job: Job) -> bool:
+    """Whether its changes since planning count."""
+    return bool(job.counts and job.result and not _is_in_doubt(job))
 
 
 def _is_in_doubt(job: Job) -> bool:

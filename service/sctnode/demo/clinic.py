@@ -6,6 +6,7 @@ import tempfile
 import tomllib
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from datetime import date, timedelta
 from functools import partial
 from itertools import count
 from pathlib import Path
@@ -17,10 +18,12 @@ from sctnode.accounts.audit import NODE
 from sctnode.accounts.users import Person, add_account, hashed
 from sctnode.clock import utc_now
 from sctnode.config import Config, Destination
+from sctnode.course.weekly_review import PatientReview, under_treatment
 from sctnode.db.account_roles import AccountRole
 from sctnode.db.states import State
-from sctnode.demo.course import Visit, write_course
+from sctnode.demo.course import DemoCourse, Visit
 from sctnode.demo.examples import REALISTIC_SPACING_MM, TINY_SPACING_MM
+from sctnode.demo.planning import SPARED, TIGHT_PLAN
 from sctnode.dicom.folders import require_vacant
 from sctnode.errors import SctnodeError
 from sctnode.network.sender import send_files
@@ -28,6 +31,7 @@ from sctnode.network.transport import application_entity, tune_socket
 from sctnode.node import Node, running_node, stop_signal
 from sctnode.roles import Role
 from sctnode.web.views.queue import JobView, list_jobs
+from sctnode.web.views.wording import person_name
 
 LOOPBACK = "127.0.0.1"
 TIMEOUT_S = 60
@@ -38,14 +42,15 @@ say = partial(print, flush=True)
 
 def run_demo(out: Path | None, *, stay: bool, quick: bool) -> None:
     folder = _new_folder(out)
-    config, inbox = _write_config(folder), folder / "planning-system"
-    roles = [role for role in Role if stay or role is not Role.DOSE]  # the dose of the day is for the page
+    say("Generating a head phantom that loses weight, its plan, and a simulated CBCT of each week.")
+    course = DemoCourse(folder, TINY_SPACING_MM if quick else REALISTIC_SPACING_MM)
+    config, inbox = _write_config(folder, course.planning_system.spared_goal_gy), folder / "planning-system"
+    roles = [role for role in Role if stay or role is not Role.DOSE]  # the doses are for the pages
     with _planning_system(config.destinations[0], inbox), running_node(config, roles) as node:
         login = _make_account(node, config) if stay else ""
         if stay:
             say(login)
-        say("Generating a head phantom that loses weight, and simulating a CBCT of each fraction.")
-        for visit in write_course(folder, TINY_SPACING_MM if quick else REALISTIC_SPACING_MM):
+        for visit in course.visits():
             _treat(node, config, visit)
         say(
             f"\nThe planning system received {len(list(inbox.iterdir()))} slices, marked NONCLINICAL.\n"
@@ -53,8 +58,18 @@ def run_demo(out: Path | None, *, stay: bool, quick: bool) -> None:
             f"\n  The course     sctnode jobs course 1 --config {folder / 'sctnode.toml'}"
         )
         if stay:
-            say(f"{login}\nReview the held fraction there. Press Ctrl-C to stop.")
+            say("\nComputing the dose of each CBCT, and adding up the courses.")
+            node.watch_until(lambda: all(each.is_current for each in _reviews(node, config)))
+            for review in _reviews(node, config):
+                advice = [each.text for each in review.concerns] or ["Nothing warns."]
+                say(f"{person_name(review.patient_name)}: {' '.join(advice)}")
+            say(f"\n{login}\nUnder Patients, review the held CBCT and record a decision. Press Ctrl-C to stop.")
             node.watch_until(stop_signal().is_set)
+
+
+def _reviews(node: Node, config: Config) -> list[PatientReview]:
+    with node.database.reading() as session:
+        return under_treatment(session, date.today() - timedelta(days=1), config)
 
 
 def _new_folder(out: Path | None) -> Path:
@@ -68,7 +83,7 @@ def _new_folder(out: Path | None) -> Path:
     return out.absolute()
 
 
-def _write_config(folder: Path) -> Config:
+def _write_config(folder: Path, spared_goal_gy: float) -> Config:
     dicom_port, web_port, tps_port = _free_ports(3)
     text = f"""\
 [dicom]
@@ -87,8 +102,36 @@ host = "{LOOPBACK}"
 port = {tps_port}
 accept_uncommissioned = true
 
+[[goals]]
+structure = "{SPARED}"
+metric = "mean"
+at_most = {spared_goal_gy}
+plan = "{TIGHT_PLAN}"
+
+[[goals]]
+structure = "*TV"
+metric = "D95%"
+at_least = 54
+
+[[goals]]
+structure = "Cord"
+metric = "max"
+at_most = 45
+
+[[goals]]
+structure = "PTV"
+metric = "D2%"
+at_most = 67
+
 [limits]
 sending_s = 120
+old_cbcts = 100  # four weeks come within minutes
+
+[alerts]
+declined = true
+
+[backups]
+declined = true
 """
     (folder / "sctnode.toml").write_text(text)
     # Not load_config: SCTNODE_ variables could point the demo at a real node's database.
@@ -124,13 +167,14 @@ def _treat(node: Node, config: Config, visit: Visit) -> None:
     _push(config, visit.files)
     node.watch_until(lambda: _newest_job(node, config).state in (State.DELIVERED, State.HELD, State.FAILED))
     job = _newest_job(node, config)
+    what = f"{person_name(job.patient_name)}: fraction {visit.fraction}"
     if job.state is not (State.HELD if visit.mismatched else State.DELIVERED):
-        raise SctnodeError(f"Fraction {visit.number} of the demo is {job.state}. {job.reason}")
+        raise SctnodeError(f"{what} is {job.state}. {job.reason}")
     if visit.mismatched:
-        say(f"Fraction {visit.number} came with a wrong online match, and is held. {job.reason}")
+        say(f"{what} came with a wrong online match, and is held. {job.reason}")
     else:
         advice = f" {job.replanning[0]}" if job.replanning else ""
-        say(f"Fraction {visit.number} is delivered, {job.turnaround_s:.1f} s after its last image.{advice}")
+        say(f"{what} is delivered, {job.turnaround_s:.1f} s after its last image.{advice}")
 
 
 def _push(config: Config, files: Sequence[Path]) -> None:

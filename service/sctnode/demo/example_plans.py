@@ -1,9 +1,10 @@
-"""A plan of open photon fields. For the demo and for tests."""
+"""A plan of open photon fields, and the records of its fractions. For the demo and for tests."""
 
 from collections.abc import Sequence
+from datetime import datetime
 
 from pydicom import Dataset
-from pydicom.uid import RTPlanStorage
+from pydicom.uid import RTBeamsTreatmentRecordStorage, RTPlanStorage
 
 from sctnode.demo.examples import beside
 from sctnode.dicom.attributes import item
@@ -48,6 +49,42 @@ def rtplan(
     plan.FractionGroupSequence = [item(NumberOfFractionsPlanned=1, ReferencedBeamSequence=references)]
     plan.PatientSetupSequence = [item(PatientSetupNumber=1, PatientPosition=position)]
     if structures:
-        uids = {"ReferencedSOPClassUID": structures.SOPClassUID, "ReferencedSOPInstanceUID": structures.SOPInstanceUID}
-        plan.ReferencedStructureSetSequence = [item(**uids)]
+        plan.ReferencedStructureSetSequence = [reference(structures)]
     return plan
+
+
+def reference(dataset: Dataset, **more: object) -> Dataset:
+    return item(ReferencedSOPClassUID=dataset.SOPClassUID, ReferencedSOPInstanceUID=dataset.SOPInstanceUID, **more)
+
+
+def course_plan(
+    beams: list[Dataset],
+    image: Dataset,
+    structures: Dataset,
+    fractions: int,
+    label: str = "Example",
+    prescribed_gy: float | None = None,
+) -> Dataset:
+    plan = rtplan(beams, image, structures)
+    plan.RTPlanLabel, plan.FractionGroupSequence[0].NumberOfFractionsPlanned = label, fractions
+    if prescribed_gy:
+        target = item(DoseReferenceNumber=1, DoseReferenceType="TARGET", TargetPrescriptionDose=prescribed_gy)
+        plan.DoseReferenceSequence = [target]
+    return plan
+
+
+def treatment_record(
+    plan: Dataset,
+    at: datetime,
+    number: int,
+    delivered_mu: float = 100,
+    beam: int = 1,
+    kind: str = "TREATMENT",
+    specified_mu: float = 100,
+) -> Dataset:
+    record = beside(plan, RTBeamsTreatmentRecordStorage, "RTRECORD", framed=False)
+    record.TreatmentDate, record.TreatmentTime = f"{at:%Y%m%d}", f"{at:%H%M%S}"
+    given = item(ReferencedBeamNumber=beam, CurrentFractionNumber=number, TreatmentDeliveryType=kind)
+    given.SpecifiedPrimaryMeterset, given.DeliveredPrimaryMeterset = specified_mu, delivered_mu
+    record.ReferencedRTPlanSequence, record.TreatmentSessionBeamSequence = [reference(plan)], [given]
+    return record

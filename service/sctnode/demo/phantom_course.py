@@ -19,9 +19,12 @@ class ShrinkingPhantom:
         self._canvas = phantom_canvas(0, spacing_mm)
         self._planning = head_and_neck(self._canvas)
         self.body: Mask = binary_fill_holes(self._planning.numpy() > SKIN_HU, axes=(1, 2))
-        self.target: Mask = (ellipsoid(self._canvas.axes_mm(), (-38, -14, 20), (26, 20, 17)) > 0).numpy()
         z, y, x = self._canvas.axes_mm()
         self.cord: Mask = ((torch.hypot(y - 21, x) < 5) & (z < 5)).numpy()
+
+    def organ(self, centre_mm: tuple[float, float, float], radii_mm: tuple[float, float, float]) -> Mask:
+        """The part of an ellipsoid that lies in the body."""
+        return (ellipsoid(self._canvas.axes_mm(), centre_mm, radii_mm) > 0).numpy() & self.body
 
     def fractions(self, losses_mm: Sequence[float]) -> Iterator[SimulatedFraction]:
         """One fraction for each loss of soft tissue below the eyes, each with its own set-up error."""

@@ -1,27 +1,35 @@
 """Holding a change in dose against the site's thresholds."""
 
+from collections.abc import Iterator
+
 from sctnode.config.dose import DoseSettings
 from sctnode.dose.records import DoseChange, Exceeded
 
+TARGET_D95, ORGAN_MEAN, ORGAN_MAXIMUM, HOT_SPOT = WATCHED = "Target D95", "Organ mean", "Organ maximum", "Hot spot"
+
 
 def exceeded_by(change: DoseChange, settings: DoseSettings) -> tuple[Exceeded, ...]:
-    found = []
+    return tuple(figure for _, figure in _watched(change, settings) if figure.value / figure.threshold > 1)
+
+
+def worst_figures(change: DoseChange, settings: DoseSettings) -> dict[str, Exceeded]:
+    """For each of the WATCHED, the figure of the structure that fares worst, past its threshold or not."""
+    return dict(sorted(_watched(change, settings), key=lambda each: each[1].value / each[1].threshold))
+
+
+def _watched(change: DoseChange, settings: DoseSettings) -> Iterator[tuple[str, Exceeded]]:
     for each in change.structures:
+        hot_spot = HOT_SPOT, "maximum", each.max_change, settings.hot_spot_rise_percent
         watched = {
-            "target": [("D95", each.d95_change, -settings.target_d95_drop_percent)],
+            "target": [(TARGET_D95, "D95", each.d95_change, -settings.target_d95_drop_percent), hot_spot],
             "organ": [
-                ("mean", each.mean_change, settings.organ_mean_rise_percent),
-                ("maximum", each.max_change, settings.organ_max_rise_percent),
+                (ORGAN_MEAN, "mean", each.mean_change, settings.organ_mean_rise_percent),
+                (ORGAN_MAXIMUM, "maximum", each.max_change, settings.organ_max_rise_percent),
             ],
-            "body": [("maximum", each.max_change, settings.hot_spot_rise_percent)],
+            "body": [hot_spot],
         }
-        watched["target"] += watched["body"]
-        found += [
-            Exceeded(each.name, metric, percent, "%", threshold)
-            for metric, percent, threshold in watched[each.role]
-            if percent / threshold > 1
-        ]
-    return tuple(found)
+        for what, metric, percent, threshold in watched[each.role]:
+            yield what, Exceeded(each.name, metric, percent, "%", threshold)
 
 
 def alerts_for(change: DoseChange, settings: DoseSettings) -> tuple[str, ...]:

@@ -51,7 +51,7 @@ def approve(session: Session, job_id: int, config: Config, now: datetime, actor:
     job = ready_for(Action.APPROVE, session, job_id, config, now)
     start_sending(job, config, now, actor)
     job.approved_by = actor
-    audit.record(session, actor, "approved", now, job, detail=_checked(comment))
+    audit.record(session, actor, "approved", now, job, detail=checked_comment(comment))
     return job
 
 
@@ -61,7 +61,7 @@ def reject(session: Session, job_id: int, config: Config, now: datetime, actor: 
     if not comment.strip():
         raise NotAllowed("A rejection needs a comment that says why.")
     move(job, State.CANCELLED, f"Rejected by {actor}.", now, actor)
-    audit.record(session, actor, "rejected", now, job, detail=_checked(comment))
+    audit.record(session, actor, "rejected", now, job, detail=checked_comment(comment))
     return job
 
 
@@ -173,7 +173,7 @@ def _obstacle(job: Job, action: Action) -> str | None:
     return None
 
 
-def _checked(comment: str) -> str:
+def checked_comment(comment: str) -> str:
     if len(comment) > MAX_COMMENT_LENGTH:
         raise NotAllowed(f"A comment has at most {MAX_COMMENT_LENGTH} characters.")
     return "".join(letter for letter in " ".join(comment.split()) if letter.isprintable())

@@ -10,7 +10,9 @@ from sqlalchemy.orm import Session
 
 from sctnode.clock import after, in_words
 from sctnode.config import Config
+from sctnode.course.concerns import decision_answering
 from sctnode.course.fractions import replanning_reasons
+from sctnode.course.weekly_review import review_of
 from sctnode.db.dose_tables import DailyDose, DoseDelivery, DoseState, StoredCourse
 from sctnode.db.states import NEEDS_A_PERSON, UNDER_WAY, Burst, State
 from sctnode.db.tables import AWAITS_PLANNING_CT, FLAGGED, Job, Series
@@ -86,8 +88,8 @@ def current_alerts(session: Session, config: Config, findings_since: datetime, n
         *(Alert(AlertKind.DRIFT, *each) for each in drifts(session).items()),
         *(Alert(AlertKind.PHANTOM, *each) for each in phantom_failures(session).items()),
         *_of_replanning(session, config, findings_since),
-        *_of_doses(session, findings_since),
-        *_of_courses(session, findings_since),
+        *_of_doses(session, config, findings_since),
+        *_of_courses(session, config, findings_since),
     ]
 
 
@@ -171,18 +173,19 @@ def _of_models(session: Session, now: datetime) -> Iterator[Alert]:
 def _of_replanning(session: Session, config: Config, since: datetime) -> Iterator[Alert]:
     changed = Job.state.in_((State.HELD, State.SENDING, State.DELIVERED, State.FAILED)), Job.state_since > since
     for job in session.scalars(select(Job).where(*changed).execution_options(yield_per=100)):
-        if reasons := replanning_reasons(job, config.replanning):
+        reasons = replanning_reasons(job, config.replanning)
+        if reasons and not decision_answering(session, job, config.replanning):
             yield Alert(
                 AlertKind.REPLANNING, str(job.id), f"Job {job.id} is marked for replanning. {' '.join(reasons)}", job.id
             )
 
 
-def _of_doses(session: Session, since: datetime) -> Iterator[Alert]:
+def _of_doses(session: Session, config: Config, since: datetime) -> Iterator[Alert]:
     doses = select(DailyDose.job_id, DailyDose.state_since, DailyDose.alerts).join(Job).where(Job.in_planning_system)
     for job_id, at, past in session.execute(
         doses.where(DailyDose.state == DoseState.DONE, DailyDose.state_since > since)
     ):
-        if past:
+        if past and not decision_answering(session, session.get_one(Job, job_id), config.replanning):
             text = f"Job {job_id}: the dose of the day is past {len(past)} of the site's thresholds."
             yield Alert(AlertKind.DOSE, f"{job_id}:{at.isoformat()}", text, job_id)
     for job_id, at, _ in session.execute(doses.where(DailyDose.state == DoseState.FAILED)):
@@ -197,14 +200,16 @@ def _of_doses(session: Session, since: datetime) -> Iterator[Alert]:
         yield Alert(AlertKind.DOSE_FAILED, f"{delivery.job_id}:{delivery.destination}", text, delivery.job_id)
 
 
-def _of_courses(session: Session, since: datetime) -> Iterator[Alert]:
-    """Told with the fraction from which a goal is missed, and not again with each that follows."""
+def _of_courses(session: Session, config: Config, since: datetime) -> Iterator[Alert]:
+    """Told with the fraction from which a goal is missed, and again only if it is worse than at a decision."""
     for course in session.scalars(select(StoredCourse).where(StoredCourse.summed_at > since, StoredCourse.worry > 0)):
-        if headline := course.headline:
+        review = review_of(session, course.job, config)
+        if (headline := course.headline) and any(each.kind == "goal" for each in review.unanswered):
             first_job = session.scalar(select(func.min(Job.id)).join(Job.cbct).filter_by(patient_id=course.patient_id))
             newest = max(goal.since_fraction or 0 for goal in headline.goals)
             text = (
                 f"Job {course.job_id} is marked for replanning. As of fraction {headline.given}, the course will miss "
                 f"{len(headline.goals)} of its goals."
             )
-            yield Alert(AlertKind.REPLANNING, f"goals:{first_job}:{newest}", text, course.job_id)
+            decided = review.decision.at.isoformat() if review.decision else ""
+            yield Alert(AlertKind.REPLANNING, f"goals:{first_job}:{newest}:{decided}", text, course.job_id)

@@ -12,7 +12,7 @@ from sctnode.config import Config
 from sctnode.db.database import Database
 from sctnode.web import monitoring
 from sctnode.web.access import Viewer
-from sctnode.web.api import administration, doses, images, jobs, qa, uploads
+from sctnode.web.api import administration, doses, images, jobs, qa, uploads, weekly_review
 from sctnode.web.context import Context
 from sctnode.web.failures import explain_failures
 from sctnode.web.guards import Guards
@@ -20,6 +20,7 @@ from sctnode.web.pages import administration as administration_pages
 from sctnode.web.pages import login, queue
 from sctnode.web.pages import qa as qa_pages
 from sctnode.web.pages import uploads as upload_pages
+from sctnode.web.pages import weekly_review as weekly_review_pages
 from sctnode.web.slices import OpenReviews
 from sctnode.web.uploads import Uploads
 
@@ -37,9 +38,9 @@ def create_app(database: Database, config: Config, not_ready: Callable[[], list[
     app = FastAPI(title="sctnode", version=version("sctnode"), openapi_url=None, lifespan=lifespan)
     app.state.context = context
     app.include_router(monitoring.routes)
-    for api in (qa, jobs, doses, images, uploads, administration):
+    for api in (qa, jobs, doses, weekly_review, images, uploads, administration):
         app.include_router(api.routes, prefix="/api")
-    for pages in (qa_pages, login, queue, upload_pages, administration_pages):
+    for pages in (qa_pages, login, queue, weekly_review_pages, upload_pages, administration_pages):
         app.include_router(pages.routes, include_in_schema=False)
 
     @app.get("/api/openapi.json", include_in_schema=False)

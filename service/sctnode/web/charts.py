@@ -1,82 +1,108 @@
-"""Where the marks of the course's charts go. The template draws them as SVG."""
+"""Where the marks of a chart go. The template draws them as SVG."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Self
 
-from sctnode.course.fractions import Course, Fraction
+from sctnode.web.views.wording import amount
 
-WIDTH, HEIGHT = 560, 210
-LEFT, RIGHT, TOP, BOTTOM = 44, 550, 12, 184
-MOST_LABELS = 15
+LEFT, RIGHT, TOP, BOTTOM = 40, 12, 8, 36  # the margins
+SPARK_WIDTH, SPARK_HEIGHT, SPARK_MARGIN = 96, 26, 3
+LEAST_SPAN = 0.04  # of the reference, or noise would look like a trend
 
-
-@dataclass(frozen=True)
-class Point:
-    x: float
-    y: float
-    value: float
-    fraction: Fraction
-    beyond: bool
+Point = tuple[float, float]
 
 
 @dataclass(frozen=True)
+class Axis:
+    low: float
+    high: float
+    start: float  # where `low` is drawn
+    end: float
+
+    @classmethod
+    def around(cls, values: Sequence[float], start: float, end: float, padding: float = 0.1) -> Self:
+        low, high = min(values), max(values)
+        span = max(high - low, LEAST_SPAN * max(abs(low), abs(high)), 0.01) * (0.5 + padding)
+        return cls((low + high) / 2 - span, (low + high) / 2 + span, start, end)
+
+    def at(self, value: float) -> float:
+        return round(self.start + (value - self.low) / (self.high - self.low) * (self.end - self.start), 1)
+
+    def ticks(self, most: int, least_step: float = 0) -> list[float]:
+        rough = max((self.high - self.low) / most, least_step)
+        decade = 10 ** math.floor(math.log10(rough))
+        step = next(decade * factor for factor in (1, 2, 5, 10) if decade * factor >= rough)
+        return [round(step * count, 6) for count in range(math.ceil(self.low / step), int(self.high // step) + 1)]
+
+
+@dataclass(frozen=True)
+class Shape:
+    """A line or a mark. Its kind is its class in the style sheet."""
+
+    kind: str
+    path: str
+    title: str = ""
+    colour: tuple[int, ...] | None = None
+
+
+@dataclass
 class Chart:
     title: str
-    unit: str
-    thresholds: list[tuple[float, float]]  # y and value
-    ticks: list[tuple[float, float]]
-    labels: list[tuple[float, int]]  # x and the fraction's number
-    points: list[Point]
-    width: int = WIDTH
-    height: int = HEIGHT
-    left: int = LEFT
-    right: int = RIGHT
+    note: str
+    x_label: str
+    size: tuple[int, int]
+    x: Axis
+    y: Axis
+    signed: bool = False
+    shapes: list[Shape] = field(default_factory=list)
+
+    @classmethod
+    def of(
+        cls, title: str, note: str, x_label: str, size: tuple[int, int], x: Point, ys: Sequence[float], padding: float
+    ) -> Self:
+        width, height = size
+        return cls(
+            title, note, x_label, size, Axis(*x, LEFT, width - RIGHT), Axis.around(ys, height - BOTTOM, TOP, padding)
+        )
+
+    @property
+    def x_ticks(self) -> list[tuple[float, str]]:
+        least_step = 0 if self.x_label == "Gy" else 1
+        return [(self.x.at(tick), f"{tick:g}") for tick in self.x.ticks(min(self.size[0] // 40, 10), least_step)]
+
+    @property
+    def y_ticks(self) -> list[tuple[float, str]]:
+        return [(self.y.at(tick), f"{tick:{'+' * (self.signed and tick != 0)}g}") for tick in self.y.ticks(6)]
+
+    def add_line(
+        self, kind: str, points: Iterable[Point], title: str = "", colour: tuple[int, ...] | None = None
+    ) -> None:
+        self.shapes.append(Shape(f"line {kind}", _path(self.x, self.y, points), title, colour))
+
+    def add_limit(self, value: float, unit: str) -> None:
+        self.add_line("limit", [(self.x.low, value), (self.x.high, value)], amount(value, unit, signed=self.signed))
+
+    def add_mark(self, kind: str, point: Point, title: str) -> None:
+        """A triangle for `warn`, and otherwise a dot."""
+        outline = "m0-5.5 5.5 9.5h-11z" if kind == "warn" else "m-3 0a3 3 0 1 0 0-.01z"
+        self.shapes.append(Shape(f"point {kind}", _path(self.x, self.y, [point]) + outline, title))
 
 
-def charts_of(course: Course) -> list[Chart]:
-    fractions, replanning, dose = course.fractions, course.thresholds, course.dose_thresholds
-    volumes = [each.body_volume_change_percent for each in fractions]
-    paths = [each.path_change_mm for each in fractions]
-    targets = [each.dose.target.percent if each.dose and each.dose.target else None for each in fractions]
-    organs = [each.dose.organ.percent if each.dose and each.dose.organ else None for each in fractions]
-    volume, path = replanning.body_volume_percent, replanning.path_length_mm
-    # A rise beyond the higher of the two is past its threshold, whether it is of a mean or a maximum.
-    rise = max(dose.organ_mean_rise_percent, dose.organ_max_rise_percent)
-    charts = (
-        _chart("Change in body volume", "%", fractions, volumes, -volume, volume),
-        _chart("Largest change in WEPL", "mm", fractions, paths, -path, path),
-        _chart("Change in target D95", "%", fractions, targets, -dose.target_d95_drop_percent, math.inf),
-        _chart("Largest rise in an organ's dose", "%", fractions, organs, -math.inf, rise),
-    )
-    return [chart for chart in charts if chart.points]
+def sparkline(values: Sequence[float], reference: float, kind: str = "planned") -> list[Shape]:
+    """A trend of the size of a word, with a line at its limit or its planned value."""
+    if not values:
+        return []
+    x = Axis(0, max(len(values) - 1, 1), SPARK_MARGIN, SPARK_WIDTH - SPARK_MARGIN)
+    y = Axis.around([*values, reference], SPARK_HEIGHT - SPARK_MARGIN, SPARK_MARGIN, padding=0)
+    points = list(enumerate(values))
+    return [
+        Shape(f"line {kind}", _path(x, y, [(x.low, reference), (x.high, reference)])),
+        Shape("line main", _path(x, y, points)),
+        Shape("line end", _path(x, y, points[-1:]) + "h0"),
+    ]
 
 
-def _chart(
-    title: str, unit: str, fractions: Sequence[Fraction], values: Sequence[float | None], least: float, most: float
-) -> Chart:
-    thresholds = list(filter(math.isfinite, (least, most)))
-    shown = [*thresholds, *(-each / 3 for each in thresholds), *(value for value in values if value is not None)]
-    low, high = 1.25 * min(shown), 1.25 * max(shown)
-    decade = 10 ** math.floor(math.log10((high - low) / 6))
-    step = next(decade * factor for factor in (1, 2, 5, 10) if (high - low) / (decade * factor) <= 7)
-
-    def y(value: float) -> float:
-        return round(TOP + (high - value) / (high - low) * (BOTTOM - TOP), 1)
-
-    def x(fraction: Fraction) -> float:
-        return round(LEFT + (fraction.number - 0.5) / len(fractions) * (RIGHT - LEFT), 1)
-
-    ticks = [step * count for count in range(math.ceil(low / step), math.floor(high / step) + 1)]
-    return Chart(
-        title,
-        unit,
-        [(y(threshold), threshold) for threshold in thresholds],
-        [(y(tick), tick) for tick in ticks],
-        [(x(each), each.number) for each in fractions[:: len(fractions) // MOST_LABELS + 1]],
-        [
-            Point(x(fraction), y(value), value, fraction, not (least <= value <= most or fraction.in_doubt))
-            for fraction, value in zip(fractions, values, strict=True)
-            if value is not None
-        ],
-    )
+def _path(x: Axis, y: Axis, points: Iterable[Point]) -> str:
+    return "M" + " ".join(f"{x.at(across):g},{y.at(up):g}" for across, up in points)

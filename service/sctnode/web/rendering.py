@@ -11,7 +11,8 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from sctnode.accounts.users import MIN_PASSWORD_LENGTH
 from sctnode.clock import in_words, utc_now
 from sctnode.dose.records import NO_SUBSTITUTE
-from sctnode.web.views.wording import amount, day, local_time, person_name
+from sctnode.web.charts import sparkline
+from sctnode.web.views.wording import amount, day, figure_in_words, local_time, person_name
 
 PAGE_ADDRESS = r"(?:(?:/[a-z0-9]+)+|/)(?:\?\S*)?"  # no address that fits it leads to another host
 _CONFIRMATION = "sctnode_confirmation"
@@ -54,8 +55,9 @@ def _templates() -> Environment:
         auto_reload=False,
     )
     templates.filters.update(local=local_time, age=_age, seconds=_seconds, person=person_name, amount=amount, day=day)
+    templates.filters["figure"] = figure_in_words
     templates.filters["sentence"] = lambda text: text[:1].upper() + text[1:]
-    templates.globals.update(min_password_length=MIN_PASSWORD_LENGTH, dose_notes=NO_SUBSTITUTE)
+    templates.globals.update(min_password_length=MIN_PASSWORD_LENGTH, dose_notes=NO_SUBSTITUTE, sparkline=sparkline)
     return templates
 
 

@@ -41,7 +41,9 @@ class Layout:
     planning_low: tuple[int, ...]  # the corners of the planning CT; beyond them is only the CBCT
     planning_high: tuple[int, ...]
     layers: tuple[str, ...]
-    cbct_window: CbctWindow  # the CBCT keeps its own grey scale
+    cbct_air: float  # the CBCT keeps its own grey scale
+    cbct_water: float
+    cbct_window: CbctWindow
     structures: tuple[StructureView, ...]
 
 
@@ -133,6 +135,8 @@ def _layout(review: Review, structures: list[Structure]) -> Layout:
         planning_low=tuple(int(side.start) for side in review.planning_box),
         planning_high=tuple(int(side.stop) for side in review.planning_box),
         layers=LAYERS + (MAPS if review.maps else ()) + (() if review.shift is None else SHIFTS),
+        cbct_air=review.cbct_air,
+        cbct_water=review.cbct_water,
         cbct_window=cbct_window(review),
         structures=tuple(
             StructureView(each.name, each.colour, each.is_target, each.number in doubts, doubts.get(each.number, False))

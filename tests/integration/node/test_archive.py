@@ -13,11 +13,12 @@ from clinic.inline import catch_up, listener
 from clinic.orthanc import orthanc_server
 from clinic.peers import LOOPBACK, broken_connections, destination, free_port, wait_for
 from clinic.scans import SLICES, elekta_cbct, plan_for, planning_ct, reg, varian_cbct
-from courses import plan_rtdose, treatment_record
+from courses import plan_rtdose
 from rt import peak
 from sctnode.clock import utc_now
 from sctnode.db.database import open_database
 from sctnode.db.tables import Instance
+from sctnode.demo.example_plans import treatment_record
 from sctnode.demo.examples import structure_set
 from sctnode.doctor import probes
 from sctnode.imaging.volume import Grid

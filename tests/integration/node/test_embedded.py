@@ -87,5 +87,5 @@ def test_the_demo_delivers_a_series_and_ends_by_itself(tmp_path):
     ended = subprocess.run(command, env=environment(), capture_output=True, text=True, timeout=300)
     assert (ended.returncode, ended.stderr) == (0, "")
     planning, delivered = (list((tmp_path / "demo" / name).iterdir()) for name in ("planning", "planning-system"))
-    assert len(delivered) == 4 * (len(planning) - 2) > 0  # five fractions, one held; less structures and plan
+    assert len(delivered) == 5 * (len(planning) - 3) > 0  # six CBCTs, one held; less structures, plan and dose
     assert str(tmp_path / "demo/planning-system") in ended.stdout

@@ -200,6 +200,15 @@ def test_erasure_leaves_no_trace_of_one_patient_and_all_of_another(stocked, kind
     assert trail(bench) == [("maria", "erased a patient", "", "Objects: 5. Jobs: 2"), ("maria", "rejected", "", "")]
 
 
+def test_erasure_takes_the_decisions_on_a_course(stocked):
+    bench = stocked()
+    bench.treat("GONE-0815")
+    bench.decide("Vera has lost weight")
+    assert b"Vera" in bytes_of(bench)
+    erase(bench.database, bench.config, "GONE-0815", "maria", bench.now)
+    assert b"Vera" not in bytes_of(bench)
+
+
 def test_erasure_waits_for_a_job_in_hand_and_finds_a_patient_who_is_only_in_the_audit_trail(stocked):
     bench = stocked(retention={"keep_days": 100})
     bench.push_patient("BUSY")

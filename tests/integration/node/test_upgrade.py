@@ -2,8 +2,10 @@
 
 import hashlib
 import json
+import re
 import shutil
 from contextlib import ExitStack
+from datetime import UTC, datetime
 
 import pytest
 from fastapi.testclient import TestClient
@@ -90,6 +92,12 @@ def as_far_as(today, earlier, ignored=NOT_STORED):
     return today
 
 
+def in_utc(csv_lines):
+    """The release exported its times in UTC, and today they are the site's."""
+    moment = re.compile(r"\d{4}-\d\d-\d\dT[\d:]{8}[+-]\d\d:\d\d")
+    return {moment.sub(lambda at: str(datetime.fromisoformat(at[0]).astimezone(UTC)), line) for line in csv_lines}
+
+
 def row_counts(url):
     with create_engine(url, poolclass=NullPool).connect() as connection:
         (metadata := MetaData()).reflect(connection)
@@ -107,7 +115,7 @@ def assert_answers_as_the_release_did(bench, answers, ignored=NOT_STORED):
         assert "ONLINEMATCH_1" in client.get(f"/jobs/{HELD}/inputs").text
         pixels = client.get(f"/api/jobs/{HELD}/images/axial/10").content[: answers["slice"]["bytes"]]
         assert hashlib.sha256(pixels).hexdigest() == answers["slice"]["sha256"]
-        assert set(answers["audit"]) <= set(client.get("/api/audit.csv").content.decode().splitlines())
+        assert in_utc(answers["audit"]) <= in_utc(client.get("/api/audit.csv").content.decode().splitlines())
         assert {(each["name"], each["role"]) for each in client.get("/api/accounts").json()} == {
             ("admin", "admin"),
             ("physicist", "physicist"),

@@ -2,10 +2,9 @@
 
 from datetime import date, datetime, timedelta
 
-from courses import treatment_record
 from sctnode.course.schedule import Cbct, schedule_of
 from sctnode.db.dose_tables import Correction
-from sctnode.demo.example_plans import beam, rtplan
+from sctnode.demo.example_plans import beam, rtplan, treatment_record
 from sctnode.dicom.summarising import header_of
 
 PLAN, REPLAN = rtplan([beam()]), rtplan([beam()])

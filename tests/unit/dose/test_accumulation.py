@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 from pydantic import ValidationError
 
-from courses import course_plan, plan_rtdose
+from courses import plan_rtdose
 from rt import coordinates, squares, tank, write
 from sctnode.config.dose import DoseSettings
 from sctnode.config.goals import Goal, Metric
-from sctnode.demo.example_plans import beam
+from sctnode.demo.example_plans import beam, course_plan
 from sctnode.demo.examples import Patient, planning_ct_slices, save, structure_set
 from sctnode.dicom.rois import Roi
 from sctnode.dose import planning as planning_module

@@ -13,7 +13,7 @@ from clinic import inline
 from clinic.bench import TPS
 from clinic.fractions import tiny_bundle
 from clinic.peers import broken_connections, scripted_peer
-from courses import course_plan, plan_rtdose, treatment_record
+from courses import plan_rtdose
 from rt import peak, squares
 from sctmodels.inference import load_model
 from sctnode.accounts.audit import AuditFilter, read_trail
@@ -23,7 +23,7 @@ from sctnode.conversion import convert
 from sctnode.course.dose_files import day_dose
 from sctnode.course.fractions import course_of
 from sctnode.db.dose_tables import DoseDelivery, StoredCourse
-from sctnode.demo.example_plans import beam
+from sctnode.demo.example_plans import beam, course_plan, treatment_record
 from sctnode.demo.examples import Patient, cbct_slices, online_match, planning_ct_slices, save, structure_set
 from sctnode.dicom.profiles import Profile
 from sctnode.dicom.rois import Roi

@@ -49,11 +49,11 @@ def test_the_job_the_course_and_the_queue_show_the_change_and_its_alert(bench, v
         assert ("past a threshold" in page, "<u>" in page) == (warns, False), path
 
     client.press("/jobs/2/recompute")
-    assert "Check the dose" in client.get("/jobs/1/course").text, "the planning system still holds that version"
+    assert "down by 4.2%" in client.get("/jobs/1/course").text, "the planning system still holds that version"
     bench.convert()
     bench.act(actions.approve)
     bench.send()
-    assert "Check the dose" not in client.get("/").text + client.get("/jobs/1/course").text
+    assert "down by 4.2%" not in client.get("/").text + client.get("/jobs/1/course").text
 
 
 def test_a_job_without_a_plan_says_what_to_send(bench, visit):

@@ -237,7 +237,7 @@ def test_the_course_marks_the_fractions_beyond_the_sites_thresholds(bench, visit
     assert [each["path_change_mm"] for each in fractions] == [2, 20, 3, -7]
     assert [each["number"] for each in fractions if each["replanning"]] == marked
     assert client.get("/").text.count("Consider replanning") == len(marked)
-    assert ("Within the thresholds" in client.get("/jobs/2/course").text) == (4 not in marked)
+    assert ("Consider replanning" in client.get("/jobs/2/course").text) == (4 in marked)
 
 
 def test_the_api_describes_itself(visit):

@@ -1,13 +1,9 @@
-"""The patients' courses, their doses as files, and the count of their fractions."""
+"""A course's doses as files, and the count of its fractions."""
 
-from datetime import timedelta
-from typing import Annotated
-
-from fastapi import APIRouter, Query, Response
+from fastapi import APIRouter, Response
 
 from sctnode.accounts import audit
-from sctnode.clock import site_time, utc_now
-from sctnode.course.course_views import CourseRow, courses_since
+from sctnode.clock import utc_now
 from sctnode.course.courses import correct_count
 from sctnode.course.dose_files import content_of_rtdose
 from sctnode.course.fractions import Course, course_of, stored_course_of
@@ -15,20 +11,10 @@ from sctnode.db.dose_tables import Correction, DailyDose, StoredRtdose
 from sctnode.db.tables import Job
 from sctnode.jobs.actions import find_job
 from sctnode.web.access import Physicist, Viewer
-from sctnode.web.api.queries import Number, Paging
+from sctnode.web.api.queries import Number
 from sctnode.web.context import Context, Node
 
 routes = APIRouter(tags=["dose"])
-
-
-@routes.get("/courses")
-def list_courses(
-    node: Node, visitor: Viewer, paging: Paging, days: Annotated[int, Query(ge=1, le=36_500)] = 14
-) -> list[CourseRow]:
-    """The patients with a fraction or a CBCT in the last `days`, the most worrying first."""
-    audit.record_view(node.database, visitor.name, "the courses", utc_now())
-    with node.database.reading() as session:
-        return courses_since(session, site_time(utc_now()).date() - timedelta(days=days), paging.limit, paging.offset)
 
 
 @routes.get("/jobs/{job_id}/dose/rtdose", response_class=Response)

@@ -18,7 +18,7 @@ from sctnode.web.views.wording import download_name
 
 PAGE_SIZE = 50
 
-_blank_is_none = BeforeValidator(lambda value: value or None)  # a form sends its empty fields too
+BLANK_IS_NONE = BeforeValidator(lambda value: value or None)  # a form sends its empty fields too
 _Number = Annotated[int, Field(ge=1, lt=2**31)]
 _Day = Annotated[date, Field(ge=date(1971, 1, 1), le=date(2999, 1, 1))]
 Text = Annotated[str, Query(max_length=256, pattern=r"^[^\x00]*$")]
@@ -45,15 +45,15 @@ async def _page(page: Annotated[int, Query(ge=1, le=1_000_000)] = 1) -> Span:
 async def _job_filter(
     search: Annotated[Text, Query(description="Words of a patient's name or ID, or a job's number")] = "",
     source: Annotated[Text, Query(description="The linac's AE title")] = "",
-    since: Annotated[_Day | None, _blank_is_none, Query(description="The first day, in the node's zone")] = None,
-    until: Annotated[_Day | None, _blank_is_none, Query(description="The last day")] = None,
+    since: Annotated[_Day | None, BLANK_IS_NONE, Query(description="The first day, in the node's zone")] = None,
+    until: Annotated[_Day | None, BLANK_IS_NONE, Query(description="The last day")] = None,
 ) -> JobFilter:
     return JobFilter(search, source, since, until)
 
 
 async def _audit_filter(
     actor: Text = "",
-    job: Annotated[_Number | None, _blank_is_none, Query()] = None,
+    job: Annotated[_Number | None, BLANK_IS_NONE, Query()] = None,
     patient_id: Text = "",
     hide_views: bool = False,
 ) -> AuditFilter:
@@ -62,7 +62,7 @@ async def _audit_filter(
 
 Paging = Annotated[Span, Depends(_span)]
 Page = Annotated[Span, Depends(_page)]
-StateQuery = Annotated[State | None, _blank_is_none, Query()]
+StateQuery = Annotated[State | None, BLANK_IS_NONE, Query()]
 JobQuery = Annotated[JobFilter, Depends(_job_filter)]
 AuditQuery = Annotated[AuditFilter, Depends(_audit_filter)]
 

@@ -10,7 +10,6 @@ from sctnode.jobs.actions import Action
 from sctnode.web.access import Physicist, Viewer
 from sctnode.web.api import jobs as api
 from sctnode.web.api.queries import JobQuery, Number, Page, StateQuery
-from sctnode.web.charts import charts_of
 from sctnode.web.context import Node
 from sctnode.web.rendering import render
 from sctnode.web.views.queue import EVERY_JOB, count_by_state
@@ -47,12 +46,6 @@ def review_page(request: Request, node: Node, visitor: Viewer, job_id: Number) -
 @routes.get("/jobs/{job_id}/report")
 def report_page(request: Request, node: Node, visitor: Viewer, job_id: Number) -> Response:
     return render(request, "report", detail=api.read_job(node, visitor, job_id), now=utc_now())
-
-
-@routes.get("/jobs/{job_id}/course")
-def course_page(request: Request, node: Node, visitor: Viewer, job_id: Number) -> Response:
-    detail, course = api.read_job(node, visitor, job_id), api.read_course(node, visitor, job_id)
-    return render(request, "course", detail=detail, course=course, charts=charts_of(course))
 
 
 @routes.post("/jobs/{job_id}/{action}")

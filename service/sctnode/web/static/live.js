@@ -2,7 +2,7 @@
 
 import { isSending } from "./forms.js";
 
-const POLL_MS = 2000;
+const POLL_MS = Number(document.body.dataset.poll);
 
 const regions = [...document.querySelectorAll("[data-live]")];
 
@@ -30,7 +30,10 @@ async function refresh() {
   if (isSending()) return; // a reload would lose the form's answer
   if (answer.redirected || answer.status === 404) return location.reload();
   if (!answer.ok) throw new Error(answer.statusText);
-  if (page.body.dataset.layout !== document.body.dataset.layout) return location.reload();
+  if (page.body.dataset.layout !== document.body.dataset.layout) {
+    const hasTyped = [...document.querySelectorAll("textarea, [type=number]")].some((field) => field.value !== field.defaultValue);
+    return hasTyped ? void (document.getElementById("outdated").hidden = false) : location.reload();
+  }
   document.title = page.title;
   for (const region of regions) update(region, page.getElementById(region.id));
 }

@@ -7,20 +7,22 @@ export const SHIFT_MM = 10;
 const ARROW_MM = 12; // between two arrows
 const WASH_OPACITY = 0.8; // at WASH_HU, so that the anatomy still shows through
 const SQUARE_MM = 25;
+const DOSE_OPACITY = 0.42;
+const DOSE_COLOURS = [[40, 80, 230], [0, 200, 220], [60, 210, 60], [255, 220, 0], [255, 60, 30]];
 
 /** The scan whose window a layer is shown in. The two CTs share one, so that equal greys are equal HU. */
 export const scanOf = (layer) => (layer === "cbct" ? "cbct" : "ct");
 
-/** One layer in its window, from 0 to 255. */
-function greys(slice, layer, windows) {
-  const values = slice[layer];
-  const { level, width } = windows[scanOf(layer)];
+/** Values in a window, from 0 to 255. */
+export function greyIn(values, { level, width }) {
   const black = level - width / 2;
   const gain = 255 / width;
   const grey = new Uint8ClampedArray(values.length);
   for (let at = 0; at < grey.length; at++) grey[at] = (values[at] - black) * gain;
   return grey;
 }
+
+const greys = (slice, layer, windows) => greyIn(slice[layer], windows[scanOf(layer)]);
 
 /** A pixel as canvases store it, on the little-endian machines that browsers run on. */
 const pixel = (red, green, blue) => 0xff000000 | (blue << 16) | (green << 8) | red;
@@ -47,11 +49,27 @@ function disagreement(hu, grey) {
   return pixel(under + 255 * share, under + 220 * share, under);
 }
 
-/** Orange where it is positive and blue where it is negative, more opaque the larger it is. */
-function wash(hu, grey) {
-  const share = WASH_OPACITY * Math.min(1, Math.abs(hu) / WASH_HU);
+/** Orange up to 1 and blue down to -1, more opaque the larger it is. */
+export function signedWash(amount, grey) {
+  const share = WASH_OPACITY * Math.min(1, Math.abs(amount));
   const under = grey * (1 - share);
-  return hu > 0 ? pixel(under + 255 * share, under + 130 * share, under) : pixel(under, under + 90 * share, under + 255 * share);
+  return amount > 0 ? pixel(under + 255 * share, under + 130 * share, under) : pixel(under, under + 90 * share, under + 255 * share);
+}
+
+/** From blue at 0 to red at 1, as planning systems have it, and nothing below 0. */
+export function doseWash(amount, grey) {
+  if (amount < 0) return pixel(grey, grey, grey);
+  const place = Math.min(amount, 0.999) * (DOSE_COLOURS.length - 1);
+  const [from, to, part] = [DOSE_COLOURS[place | 0], DOSE_COLOURS[(place | 0) + 1], place % 1];
+  const mixed = (channel) => grey * (1 - DOSE_OPACITY) + DOSE_OPACITY * (from[channel] + part * (to[channel] - from[channel]));
+  return pixel(mixed(0), mixed(1), mixed(2));
+}
+
+export function imageOf(rows, columns, pixelAt) {
+  const image = new ImageData(columns, rows);
+  const out = new Int32Array(image.data.buffer);
+  for (let at = 0; at < out.length; at++) out[at] = pixelAt(at);
+  return image;
 }
 
 /** How far a pixel's tissue has moved since planning. The layers hold tenths of a millimetre. */
@@ -59,16 +77,15 @@ export const movedMm = (z, y, x) => Math.sqrt(z * z + y * y + x * x) / 10;
 
 /** `picture` is {layer, effect, map}, where `map` names the layer of a wash; `stepsMm` is a pixel's height and width. */
 export function paint(slice, { layer, effect, map }, windows, stepsMm) {
-  const image = new ImageData(slice.columns, slice.rows);
-  const out = new Int32Array(image.data.buffer);
   const grey = greys(slice, layer, windows);
   if (effect === "checkerboard") chequer(grey, greys(slice, "planning", windows), slice, stepsMm);
-  if (effect === "difference") for (let at = 0; at < out.length; at++) out[at] = difference(slice.synthetic[at] - slice.planning[at]);
-  else if (effect === "disagreement") for (let at = 0; at < out.length; at++) out[at] = disagreement(slice.disagreement[at], grey[at]);
-  else if (effect === "wash") for (let at = 0; at < out.length; at++) out[at] = wash(slice[map][at], grey[at]);
-  else if (effect === "shift") for (let at = 0; at < out.length; at++) out[at] = wash((slice.synthetic[at] > -950) * movedMm(slice.shift_z[at], slice.shift_y[at], slice.shift_x[at]) * WASH_HU / SHIFT_MM, grey[at]);
-  else for (let at = 0; at < out.length; at++) out[at] = pixel(grey[at], grey[at], grey[at]);
-  return image;
+  const effects = {
+    difference: (at) => difference(slice.synthetic[at] - slice.planning[at]),
+    disagreement: (at) => disagreement(slice.disagreement[at], grey[at]),
+    wash: (at) => signedWash(slice[map][at] / WASH_HU, grey[at]),
+    shift: (at) => signedWash(((slice.synthetic[at] > -950) * movedMm(slice.shift_z[at], slice.shift_y[at], slice.shift_x[at])) / SHIFT_MM, grey[at]),
+  };
+  return imageOf(slice.rows, slice.columns, effects[effect] ?? ((at) => pixel(grey[at], grey[at], grey[at])));
 }
 
 /** The border of the field of view, along the pixels' edges. */

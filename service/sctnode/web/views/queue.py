@@ -11,9 +11,11 @@ from sqlalchemy.orm import Session, joinedload, selectinload
 from sctnode.accounts import audit
 from sctnode.clock import utc_now
 from sctnode.config.web import Replanning
+from sctnode.course.concerns import decision_answering
 from sctnode.course.dose_views import dose_alerts
 from sctnode.course.fractions import replanning_reasons
 from sctnode.db.database import Database
+from sctnode.db.decision_tables import Choice
 from sctnode.db.states import DeliveryState, State
 from sctnode.db.tables import WAITS_FOR_A_PERSON, Delivery, Job, Series
 from sctnode.searching import folded
@@ -77,6 +79,7 @@ class JobView:
     deliveries: tuple[DeliveryView, ...]
     replanning: tuple[str, ...]  # the changes since planning that are beyond the thresholds
     dose_alerts: tuple[str, ...]  # likewise, of the dose of the day
+    decided: Choice | None  # a physicist's decision on the course, which has answered those two
     doubtful_structures: tuple[str, ...]  # the names of those whose contours of today must be checked
 
 
@@ -127,12 +130,14 @@ def export_jobs(
 
 
 def view_of(session: Session, job: Job, thresholds: Replanning) -> JobView:
-    return _view(job, thresholds, dose_alerts(session, [job.id]).get(job.id, ()))
+    return _view(session, job, thresholds, dose_alerts(session, [job.id]).get(job.id, ()))
 
 
-def _view(job: Job, thresholds: Replanning | None, alerts: tuple[str, ...]) -> JobView:
+def _view(session: Session, job: Job, thresholds: Replanning | None, alerts: tuple[str, ...]) -> JobView:
     result = job.result
     timed = job.state is State.DELIVERED and not job.superseded
+    replanning, alerts = replanning_reasons(job, thresholds) if thresholds else (), alerts if job.counts else ()
+    decision = decision_answering(session, job, thresholds) if thresholds and (replanning or alerts) else None
     return JobView(
         id=job.id,
         version=job.version,
@@ -159,8 +164,9 @@ def _view(job: Job, thresholds: Replanning | None, alerts: tuple[str, ...]) -> J
         conversion_s=sum(result.timings_s.values()) if result else None,
         turnaround_s=(job.state_since - job.cbct.last_image_at).total_seconds() if timed else None,
         deliveries=tuple(map(_delivery, job.deliveries)),
-        replanning=replanning_reasons(job, thresholds) if thresholds else (),
-        dose_alerts=alerts if job.counts else (),
+        replanning=replanning,
+        dose_alerts=alerts,
+        decided=decision.choice if decision else None,
         doubtful_structures=result.contours.doubtful_names if result and result.contours and job.counts else (),
     )
 
@@ -188,7 +194,7 @@ def _progress(job: Job) -> float | None:
 def _views(session: Session, ids: Sequence[int], thresholds: Replanning | None) -> list[JobView]:
     query = select(Job).options(joinedload(Job.cbct), selectinload(Job.deliveries)).where(Job.id.in_(ids))
     jobs, alerts = {job.id: job for job in session.scalars(query)}, dose_alerts(session, ids)
-    return [_view(jobs[job_id], thresholds, alerts.get(job_id, ())) for job_id in ids if job_id in jobs]
+    return [_view(session, jobs[job_id], thresholds, alerts.get(job_id, ())) for job_id in ids if job_id in jobs]
 
 
 def _ids(state: State | None, wanted: JobFilter) -> Select[int]:

@@ -3,6 +3,8 @@
 import re
 from datetime import datetime
 
+from sctnode.dose.records import Exceeded
+
 
 def local_time(moment: datetime, seconds: bool = False) -> str:
     """The time in the node's zone. A scanner's time has no zone, and stays as it is."""
@@ -34,3 +36,7 @@ def download_name(suffix: str, *parts: str | datetime | None) -> str:
     """A name that tells a download from the others, and that every file system takes."""
     words = (local_time(part).replace(":", "") if isinstance(part, datetime) else part for part in parts if part)
     return "_".join(re.sub(r"[^A-Za-z0-9]+", "-", word)[:64] for word in words) + f".{suffix}"
+
+
+def figure_in_words(figure: Exceeded) -> str:
+    return f"{figure.structure} {figure.metric} {amount(figure.value, figure.unit, signed=True)}".strip()

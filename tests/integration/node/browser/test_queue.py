@@ -10,6 +10,7 @@ from datetime import datetime
 import pytest
 from playwright.sync_api import expect
 
+from clinic import scans
 from clinic.visitors import log_in
 
 NAMES = {"garcia": "García^Inés", "YILMAZ": "Y\u0131lmaz^Ayşe", "lodz": "Łódź^Jan", "Noël": "Noe\u0308l^Zoe\u0308"}
@@ -64,6 +65,18 @@ def test_an_export_has_the_pages_times_and_a_name_of_its_own(bench, page, jobs, 
         assert row["created_at"].endswith("+05:30")
         expect(page.locator("#jobs")).to_contain_text(f"{datetime.fromisoformat(row['created_at']):%Y-%m-%d %H:%M}")
     assert re.fullmatch(r"jobs_\d{4}-\d\d-\d\d-\d{4}\.csv", download.value.suggested_filename)
+
+
+def test_a_cbct_that_waits_for_its_planning_ct_is_counted_and_comes_first(bench, page):
+    before = page.request.get(bench.url("api/status")).json()["need_a_person"]
+    bench.push(*scans.elekta_cbct(PatientID="ZW-1"))
+    bench.wait(60)
+    waiting = bench.job
+    bench.new_patient(PatientID="ZW-2")
+    page.goto(bench.url("?search=zw-"))
+    assert (waiting.state, listed(page)) == ("waiting", [waiting.id, waiting.id + 1])
+    expect(page.locator("#verdict")).to_contain_text(re.compile(rf"{before + 1} jobs? needs? a person"))
+    expect(page.get_by_role("link", name="Send the planning CT")).to_be_visible()
 
 
 def test_a_phone_shows_each_jobs_state(bench, page, jobs):

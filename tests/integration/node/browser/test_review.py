@@ -1,16 +1,14 @@
 """The review screen."""
 
-import base64
-import io
 import re
 from dataclasses import replace
 
 import numpy as np
 import pytest
-from PIL import Image
 from playwright.sync_api import expect
 
 from clinic.reviews import SHAPE, numbered_review, with_maps, with_todays_contours
+from clinic.visitors import pixels_on
 from sctnode.imaging.contour_report import ContourReport, StructureReport
 
 
@@ -20,9 +18,7 @@ def open_review(bench, page, review, **result):
 
 
 def pixels_of(page, plane, column):
-    canvas = page.locator(f"[data-plane={plane}] canvas").nth(column)
-    image = Image.open(io.BytesIO(base64.b64decode(canvas.evaluate("canvas => canvas.toDataURL()").partition(",")[2])))
-    return np.asarray(image.convert("RGB"))
+    return pixels_on(page.locator(f"[data-plane={plane}] canvas").nth(column))
 
 
 def test_the_review_washes_what_the_calibration_found_and_did_and_reads_it_out(bench, page):

@@ -1,4 +1,4 @@
-"""Names without their accents for the search, an upload's patient, and a check's new name."""
+"""Names without their accents for the search, and an upload's patient."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -15,6 +15,3 @@ def upgrade() -> None:
     if changes := [{"old": name, "new": folded(name)} for name in names if folded(name) != name]:
         connection.execute(sa.text("UPDATE series SET patient_name = :new WHERE patient_name = :old"), changes)
     op.add_column("uploads", sa.Column("patient", sa.Text))
-    check = {"old": '"anatomy that the model covers"', "new": '"anatomy unknown to the model"'}
-    for table in ("jobs", "uploads"):
-        connection.execute(sa.text(f"UPDATE {table} SET result = replace(result, :old, :new)"), check)

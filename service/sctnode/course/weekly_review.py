@@ -1,0 +1,180 @@
+"""The weekly review: what each patient under treatment needs of a physicist, and the decisions that they record."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import date, datetime, time
+from enum import StrEnum
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from sctnode.accounts import audit
+from sctnode.config import Config
+from sctnode.course.cbcts import jobs_of_patient, of_the_same_issuer, scanned_at, shown_jobs
+from sctnode.course.concerns import anatomy_concerns, decision_in_force, dose_concerns, goal_concerns, unanswered
+from sctnode.course.fractions import is_current, is_measured, stored_course_of
+from sctnode.db.decision_tables import Choice, Concern, CourseDecision
+from sctnode.db.dose_tables import DailyDose, DoseState, StoredCourse
+from sctnode.db.states import State
+from sctnode.db.tables import Job, Series
+from sctnode.dose.course_records import CourseHeadline
+from sctnode.dose.hashing import hash_of
+from sctnode.errors import NotAllowed
+from sctnode.jobs.actions import checked_comment
+
+
+class ReviewState(StrEnum):
+    """The most worrying comes first."""
+
+    WARNING = "warning"  # a concern that no decision answers
+    WAITING = "waiting"  # a CBCT is not in the figures yet
+    DECIDED = "decided"
+    INCOMPLETE = "incomplete"  # nothing warns, but not every goal could be judged
+    FINE = "fine"
+
+
+@dataclass(frozen=True)
+class WaitingCbct:
+    job_id: int
+    scanned: datetime
+    state: State
+    flagged: bool
+
+
+@dataclass(frozen=True)
+class DecisionView:
+    at: datetime
+    actor: str
+    choice: Choice
+    comment: str
+    fractions_given: int | None
+    concerns: tuple[Concern, ...]
+
+
+@dataclass(frozen=True)
+class PatientReview:
+    job_id: int  # the newest
+    patient_id: str
+    patient_name: str
+    last_scanned: datetime
+    state: ReviewState
+    headline: CourseHeadline | None
+    is_current: bool  # the headline has taken in all that has come
+    measured_job_id: int | None  # the newest whose anatomy counts
+    measured_at: datetime | None
+    concerns: tuple[Concern, ...]
+    unanswered: tuple[Concern, ...]  # those of them that warn
+    waiting: tuple[WaitingCbct, ...]
+    decision: DecisionView | None  # that is in force
+    fingerprint: str  # of the figures that a decision would be taken on
+
+
+def review_of(session: Session, job: Job, config: Config) -> PatientReview:
+    return _review(session, jobs_of_patient(session, job, lazy=True) or [job], config)
+
+
+def under_treatment(session: Session, first_day: date, config: Config) -> list[PatientReview]:
+    """The patients with a CBCT or a fraction since that day, the most worrying first."""
+    scanned = select(Series.patient_id).join(Job, Job.cbct_id == Series.id)
+    scanned = scanned.where(Job.created_at >= datetime.combine(first_day, time.min), Series.patient_id != "")
+    treated = select(StoredCourse.patient_id).where(StoredCourse.last_day >= first_day)
+    by_id = defaultdict(list)
+    for job in shown_jobs(session, Series.patient_id.in_(scanned.union(treated)), lazy=True):
+        by_id[job.cbct.patient_id].append(job)
+    return sorted((_review(session, jobs, config) for same in by_id.values() for jobs in _people(same)), key=_rank)
+
+
+def decisions_of(session: Session, job_ids: Sequence[int]) -> list[DecisionView]:
+    """Those on any version of these jobs' CBCTs, newest first."""
+    cbcts = select(Job.cbct_id).where(Job.id.in_(job_ids)).correlate(None)
+    query = select(CourseDecision).join(CourseDecision.job).where(Job.cbct_id.in_(cbcts))
+    return list(map(_view, session.scalars(query.order_by(CourseDecision.id.desc()))))
+
+
+def decide(
+    session: Session, job: Job, choice: Choice, comment: str, seen: str, config: Config, now: datetime, actor: str
+) -> None:
+    """`seen` is the fingerprint of the figures that were shown, so that none is quieted unseen. It may be empty."""
+    review, comment = review_of(session, job, config), checked_comment(comment)
+    if not comment:
+        raise NotAllowed("A decision needs a comment that says why.")
+    if review.measured_job_id is None or not review.patient_id:
+        raise NotAllowed("There is nothing to decide on until a CBCT with a PatientID has passed or been approved.")
+    if seen and seen != review.fingerprint:
+        raise NotAllowed("The figures have changed since they were shown. Copy your comment, and reload the page.")
+    measured = session.get_one(Job, review.measured_job_id)
+    given = review.headline.given if review.headline else None
+    session.add(
+        CourseDecision(
+            job=measured,
+            at=now,
+            actor=actor,
+            choice=choice,
+            comment=comment,
+            fractions_given=given,
+            concerns=review.concerns,
+        )
+    )
+    audit.record(session, actor, f"decided to {choice}", now, measured, detail=comment)
+
+
+def _people(jobs: Sequence[Job]) -> Iterator[list[Job]]:
+    issued = {job.cbct.header.identity.issuer: job for job in jobs if job.cbct.header.identity.issuer}
+    return (of_the_same_issuer(job, jobs) for job in list(issued.values()) or jobs[:1])
+
+
+def _review(session: Session, jobs: Sequence[Job], config: Config) -> PatientReview:
+    """`jobs` are in the order of scanning."""
+    newest, measured = jobs[-1], next(filter(is_measured, reversed(jobs)), None)
+    counted = {job.id: job for job in jobs if job.counts}
+    doses = dict(session.execute(select(DailyDose.job_id, DailyDose.state).where(DailyDose.job_id.in_(counted))).all())
+    dosed = next((job for job in reversed(jobs) if doses.get(job.id) is DoseState.DONE), None)
+    course = stored_course_of(session, newest)
+    headline, current = (course.headline, is_current(course, jobs, doses.values())) if course else (None, False)
+    concerns = (
+        *goal_concerns(headline.goals if headline else ()),
+        *(anatomy_concerns(measured, config.replanning) if measured else ()),
+        *(dose_concerns(session, dosed) if dosed else ()),
+    )
+    decision = decision_in_force(session, measured) if measured else None
+    warnings = tuple(unanswered(concerns, decision))
+    waiting = tuple(
+        WaitingCbct(job.id, scanned_at(job.cbct), job.state, job.flag is not None)
+        for job in jobs
+        if job.flag or not (job.in_planning_system or job.state is State.CANCELLED)
+    )
+    judged = measured and headline and current and headline.goals and not headline.unknown_goals
+    states = {
+        ReviewState.WARNING: warnings,
+        ReviewState.WAITING: waiting,
+        ReviewState.DECIDED: decision and (concerns or decision.choice is not Choice.GO_ON),
+        ReviewState.INCOMPLETE: not judged or (measured and measured is not dosed),
+    }
+    return PatientReview(
+        job_id=newest.id,
+        patient_id=newest.cbct.patient_id,
+        patient_name=(measured or newest).cbct.header.identity.name,
+        last_scanned=scanned_at(newest.cbct),
+        state=next((state for state, applies in states.items() if applies), ReviewState.FINE),
+        headline=headline,
+        is_current=current,
+        measured_job_id=measured.id if measured else None,
+        measured_at=scanned_at(measured.cbct) if measured else None,
+        concerns=concerns,
+        unanswered=warnings,
+        waiting=waiting,
+        decision=_view(decision) if decision else None,
+        fingerprint=hash_of(measured and measured.id, [each.text for each in concerns], headline and headline.given),
+    )
+
+
+def _rank(review: PatientReview) -> tuple[int, bool, float, float, int]:
+    worry = max((goal.worry for goal in review.headline.goals), default=-1.0) if review.headline else -1.0
+    goes_on = review.state is ReviewState.DECIDED and review.decision and review.decision.choice is Choice.GO_ON
+    excess = max((each.excess for each in review.concerns), default=0.0)
+    return list(ReviewState).index(review.state), bool(goes_on), -worry, -excess, -review.job_id
+
+
+def _view(row: CourseDecision) -> DecisionView:
+    return DecisionView(row.at, row.actor, row.choice, row.comment, row.fractions_given, row.concerns)
