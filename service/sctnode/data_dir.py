@@ -28,7 +28,7 @@ def make_data_dir(data_dir: Path) -> None:
 def sha256_of(path: Path) -> str:
     """Of the file's original bytes, whether or not it has been compressed since."""
     with open_content(path) as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+        return hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[call-overload]
 
 
 def result_folder(data_dir: Path, job_id: int, lease: str) -> Path:

@@ -20,8 +20,9 @@ _DUE = Job.uncompressed, Job.state != State.SENDING, ~Job.deliveries.any(Deliver
 
 
 def compress_finished_jobs(database: Database, data_dir: Path) -> None:
+    """The newest first, so that one which keeps failing does not hold up those that come after it."""
     with database.reading() as session:
-        job_ids = session.scalars(select(Job.id).where(*_DUE).order_by(Job.id)).all()
+        job_ids = session.scalars(select(Job.id).where(*_DUE).order_by(Job.id.desc())).all()
     for job_id in job_ids:
         with keeping_files(data_dir):
             try:

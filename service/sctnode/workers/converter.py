@@ -4,12 +4,12 @@ import faulthandler
 import logging
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from sqlalchemy import update
+from sqlalchemy import select, update
 
 from sctmodels.arrays.threads import leaving_a_core
 from sctmodels.devices import device_name
@@ -23,6 +23,7 @@ from sctnode.conversion.review import ReviewWriter
 from sctnode.coverage import Coverage
 from sctnode.db.database import Database, DatabaseUnavailable
 from sctnode.db.records import Companion, Result, StoredOutput
+from sctnode.db.states import State
 from sctnode.db.tables import Job, StoredModel
 from sctnode.dicom.profiles import Output
 from sctnode.dicom.reader import Reader
@@ -88,7 +89,11 @@ class ModelConverter:
             faulthandler.cancel_dump_traceback_later()
 
     def _review(self, write: ReviewWriter) -> ContourReport | None:
-        with self._watchdog(), leaving_a_core():  # to the sender
+        """The sender gets a core to itself, unless another job waits for this worker."""
+        backlog = None
+        with suppress(DatabaseUnavailable), self._database.reading() as session:
+            backlog = session.scalar(select(Job.id).where(Job.state == State.QUEUED).limit(1))
+        with self._watchdog(), nullcontext() if backlog else leaving_a_core():
             return write()
 
     def _model(self, stored: StoredModel) -> tuple[Model, Coverage]:

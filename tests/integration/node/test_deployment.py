@@ -20,6 +20,7 @@ from clinic.certificates import Authority
 from clinic.listeners import web_hook
 from clinic.peers import LOOPBACK, free_port, wait_for
 from clinic.site import TOKEN, environment
+from sctnode.compression import content_of
 from sctnode.config import load_config
 from sctnode.demo.examples import Patient
 
@@ -224,7 +225,7 @@ def test_the_containers_commands_deliver_alert_back_up_and_stop(site, new_postgr
     command = [*containers.entry_point, "restore", site.folder / "backups"]
     run(*command, env=environment() | containers.local | {"SCTNODE_DATA_DIR": str(site.folder / "restored")})
     sent = [
-        {path.name: path.read_bytes() for path in site.folder.glob(f"{name}/results/*/*.dcm")}
+        {path.name: content_of(path) for path in site.folder.glob(f"{name}/results/*/*.dcm")}
         for name in ("data", "restored")
     ]
     assert sent[0] == sent[1] != {}
