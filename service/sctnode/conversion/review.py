@@ -50,16 +50,16 @@ def write_review(
 def review_of(
     synthesis: Synthesis,
     structures: Sequence[Structure],
-    contours: TodaysContours | None,
-    aligned_cbct: Callable[[], Volume],
+    contours: TodaysContours | None = None,
+    aligned_cbct: Callable[[], Volume] | None = None,
 ) -> Review[Iterable[NDArray]]:
-    """Its slices are made as they are saved. The CBCT is asked for only if it reaches beyond the planning CT."""
+    """Its slices are made as they are saved. `aligned_cbct` is called only to show what lies beyond the planning CT."""
     inputs, planning = synthesis.cbct.inputs, synthesis.planning
     shown = _shown_box(synthesis, structures)
-    box = _with_all_of(inputs.seen_grid, shown, planning.grid)
+    box = _with_all_of(inputs.seen_grid, shown, planning.grid) if aligned_cbct else shown
     grid, on_planning_ct, computed = planning.grid.cropped(box), _within(shown, box), _within(inputs.box, box)
     beyond_hu, seen_beyond = np.array(AIR_HU), np.array(False)
-    if box != shown:
+    if aligned_cbct and box != shown:
         beyond_hu, seen_beyond = cbct_on(grid, aligned_cbct(), inputs.planned_body)
         beyond_hu[on_planning_ct], seen_beyond[on_planning_ct] = AIR_HU, False
 
