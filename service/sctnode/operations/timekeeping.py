@@ -1,7 +1,7 @@
 """Recording the node's outages, and mending its timers when the clock has been set back."""
 
 import logging
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from sqlalchemy import delete, select, update
 from sqlalchemy.orm import Session
@@ -11,7 +11,7 @@ from sctnode.db.account_tables import LoginAttempt
 from sctnode.db.node_tables import NodeRecord, Outage, Process
 from sctnode.db.schema import METADATA
 from sctnode.db.states import UNDER_WAY
-from sctnode.db.tables import Job, Worker
+from sctnode.db.tables import Job, Series, Transfer, Worker
 from sctnode.db.uptime import open_outage
 
 log = logging.getLogger(__name__)
@@ -29,6 +29,7 @@ def keep_time(session: Session, now: datetime) -> None:
         log.warning("The node was down for %s, or its clock has jumped. Time limits leave that time out", length)
     elif node.running_at and is_future(node.running_at, now):
         _reset_timers(session, now)
+        _move_transfers_back(session, node.running_at - now, now)
         length = in_words((node.running_at - now).total_seconds())
         log.warning("The clock has been set back by %s. The timers that lay in the future are reset", length)
     elif node.running_at and node.running_at > now:
@@ -52,3 +53,13 @@ def _reset_timers(session: Session, now: datetime) -> None:
         delete(LoginAttempt).where(LoginAttempt.at > future),
     ):
         session.execute(statement, execution_options={"synchronize_session": False})
+
+
+def _move_transfers_back(session: Session, jump: timedelta, now: datetime) -> None:
+    """A series broke off if a transfer's last activity follows its last release, so those times keep their order."""
+    future = now + CLOCK_SKEW
+    ahead = (Series.released_at > future) | Series.id.in_(select(Transfer.series_id).where(Transfer.active_at > future))
+    for series in session.scalars(select(Series).where(ahead)).all():
+        series.released_at = series.released_at and series.released_at - jump
+        for transfer in session.scalars(select(Transfer).filter_by(series_id=series.id)).all():
+            transfer.active_at -= jump

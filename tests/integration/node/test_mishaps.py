@@ -158,6 +158,7 @@ def test_a_clock_that_jumps_removes_nobody_and_leaves_no_timer_in_the_future(sto
     bench.push_patient("RUNNING")
     bench.claim()
     bench.push(*(planning := planning_ct("PLANNED")))
+    bench.push((cut_off := planning_ct("CUT-OFF"))[0], release=False)
 
     bench.keep_time(-2 * YEAR + 600)
     bench.wait(0)
@@ -165,7 +166,11 @@ def test_a_clock_that_jumps_removes_nobody_and_leaves_no_timer_in_the_future(sto
     bench.deliver()
     bench.push(*(cbct := varian_cbct("PLANNED")), scans.reg(cbct, planning))
     bench.deliver()
-    assert bench.states == ["delivered"] * 4
+    bench.wait(1)
+    bench.push(*cut_off, *scans.elekta_cbct(PatientID="CUT-OFF"))
+    bench.wait(61)
+    bench.deliver()
+    assert bench.states == ["delivered"] * 5
     bench.keep_time(101 * DAY, running=True)
     apply_retention(bench.database, bench.config, bench.now)
     assert not bench.has_files_of("TODAY")
