@@ -10,6 +10,7 @@ data:
     database_url_file = "/run/secrets/sctnode/database_url"
     broker_url_file = "/run/secrets/sctnode/broker_url"
     log_format = "json"
+    # time_zone = "Europe/Berlin"  # that of the scanners; a container's own is UTC
 
     [dicom]
     host = "0.0.0.0"
