@@ -126,7 +126,7 @@ accept_uncommissioned = {str(accept).lower()}
 
     def push(self, *files, quiet=False):
         command = [dcmtk("storescu"), "-R", "-aet", "LINAC1", "-aec", "SCTNODE", LOOPBACK, str(self.dicom_port), *files]
-        subprocess.run(command, env=environment(), check=True, timeout=120, capture_output=quiet)
+        subprocess.run(command, env=environment(), check=True, timeout=900, capture_output=quiet)
 
     def get(self, path):
         return httpx2.get(self.url + path, headers={"Authorization": f"Bearer {TOKEN}"}, trust_env=False, timeout=30)

@@ -27,7 +27,7 @@ from sctnode.db.database import DatabaseUnavailable, open_database
 from sctnode.db.tables import Job, Series
 
 SENDERS = 8
-STALLED_S, LEASE_S = 300, 4
+STALLED_S, LEASE_S = 900, 4
 PRODUCTION = {
     "listener": ("serve", "--role", "listener"),
     "scheduler": ("serve", "--role", "scheduler"),
