@@ -1,6 +1,6 @@
 """The dose engine against pyRadMC, an independent Monte Carlo: in slabs, and for two plans in a thorax.
 
-    python tests/benchmarks/engine.py [--thorax CASE_DIR] [--timed RTPLAN] [--cache DIR]
+    python tests/benchmarks/engine.py [--thorax CASE_DIR] [--timed RTPLAN] [--photons N] [--cache DIR]
 
 As in a clinic, the beam model gets its TPR20,10 and its calibration from a 10 cm field in water, here a simulated one.
 Only water has served to fit the engine. Both see water of varying density, and the same apertures, with no head.
@@ -75,11 +75,11 @@ def halved(values):
     return values.reshape(*lead, z // 2, 2, y // 2, 2, x // 2, 2).mean((-5, -3, -1))
 
 
-def in_the_thorax(name, beams, model, gy, case, cache):
+def in_the_thorax(name, beams, model, gy, case, photons, cache):
     grid, densities, target = case
     inside, means = target.coverage(grid), {}
     for scan, density in densities.items():
-        batches = gy * monte_carlo(beams, density, grid, 8_000_000 if scan == "planning" else 2_000_000, cache)
+        batches = gy * monte_carlo(beams, density, grid, photons if scan == "planning" else photons // 4, cache)
         found = ours(beams, density, grid, model)
         means[scan] = [np.tensordot(each, inside, 3) / inside.sum() for each in (found, batches)]
         if scan == "planning":
@@ -113,6 +113,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--thorax", type=Path, help="holds planning/, week4/ and week5/")
     parser.add_argument("--timed", type=Path, help="a plan to move to the thorax's target and time")
+    parser.add_argument("--photons", type=int, default=8_000_000, help="for a plan; a quarter for each fraction")
     parser.add_argument("--cache", type=Path, help="keeps the Monte Carlo's doses between runs")
     options = parser.parse_args()
     case = thorax(options.thorax) if options.thorax else None
@@ -125,7 +126,7 @@ def main():
             models[energy] = commissioned(energy, cache)
             in_slabs(*models[energy], cache)
         for name, beams in (thorax_plans(case[2]) if case else {}).items():
-            in_the_thorax(name, beams, *models[beams[0].energy_mv], case, cache)
+            in_the_thorax(name, beams, *models[beams[0].energy_mv], case, options.photons, cache)
 
 
 if __name__ == "__main__":
