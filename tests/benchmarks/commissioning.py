@@ -71,7 +71,8 @@ def main():
     run(["sctnode", "init"], work)
     for line in re.search(r"```sh\n(.*?)```", HOW_TO.read_text(), re.DOTALL)[1].splitlines():
         command = shlex.split(line)
-        run(command + ["--max-steps", str(options.steps)] * (command[1] == "train"), work)
+        more = {"train": ["--max-steps", str(options.steps)], "model": ["--override", "A benchmark on few patients"]}
+        run(command + more.get(command[1], []), work)
     run(["sctnode", "model", "list"], work)
 
     report = json.loads((work / "report/report.json").read_text())

@@ -72,8 +72,8 @@ def _coverage_lines(model: StoredModel) -> Iterator[str]:
     for each, scan_types in commissionings_in_force(model).items():
         override = each.terms.override_reason and f", by the override “{each.terms.override_reason}”"
         yield f"covers: {listed(scan_types)}{override}. Review on {each.terms.review_on}."
-    for newest in (each for each in model.current_commissionings[:1] if each.awaits_signature):
-        yield f"awaits `sctnode model countersign` for: {listed(newest.terms.covers)}"
+    for each in (each for each in model.current_commissionings if each.awaits_signature):
+        yield f"awaits `sctnode model countersign` for: {listed(each.terms.covers)}"
     yield from concerns_about(model, utc_now())
 
 

@@ -45,8 +45,9 @@ def commission(
 
 
 def countersign(session: Session, model: StoredModel, signature: Signature) -> None:
-    """Sign the model's newest commissioning."""
-    newest = next(iter(model.current_commissionings), None)
+    """Sign the newest commissioning that awaits it, or else the newest."""
+    awaiting = [each for each in model.current_commissionings if each.awaits_signature]
+    newest = next(iter(awaiting or model.current_commissionings), None)
     if newest is None or newest.second_signature:
         raise SctnodeError(f"{label(model)} has no commissioning that lacks a second signature.")
     if newest.physicist.casefold().split() == signature.physicist.casefold().split():

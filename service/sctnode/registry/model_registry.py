@@ -68,7 +68,8 @@ class ModelRegistry:
         from sctnode.registry.self_testing import run_self_test
 
         signature = self._signature(decision.physicist)
-        bundle, model = self._tested(given)
+        # The command may run on a machine without the workers' GPU.
+        bundle, model = self._tested(given, "cpu" if self.config.device == "cpu" else "auto")
         report = read_report(report_path, model.name, model.sha256)
         terms = terms_of(report, decision, self.config.commissioning, site_time(signature.at).date())
         if not (run := run_self_test(model, report.files[SELF_TEST])).passed:
@@ -172,11 +173,11 @@ class ModelRegistry:
     def _signature(self, physicist: str) -> Signature:
         return Signature(checked_name(physicist), utc_now(), self.actor)
 
-    def _tested(self, given: str) -> tuple[Path, "Model"]:
+    def _tested(self, given: str, device: str = "cpu") -> tuple[Path, "Model"]:
         if Path(given).exists():
-            return Path(given), tried_bundle(Path(given))
+            return Path(given), tried_bundle(Path(given), device)
         stored = self.find(given)
-        return self.folder(stored), load_stored(self.config.data_dir, stored, "cpu")
+        return self.folder(stored), load_stored(self.config.data_dir, stored, device)
 
     def _default(self) -> StoredModel:
         return self._keep(self.config.model, read_card(self.config.model or STARTER))

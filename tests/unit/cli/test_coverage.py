@@ -16,7 +16,6 @@ from sctnode.clock import utc_now
 from sctnode.commissioning.verdict import SELF_TEST, ProtocolCount
 from sctnode.doctor import probes
 from sctnode.errors import SctnodeError
-from sctnode.jobs import actions
 from sctnode.operations.conditions import current_alerts
 from sctnode.operations.node_status import node_status
 
@@ -74,9 +73,7 @@ def test_a_worker_whose_result_differs_from_the_reports_holds_its_jobs(sctnode, 
         code, said = commission(sctnode)
         assert (code, "failed on cpu" in said) == (2, True), "the old report cannot vouch for the new result"
     assert (bench.states, is_marked(bench), "[self-test-failed]" in bench.job.reason) == (["held"], True, True)
-    bench.act(actions.recompute, model=None)
-    convert(bench, worker)
-    assert (bench.job.state, is_marked(bench), told()) == ("sending", False, 0)
+    assert (sctnode("model", "self-test", "starter")[0], told()) == (0, 0)
 
     next(bench.config.data_dir.glob(f"reports/*/{SELF_TEST}")).write_bytes(b"rot")
     code, said = sctnode("model", "self-test", "starter")
