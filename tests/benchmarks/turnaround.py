@@ -82,13 +82,13 @@ def stored_bytes(site):
     return sum(path.stat().st_size for path in files if path.is_file())
 
 
-def node_seconds(site, files, slices):
+def node_seconds(site, files, objects):
     site.push(*files)
     started = time.perf_counter()
-    wait_for(lambda: len(site.received()) == slices, "the series", seconds=120)
+    wait_for(lambda: len(list(site.inbox.iterdir())) == objects, "the series", seconds=120)
     seconds = time.perf_counter() - started
     wait_for(lambda: {job["state"] for job in site.jobs()} == {"delivered"}, "the delivery")
-    for path in site.received():
+    for path in site.inbox.iterdir():
         path.unlink()
     return seconds
 
