@@ -137,14 +137,15 @@ def _paired(case: Case, cbct: Entry, patient: PatientSeries) -> Case:
     """As for `convert`, a lone CT needs no plan or REG that names it. Among several, none is guessed."""
     if not patient.cts:
         return replace(case, problem="The export has no planning CT of this patient.")
-    objects = patient.seen_from(cbct)
+    cts = patient.cts + [each for each in patient.others if each.header.own_output]  # a replan may lie on one of ours
+    objects = replace(patient, cts=cts).seen_from(cbct)
     pairing = resolve(objects)
     if pairing.obstacle and not pairing.obstacle.awaited_series and len(patient.cts) == 1:
         pairing = resolve(objects, patient.cts[0].header.series_uid)
     if pairing.obstacle:
         return replace(case, problem=pairing.obstacle.doubt)
     files = [*cbct.files, *(path for entry in patient.companions for path in entry.files)]
-    planning = [path for ct in patient.cts if ct.header.series_uid in pairing.ct_names for path in ct.files]
+    planning = [path for ct in cts if ct.header.series_uid in pairing.ct_names for path in ct.files]
     return replace(case, cbct=files, planning=planning, pairing=pairing)
 
 

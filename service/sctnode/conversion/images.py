@@ -21,9 +21,10 @@ from sctnode.dicom.profiles import NONCLINICAL
 from sctnode.dicom.reading import LOWEST_HU
 from sctnode.errors import Refused, SctnodeError
 from sctnode.image_files import image_of, volume_of
-from sctnode.imaging.findings import Finding, problems_of
+from sctnode.imaging.findings import ANATOMY_MATCH, Finding, problems_of
 from sctnode.imaging.imager import ImagerFigures
 from sctnode.imaging.orientation import Reorientation
+from sctnode.imaging.resampling import index_to_index
 from sctnode.imaging.volume import AIR_HU, Matrix, Volume
 from sctnode.method import METHOD_VERSION
 from sctnode.reasons import ReasonCode
@@ -138,9 +139,15 @@ def _planning_ct(ct: Volume, cbct: Volume) -> Volume:
 
 
 def _aligned(cbct: Volume, planning: Volume, mode: AlignmentMode) -> Alignment:
-    """A file names no frame of reference, so only the images can show whether two files share one."""
+    """A file names no frame of reference, so only the images can show whether two files share one.
+
+    Somebody has aligned a CBCT that lies on the planning CT's voxels. An offset of its bones is then held, not undone.
+    """
     if mode != "register":
         as_they_lie = given("shared frame", np.eye(4), cbct, planning)
-        if mode == "given" or not problems_of(as_they_lie.findings):
+        to_planning = index_to_index(cbct.grid, planning.grid)
+        resampled = np.array_equal(to_planning, np.rint(to_planning)) and np.array_equal(to_planning[:3, :3], np.eye(3))
+        against = (each for each in as_they_lie.findings if each.check == ANATOMY_MATCH or not resampled)
+        if mode == "given" or not problems_of(against):
             return as_they_lie
     return registered(cbct, planning)

@@ -13,9 +13,13 @@ from sctmodels.arrays.lines import LineMap
 from sctmodels.arrays.sampling import sample_affine, sample_points
 from sctnode.imaging.volume import AIR_HU, Box, Floats, Grid, Matrix, Volume
 
+_ROUNDING_VOXELS = (1e-5, 1e-5, 1e-5, 1e-3)  # of a step, and of a position
+
 
 def index_to_index(grid: Grid, other: Grid) -> Matrix:
-    return np.linalg.inv(other.index_to_patient) @ grid.index_to_patient
+    """Exact where the grids share their voxels, or a position's last digit would decide which voxels a box takes."""
+    matrix = np.linalg.inv(other.index_to_patient) @ grid.index_to_patient
+    return np.rint(matrix) if np.allclose(matrix, np.rint(matrix), rtol=0, atol=_ROUNDING_VOXELS) else matrix
 
 
 def values_on(grid: Grid, values: Tensor, source: Grid, outside: float) -> Tensor:

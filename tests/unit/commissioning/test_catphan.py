@@ -90,7 +90,7 @@ def test_the_command_keeps_a_baseline_and_catches_what_the_conversion_hides(tmp_
     assert (later.exit_code, report["verdict"]) == (3, "failed")
     readings = {(each["group"], each["name"]): (each["against"], each["passed"]) for each in report["readings"]}
     assert readings["Inserts, raw", "Teflon"] == ("baseline", False)
-    assert readings["Inserts, synthetic", "Delrin"] == ("nominal", True)
+    assert readings["Inserts, synthetic", "Delrin"] == ("drawn CT", True)
     assert readings["Geometry", "Top"] == ("baseline", True)
     assert readings["Uniformity", "Centre"] == ("baseline", None)
     sheet = (tmp_path / "sheet.html").read_text()

@@ -12,11 +12,11 @@ from sctnode.commissioning.catphan.records import Synthetic
 from sctnode.conversion.synthesis import synthesise
 from sctnode.errors import Refused
 from sctnode.imaging.findings import problems_of
-from sctnode.imaging.volume import Grid, Volume
+from sctnode.imaging.volume import Grid
 from sctnode.method import METHOD_VERSION
 
-_CONVERTED_MM = 70  # of the phantom's length, around the inserts
-_STAND_IN = Grid.axial((33, 240, 240), (2.5, 1.0, 1.0))
+_STAND_IN = Grid.axial((33, 256, 256), (2.5, 1.0, 1.0))  # around the inserts, where every model is whole
+_TOO_SHORT = "beyond the planning CT"  # the check that it fails for that
 
 
 def converted(found: Located, planning: Located | None, model: Model) -> Synthetic:
@@ -24,13 +24,12 @@ def converted(found: Located, planning: Located | None, model: Model) -> Synthet
         raise Refused(f"The scan is of a Catphan {found.phantom.model}, the planning CT of a {planning.phantom.model}.")
     target = planning or _stand_in(found)
     cbct_to_planning = target.phantom_to_patient @ np.linalg.inv(found.phantom_to_patient)
-    box = (found.slab(0, _CONVERTED_MM), *(slice(0, size) for size in found.scan.grid.shape[1:]))
-    part = Volume(found.scan.hu[box], found.scan.grid.cropped(box))
-    synthesis = synthesise(part, target.scan, cbct_to_planning, model)
+    synthesis = synthesise(found.scan, target.scan, cbct_to_planning, model)
+    findings = (each for each in synthesis.findings if planning or each.check != _TOO_SHORT)
     return Synthetic(
         hu=inserts_hu(replace(target, scan=synthesis.volume)),
         planning_hu=inserts_hu(planning) if planning else None,
-        hold_reasons=problems_of(synthesis.findings),
+        hold_reasons=problems_of(findings),
         model_name=model.name,
         model_hash=model.sha256,
         method=METHOD_VERSION,

@@ -64,13 +64,11 @@ class Located:
         grid = self.scan.grid
         return grid.index_to_patient / [*grid.spacing_mm[::-1], 1] @ to_scan
 
-    def slab(self, in_phantom_z_mm: float, thickness_mm: float) -> slice:
-        """The scan's slices around that place, which may be none."""
-        ends_mm = self.z_mm + self.facing * in_phantom_z_mm + np.array([-0.5, 0.5]) * thickness_mm
-        return slice(*np.ceil(ends_mm / self.scan.grid.spacing_mm[0]).clip(0, len(self.scan.hu)).astype(int).tolist())
-
     def slices(self, in_phantom_z_mm: float, thickness_mm: float = _SLAB_MM) -> Floats:
-        return self.scan.hu[self.slab(in_phantom_z_mm, thickness_mm)]
+        """Those within a slab around that place, which may be none."""
+        ends_mm = self.z_mm + self.facing * in_phantom_z_mm + np.array([-0.5, 0.5]) * thickness_mm
+        start, stop = np.ceil(ends_mm / self.scan.grid.spacing_mm[0]).clip(min=0).astype(int)
+        return self.scan.hu[start:stop]
 
 
 def values_at(image: Floats, points_mm: Points, scan: Volume) -> NDArray:
@@ -155,7 +153,7 @@ def _by_inserts(scan: Volume, discs: dict[int, Points]) -> Located:
                 best, (index, centre) = float(likeness.max()), list(discs.items())[row]
                 found = Located(scan, phantom, centre, index * scan.grid.spacing_mm[0], float(roll), facing)
     if found is None or best < _LEAST_LIKENESS:
-        raise _no_catphan("it has a round body of 200 mm, but no slice shows the circle of inserts")
+        raise _no_catphan("no slice shows the circle of inserts")
     return found
 
 

@@ -29,5 +29,5 @@ def regions_picture(found: Located) -> bytes:
     marks += [(uniform, name, centre_mm, UNIFORM_ROI_MM) for name, centre_mm in uniform_rois(found).items()]
     for axes, name, (x, y), radius_mm in marks:
         axes.add_patch(Circle((x, y), radius_mm, **_MARK))
-        axes.text(x, y - radius_mm - 3, name, ha="center", size=8, color="white", backgroundcolor="#00000070")
+        axes.text(x, y - radius_mm - 5, name, ha="center", size=8, color="white", backgroundcolor="#00000070")
     return image_file(figure, "jpeg")

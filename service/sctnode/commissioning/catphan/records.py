@@ -9,6 +9,9 @@ from sctnode.commissioning.catphan.geometry import CATPHANS, CENTRE, PIN_DISTANC
 from sctnode.config.qa import QaSettings
 from sctnode.dicom.imaging_protocol import ImagingProtocol
 
+# The plain plastics of a drawn CT are a guess, which moved Teflon by up to 60 HU on the real scans.
+_DRAWN, _DRAWN_TOLERANCES = "drawn CT", 2
+
 
 class Group(StrEnum):
     RAW = "Inserts, raw"
@@ -112,6 +115,8 @@ def judged(analysis: Analysis, baseline: Analysis | None, settings: QaSettings) 
             expected, against = before[group, name], "baseline"
         value = values.get((group, name))
         tolerance, unit = (settings.phantom_mm, "mm") if group is Group.GEOMETRY else (settings.phantom_hu, "HU")
+        if against == _DRAWN:
+            tolerance *= _DRAWN_TOLERANCES
         passed = None if value is None else abs(value - expected) <= tolerance
         readings.append(Reading(group, name, value, expected, tolerance, unit, against, passed))
     states = {each.passed for each in readings}
@@ -125,7 +130,7 @@ def _without_a_baseline(analysis: Analysis) -> Iterator[tuple[Group, str, float,
     planned = analysis.synthetic.planning_hu
     yield from ((Group.RAW, each.name, each.nominal_hu, "nominal") for each in inserts)
     for each in inserts:
-        expected, against = (planned[each.name], "planning CT") if planned else (each.nominal_hu, "nominal")
+        expected, against = (planned[each.name], "planning CT") if planned else (each.nominal_hu, _DRAWN)
         yield Group.SYNTHETIC, each.name, expected, against
     yield from ((Group.UNIFORMITY, name, 0, "nominal") for name in (CENTRE, *SIDES))
     yield from ((Group.GEOMETRY, side, PIN_DISTANCE_MM, "nominal") for side in SIDES)

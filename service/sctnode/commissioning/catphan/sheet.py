@@ -31,8 +31,8 @@ class Signature:
 def facts_of(analysis: Analysis) -> dict[str, str]:
     (left, back, head), synthetic = analysis.offset_mm, analysis.synthetic
     return {
-        "Phantom": f"Catphan {analysis.phantom}, facing the {analysis.facing}, rolled by {analysis.roll_degrees:.1f}°",
-        "Offset": f"{left:+.1f} mm left, {back:+.1f} mm back, {head:+.1f} mm cranial of the scan's middle",
+        "Phantom": f"Catphan {analysis.phantom}, facing the {analysis.facing}, rolled by {analysis.roll_degrees:z.1f}°",
+        "Offset": f"{left:+z.1f} mm left, {back:+z.1f} mm back, {head:+z.1f} mm cranial of the scan's middle",
         "Scanned": f"{site_time(analysis.at):%Y-%m-%d %H:%M}",
         "Station": analysis.station or "Not named",
         "Protocol": str(analysis.protocol),
