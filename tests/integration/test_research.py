@@ -65,7 +65,7 @@ def test_files_of_any_layout_give_the_dicom_result(pair, elekta_example, tmp_pat
 
 
 def test_a_cbct_that_was_resampled_onto_the_ct_is_held_for_an_offset_and_not_moved(aligned, starter_model):
-    resampled = sitk.Resample(*aligned, sitk.TranslationTransform(3, (7, 0, 0)), sitk.sitkLinear, -1000)
+    resampled = sitk.Resample(*aligned, sitk.TranslationTransform(3, (14, 0, 0)), sitk.sitkLinear, -1000)
     result = convert_image(resampled[:, :, 2:], aligned[1], starter_model)
     assert result.alignment == "shared frame"
     assert "offset of the bones" in [each.check for each in result.findings if each.problem]

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 AIR_HU = -1000.0
+_ROUNDING_MM = 1e-6
 
 Floats = NDArray[np.float32]
 Mask = NDArray[np.bool_]
@@ -34,7 +35,9 @@ class Grid:
 
     @property
     def spacing_mm(self) -> tuple[float, ...]:
-        return tuple(np.linalg.norm(self.index_to_patient[:3, :3], axis=0)[::-1].tolist())
+        """3 mm is exactly that, however a file has rounded it, or that would decide how half a voxel is rounded."""
+        steps = np.linalg.norm(self.index_to_patient[:3, :3], axis=0)[::-1].tolist()
+        return tuple(round(mm, 3) if abs(mm - round(mm, 3)) < _ROUNDING_MM else mm for mm in steps)
 
     def moved(self, matrix: Matrix) -> "Grid":
         """The same voxels, in the frame that `matrix` leads to."""
