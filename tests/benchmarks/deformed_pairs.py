@@ -43,6 +43,7 @@ class Scenario:
     restless_mm: float = 0  # how far soft tissue moves against the bones
     offset_mm: float = 0  # of the whole patient along z, as a match on soft tissue leaves
     stirring_mm: float = 0  # how far the bowel moves during the scan, which makes streaks
+    churning_mm: float = 0  # how far its loops have moved among each other, so that none matches its planned place
 
 
 SCENARIOS = {
@@ -96,6 +97,24 @@ SCENARIOS = {
         restless_mm=5,
         offset_mm=-6,
         stirring_mm=6,
+        churning_mm=7,
+    ),
+    "large meal": Scenario(
+        "pelvis-003",
+        270,
+        {"stomach": Organ((48, 105, 225), (20, 20, 45), 1.0, (-10, 8, 4), 30, 60, gas=True)},
+        restless_mm=4,
+        offset_mm=5,
+        stirring_mm=6,
+        churning_mm=7,
+    ),
+    "empty stomach": Scenario(
+        "pelvis-002",
+        300,
+        {"stomach": Organ((42, 105, 205), (32, 32, 55), -0.3, (6, -4, 0), 30, 50, gas=True)},
+        restless_mm=3,
+        stirring_mm=6,
+        churning_mm=7,
     ),
 }
 
@@ -142,6 +161,17 @@ def _stirred(canvas, hu, by_mm):
     return sample(hu, positions(canvas.shape, hu.device) + by_voxels)
 
 
+def _churned(canvas, hu, organs, by_mm):
+    """Deep soft tissue outside the organs is shuffled, and has new bubbles of gas."""
+    spacing_mm = canvas.spacing_mm
+    deep = (gaussian_mm(enclosed(hu > -500).float(), 16, spacing_mm) * 12 - 11).clamp(0, 1)
+    fixed = 8 * gaussian_mm((hu > 200).float(), 9, spacing_mm) + 4 * gaussian_mm(organs, 5, spacing_mm)
+    free = deep * (1 - fixed).clamp(min=0)
+    by_voxels = torch.stack([by_mm / step * free * canvas.field(14) for step in spacing_mm])
+    hu = sample_sharp(hu, positions(canvas.shape, hu.device) + by_voxels).clamp(min=-1000)
+    return paint(hu, -1000, canvas.fill(free * (canvas.field(6) + 0.6 * canvas.field(40)) - 1.7))
+
+
 def deformed_pair(name):
     scenario, random = SCENARIOS[name], RandomSource(list(SCENARIOS).index(name))
     ct = read_image(Path(os.environ["TEST_DATA"], "training", f"{scenario.ct}.mha"), scenario.ct)
@@ -162,6 +192,8 @@ def deformed_pair(name):
     shift_mm = _shift_mm(canvas, hu, scenario, centres_mm)
     at = positions(canvas.shape, hu.device) + shift_mm / torch.tensor(spacing_mm).view(3, 1, 1, 1)
     today = with_wide_changes(canvas, sample_sharp(hu, at).clamp(min=-1000), 1.2, 0)
+    if scenario.churning_mm:
+        today = _churned(canvas, today, sample(sum(shares), at), scenario.churning_mm)
     planning = with_wide_changes(canvas, hu + contrast_hu, 0.6, 0.6) + 8 * random.noise(canvas.shape)
 
     length_mm, diameter_mm = min(canvas.shape[0] * spacing_mm[0] - 30, 160), scenario.field_of_view_mm

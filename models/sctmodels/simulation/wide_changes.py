@@ -101,6 +101,18 @@ def with_wide_changes(canvas: Canvas, hu: Tensor, rate: float, contrast_agent: f
     return hu.clamp(min=AIR_HU)
 
 
+def with_faint_lesions(canvas: Canvas, hu: Tensor) -> Tensor:
+    """A few lumps in soft tissue and lung that are no brighter or darker than a scan's shading may be."""
+    random = canvas.random
+    where = enclosed(hu > -500) & ((hu.abs() < 120) | ((hu > -920) & (hu < -600)))
+    reach = ((hu + 980) / 60).clamp(0, 1) * ((350 - hu) / 200).clamp(random.chance(0.5), 1)
+    for _ in range(1 + random.below(5)):
+        radius_mm = random.log_between(7, 30)
+        by_hu = random.log_between(35, 140) * max(12 / radius_mm, 1) * random.numbers.choice([-1, 1, 1])
+        hu = hu + _patch(canvas, where, radius_mm) * reach * by_hu
+    return hu.clamp(min=AIR_HU)
+
+
 def breathed(canvas: Canvas, hu: Tensor, amount: float) -> Tensor:
     """A deeper breath for an amount up to 1, and a shallower one down to -1. The lungs keep their mass."""
     lung = _lungs(canvas, hu, enclosed(hu > -500))

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -14,18 +15,21 @@ from sctmodels.change_detector import VOXEL_MM, ChangeDetector, Detection, Evide
 from sctmodels.devices import has_bfloat16
 from sctmodels.simulation.canvas import AIR_HU, Canvas, enclosed
 from sctmodels.simulation.random_source import RandomSource
-from sctmodels.simulation.wide_changes import with_wide_changes
+from sctmodels.simulation.wide_changes import with_faint_lesions, with_wide_changes
 from sctmodels.training.muon import Muon
 from sctmodels.training.pairs import read_tensors, write_tensors
 
 STEPS = 14000
 _LEARNING_RATE, _WARM_UP_STEPS, _WEIGHT_DECAY, _CHECKPOINT_STEPS = 0.0008, 150, 0.03, 250
 _CROP_VOXELS = (32, 64, 96)
-_MORE_CHANGES = 0.6  # the share of examples that get further changes as they are drawn
+Change = Callable[[Canvas, Tensor], Tensor]
+# The share of examples that get each kind of further change as they are drawn. Half as many get it at planning.
+_MORE_CHANGES = (0.25, partial(with_wide_changes, rate=1, contrast_agent=0.1)), (0.6, with_faint_lesions)
 # Tissue has changed where it differs by more than this, plus what a small misalignment does to an edge.
 _CHANGE_HU, _MISALIGNMENT_VOXELS, _CHANGE_BLUR_VOXELS = 22, 0.2, 0.8
 _EDGE_HU_PER_VOXEL = 120  # a slope that halves a voxel's weight
 _WEIGHT_OF_CHANGES = 3  # in the offsets' loss, beyond 1: elsewhere the calibration corrects them
+_WEIGHT_OF_SMALL_CHANGES, _SMALL_CHANGE_VOXELS = 2, 2.0  # beyond 1, or whole lungs and organs would drown them
 _OFFSET_LOSS_HU = 20  # beyond it the loss grows as a logarithm, so that hopeless scans do not take over
 
 log = logging.getLogger(__name__)
@@ -61,22 +65,30 @@ def _augmented(example: Example, random: RandomSource) -> Example:
     box = tuple(slice(start, start + size) for start, size in zip(starts, sizes, strict=True))
     mirrored = [axis for axis in range(3) if random.chance(0.5)]
     example = example.mapped(lambda volume: volume[box].flip(mirrored).float())
-    if not random.chance(_MORE_CHANGES):
-        return example
-    evidence, canvas = example.evidence, Canvas(tuple(sizes), (VOXEL_MM,) * 3, random)
-    if random.chance(0.4):
-        planned_hu = evidence.planned_hu + gaussian(
-            with_wide_changes(canvas, evidence.planned_hu, 0.7, 0.25) - evidence.planned_hu.clamp(min=AIR_HU),
-            (0.5,) * 3,
-        )
-        return replace(
-            example,
-            evidence=replace(
-                evidence, planned_hu=planned_hu, today_hu=torch.lerp(planned_hu, evidence.today_hu, evidence.seen)
-            ),
-        )
-    more_hu = gaussian(with_wide_changes(canvas, example.truth_hu, 1, 0) - example.truth_hu, (0.5,) * 3)
+    canvas = Canvas(tuple(sizes), (VOXEL_MM,) * 3, random)
+    for chance, change in _MORE_CHANGES:
+        if random.chance(chance):
+            example = _changed_today(example, canvas, change)
+        if random.chance(chance / 2):
+            example = _changed_at_planning(example, canvas, change)
+    return example
+
+
+def _added_hu(canvas: Canvas, hu: Tensor, change: Change) -> Tensor:
+    hu = hu.clamp(min=AIR_HU)
+    return gaussian(change(canvas, hu) - hu, (0.5,) * 3)
+
+
+def _changed_today(example: Example, canvas: Canvas, change: Change) -> Example:
+    evidence, more_hu = example.evidence, _added_hu(canvas, example.truth_hu, change)
     return Example(replace(evidence, today_hu=evidence.today_hu + more_hu * evidence.seen), example.truth_hu + more_hu)
+
+
+def _changed_at_planning(example: Example, canvas: Canvas, change: Change) -> Example:
+    evidence = example.evidence
+    planned_hu = evidence.planned_hu + _added_hu(canvas, evidence.planned_hu, change)
+    today_hu = torch.lerp(planned_hu, evidence.today_hu, evidence.seen)
+    return replace(example, evidence=replace(evidence, planned_hu=planned_hu, today_hu=today_hu))
 
 
 def losses(detection: Detection, example: Example) -> tuple[Tensor, Tensor]:
@@ -92,10 +104,12 @@ def losses(detection: Detection, example: Example) -> tuple[Tensor, Tensor]:
     air = (today_hu / AIR_HU).clamp(0, 1)
     volumes = weight, changed.float(), of_offsets * (today_hu - truth_hu), of_offsets * air, of_offsets * (1 - air)
     weight, changed, error_hu, air, tissue = avg_pool3d(torch.stack(volumes), 2)
-    entropy = binary_cross_entropy_with_logits(detection.logit, (2 * changed).clamp(max=1), weight, reduction="sum")
+    changed = (2 * changed).clamp(max=1)
+    emphasis = 1 + _WEIGHT_OF_SMALL_CHANGES * changed * (1 - gaussian(changed, (_SMALL_CHANGE_VOXELS,) * 3)) ** 2
+    entropy = binary_cross_entropy_with_logits(detection.logit, changed, weight * emphasis, reduction="sum")
     left_hu = error_hu - air * detection.offsets_hu[0] - tissue * detection.offsets_hu[1]
     total = weight.sum() + 100
-    return entropy / total, left_hu.abs().sum() / total
+    return entropy / total, (left_hu.abs() * emphasis).sum() / total
 
 
 def train_detector(examples: Sequence[Path], checkpoint: Path, weights: Path, steps: int = STEPS) -> None:

@@ -32,10 +32,10 @@ SPACING_MM = (4.0, 2.6, 2.6)
 PREPROCESSING = Preprocessing(True, SPACING_MM, SPACING_MM)
 # How often each kind of anatomy is drawn. Trunks have the widest changes.
 SHARES = {
-    "trunk": 0.36,
-    "generated trunk": 0.27,
-    "head": 0.14,
-    "coarse": 0.16,
+    "trunk": 0.33,
+    "generated trunk": 0.22,
+    "head": 0.17,
+    "coarse": 0.21,
     "generated head": 0.03,
     "phantom": 0.04,
     "object": 0.0,
