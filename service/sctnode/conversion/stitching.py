@@ -11,7 +11,7 @@ from sctnode.imaging.volume import Volume
 
 def on_the_planning_grey_scale(cbct: CalibratedCbct, answer_hu: Tensor) -> Tensor:
     """The model's answer, with the residual correction."""
-    return cbct.calibration.reference.corrected(answer_hu) if cbct.inputs.preprocessing.calibrate else answer_hu
+    return cbct.calibration.model_levels.corrected(answer_hu) if cbct.inputs.preprocessing.calibrate else answer_hu
 
 
 def stitch_into_planning_ct(cbct: CalibratedCbct, today_hu: Tensor, registration: Registration) -> Volume:

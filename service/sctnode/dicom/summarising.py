@@ -33,7 +33,7 @@ SCAN_EVENTS = ("Acquisition", "Content", "Series", "InstanceCreation", "Study")
 # A plan's other dates can be those of its export, which may come after the fractions that it was treated in.
 DATED_BY = {Kind.RTPLAN: ("RTPlan",), Kind.RTRECORD: ("Treatment",), Kind.RTSTRUCT: ("StructureSet", *SCAN_EVENTS)}
 TREATING = ("", "TREATMENT", "CONTINUATION")  # the delivery types of a recorded beam that is not for imaging
-POINT_TYPES = re.compile("ISO|MARKER")  # as in ACQ_ISOCENTER and INITLASERISO
+POINT_NAMES = re.compile("iso|marker", re.IGNORECASE)  # as in AcqIsocenter and InitLaserIso
 
 
 def header_of(dataset: Dataset, what: str = "A DICOM header") -> Header:
@@ -217,9 +217,9 @@ def _reg_item(item: Dataset, listings: tuple[ReferencedSeries, ...]) -> RegItem:
 
 
 def _has_volumes(dataset: Dataset) -> bool:
+    """By the names, since the types come after the contours, where the reading of a header stops."""
     with suppress(Refused), reading("The structure set"):  # the conversion reports damage to the structures
-        kinds = [text(each, "RTROIInterpretedType") for each in items(dataset, "RTROIObservationsSequence")]
-        return not all(map(POINT_TYPES.search, kinds))
+        return not all(POINT_NAMES.search(text(roi, "ROIName")) for roi in items(dataset, "StructureSetROISequence"))
     return False
 
 

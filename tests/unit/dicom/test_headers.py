@@ -7,6 +7,7 @@ from pydicom import Dataset, uid
 import scans
 from sctnode.demo.examples import Patient, cbct_slices, online_match, structure_set
 from sctnode.dicom.headers import Kind, ReferencedSeries, has_cbct_model_name
+from sctnode.dicom.rois import Roi
 from sctnode.dicom.summarising import header_of
 
 
@@ -53,6 +54,12 @@ def test_a_malformed_date_gives_way_to_the_next(slices):
     slices[0].add_new("AcquisitionDate", "LO", "00000000")
     slices[0].ContentDate, slices[0].ContentTime = "20260202", "1015"
     assert header_of(slices[0]).acquired == datetime(2026, 2, 2, 10, 15)
+
+
+@pytest.mark.parametrize(("name", "has_volumes"), [("PTV", True), ("AcqIsocenter", False)])
+def test_a_stored_structure_set_with_only_a_linacs_points_is_told_from_a_planners(slices, tmp_path, name, has_volumes):
+    scans.store([structure_set(slices, [Roi(name, "", [])])], tmp_path)
+    assert scans.read_header(tmp_path / "IM0000").has_volumes is has_volumes
 
 
 def test_what_a_reg_and_a_structure_set_refer_to(slices, tmp_path):

@@ -11,6 +11,7 @@ from sctnode.conversion.field_of_view import aligned_inputs
 from sctnode.imaging.calibration import Gantry
 from sctnode.imaging.calibration.arcs import find_crescents
 from sctnode.imaging.calibration.comparison import compare
+from sctnode.imaging.calibration.model_levels import ModelLevels
 from sctnode.imaging.calibration.residual import Reference
 from sctnode.imaging.neighbourhoods import Neighbourhoods
 from sctnode.imaging.volume import Grid, Volume
@@ -40,6 +41,20 @@ def test_a_flawless_scan_is_left_alone():
     assert evidence.gain[inside].min() > 0.93
 
 
+def test_a_small_cavity_bounds_the_gain_where_soft_tissue_has_less_contrast_than_at_planning():
+    def body(contrast_hu):
+        radius_mm, hu = torch.hypot(chest.Y, chest.X), torch.full(chest.SHAPE, -1000.0)
+        hu = hu + 1000 * (radius_mm < 100) + contrast_hu * (radius_mm < 75) * (1 + torch.sin(chest.Z / 12)) / 2
+        for x_mm, insert_hu in ((-50, -1000), (50, 900)):
+            hu[(torch.hypot(chest.Y, chest.X - x_mm) < 7) & (chest.Z.abs() < 14)] = insert_hu
+        return hu
+
+    day = chest.fraction(body(60), body(25), "flawless")
+    evidence = compare(aligned_inputs(day.aligned_cbct, day.planning, AS_GIVEN, CPU).scan_pair).evidence
+    bone = evidence.planned_hu > 700
+    assert float((evidence.today_hu - evidence.planned_hu)[bone].mean()) == pytest.approx(0, abs=200)
+
+
 def test_the_grey_scale_and_the_blur_are_found():
     head = drawn.plain_head()
     inputs = (
@@ -62,9 +77,10 @@ def test_a_crescent_is_found_and_a_round_change_is_not():
     assert middle[:, :90].abs().max() < 30
 
 
-def test_the_residual_correction_takes_out_an_offset_and_spares_what_is_not_trusted():
-    planned, ball = chest.chest(), chest.ball_in(chest.chest().abs() < 100, 30)
+def test_a_models_answer_loses_its_offset_and_a_lesion_that_it_has_faded_is_restored():
+    planned, ball = chest.chest(), chest.ball_in(chest.chest().abs() < 100, 18)
     reference = Reference(planned, (ball < 0.001).float(), Neighbourhoods(chest.SHAPE, chest.SPACING_MM))
-    left = reference.corrected(planned + 40 + 60 * ball) - planned
-    assert float(left[ball > 0.9].mean()) == pytest.approx(60, abs=10)
+    levels = ModelLevels.of(reference, reference.softened(planned + 80 * ball), ball >= 0)
+    left = levels.corrected(planned + 40 + 40 * ball) - planned
+    assert 60 < float(left[ball > 0.9].mean()) < 85
     assert float(left[(ball == 0) & (planned.abs() < 100)].median()) == pytest.approx(0, abs=5)

@@ -4,12 +4,13 @@ import torch
 from torch import Tensor
 from torch.nn.functional import max_pool3d
 
-from sctmodels.arrays.filters import curvature, gaussian_mm, gradient, length_squared, resize
+from sctmodels.arrays.filters import curvature, gaussian_mm, resize
 from sctmodels.arrays.sampling import positions, sample
 from sctmodels.arrays.slabs import voxelwise
 from sctmodels.change_detector import detect_changes
 from sctnode.imaging.calibration.arcs import find_crescents
 from sctnode.imaging.calibration.comparison import MATCHING, compare
+from sctnode.imaging.calibration.model_levels import ModelLevels
 from sctnode.imaging.calibration.residual import SOFTENING_VOXELS, Reference, less_offsets
 from sctnode.imaging.calibration.result import Calibration, calibrated
 from sctnode.imaging.calibration.scans import HIGHEST_HU, ScanPair, softened
@@ -23,7 +24,6 @@ FIT_SPACING_MM = 2.4
 _NEIGHBOUR_ODDS = 1.0  # a voxel's logit of change is at least its neighbours', less this
 _SHARPNESS = 2.0  # its weight falls so many times as fast as its probability of no change
 _TISSUE = Elasticity(stretching_mm2=0.5, bending_mm4=100)
-_FLAT_MM, _FLAT_HU_PER_MM = 2.5, 12  # tissue is flat where, blurred by so much, its slope is less than that
 _BLUR_OUTLIER_HU, _BLUR_DETAIL_MM, _BLUR_PASSES = 80, 5, 2
 _BLUR_RANGE_MM2, _UNCLIPPED_HU = (-1.0, 6.0), HIGHEST_HU - 400
 
@@ -56,15 +56,6 @@ def _unchanged(logit: Tensor) -> Tensor:
     return torch.sigmoid(-_SHARPNESS * torch.maximum(logit, near))
 
 
-def _with_todays_changes(planned: Reference, today_hu: Tensor, seen: Tensor) -> Reference:
-    """A model may sharpen a change, but not shift its level. So inside one, the calibrated CBCT is its reference."""
-    spacing_mm = planned.local.spacing_mm
-    slope = gradient(gaussian_mm(today_hu, _FLAT_MM, spacing_mm), spacing_mm)
-    changed = (seen.float() - planned.trust).div_(length_squared(slope).div_(_FLAT_HU_PER_MM**2).square_().add_(1))
-    trust = planned.trust + changed
-    return Reference(torch.lerp(planned.hu, today_hu, changed / (trust + 1e-6)), trust, planned.local)
-
-
 def calibrate(scans: ScanPair) -> Calibration:
     """The scans have voxels of about FIT_SPACING_MM."""
     comparison = compare(scans)
@@ -93,5 +84,5 @@ def calibrate(scans: ScanPair) -> Calibration:
     offsets = Reference(planned_hu, trust, local).offsets(first_hu - arcs_hu, expected)
     along_z, in_plane = blur_mm2.tolist()
     changed = resize(detection.logit, comparison.grid.shape).sigmoid_()
-    reference = _with_todays_changes(sharp, voxelwise(less_offsets, grid.shape, first_hu - arcs_hu, offsets), seen)
-    return Calibration(comparison, scans.floor, offsets, arcs_hu, changed, shift_mm, reference, (along_z, in_plane))
+    levels = ModelLevels.of(sharp, voxelwise(less_offsets, grid.shape, first_hu - arcs_hu, offsets), seen)
+    return Calibration(comparison, scans.floor, offsets, arcs_hu, changed, shift_mm, levels, (along_z, in_plane))

@@ -15,6 +15,7 @@ from torch import Tensor
 
 from sctmodels.arrays.filters import curvature, gradient, length_squared
 from sctnode.errors import NoOverlap
+from sctnode.imaging.body import filled
 from sctnode.imaging.calibration.faults import FaultProjector
 from sctnode.imaging.calibration.scans import BONE_HU, SOFT_HU, ScanPair
 from sctnode.imaging.volume import AIR_HU, Grid
@@ -33,7 +34,9 @@ _RELIABILITY = ((-960, 0.2), (-920, 0.04), (-300, 0.04), (-150, 1), (65, 1), (90
 # Empirical, from the simulated validation scans of tests/benchmarks/changes.py.
 _EDGE_HU_PER_MM = 40  # a slope that halves a voxel's weight
 _OUTLIER_MEDIANS = 3  # a misfit that quarters it
+_SLACK_IN_BONE = 0.2  # the share of its excess over soft tissue that is added to that misfit
 _FIRST_MISFIT, _LEAST_MISFIT, _REWEIGHTINGS = 0.04, 0.004, 5
+_CAVITY_HU, _DARKER_THAN_AIR, _WEIGHT_IF_TOO_DARK = -500, 0.03, 2.0  # noise makes a cavity so much darker
 _BAND_MM, _SPREAD_OF_BANDS = 35, 0.3
 _INDEPENDENT_SAMPLES = 75  # misfits are alike over centimetres
 _SPREAD_OF_FAULTS, _SPREAD_OF_SHADING, _SPREAD_OF_GAIN, _SPREAD_OF_BONE_AND_BLUR = 0.5, 0.05, 0.02, 0.3
@@ -128,23 +131,28 @@ class GreyScaleFit:
         shadings, gains = self._projector.reconstruct(faults.in_slices(_FITTED_SLICES), self._columns)
         shading_terms, gain_terms = self._polynomials(_FITTED_SLICES, self._columns)
         bone_and_blur = torch.cat([(planned_hu - BONE_HU).clamp(min=0)[None], _blur_terms(planned_hu)]) / 1000
-        bone_and_blur *= last.gain if last else self._cbct[soft].median()
-        bands = self._bands(last)
+        bone_and_blur = sampled(bone_and_blur * (last.gain if last else self._cbct[soft].median()))
+        bands_seen = sampled(bands := self._bands(last))
+        none = torch.zeros_like
+        # The terms that each group adds to air, what it adds to that for the planned tissue, and its usual amount.
         groups = (
-            (shadings + gains * planned, _SPREAD_OF_FAULTS),
-            (shading_terms, _SPREAD_OF_SHADING),
-            (gain_terms * planned, _SPREAD_OF_GAIN),
-            (sampled(bands[0] + bands[1] * (planned_hu / 1000 + 1)), _SPREAD_OF_BANDS),
-            (sampled(bone_and_blur), _SPREAD_OF_BONE_AND_BLUR),
+            (shadings, gains * planned, _SPREAD_OF_FAULTS),
+            (shading_terms, none(shading_terms), _SPREAD_OF_SHADING),
+            (none(gain_terms), gain_terms * planned, _SPREAD_OF_GAIN),
+            (bands_seen[0], bands_seen[1] * planned, _SPREAD_OF_BANDS),
+            (none(bone_and_blur), bone_and_blur, _SPREAD_OF_BONE_AND_BLUR),
         )
-        spreads = torch.cat([planned.new_full((len(terms),), spread) for terms, spread in groups])
+        counts = [len(terms) for terms, _, _ in groups]
+        in_air, beyond_air = (torch.cat([group[part] for group in groups]) for part in (0, 1))
+        spreads = torch.cat([planned.new_full((len(terms),), spread) for terms, _, spread in groups])
         spreads[0] = spreads[len(gains)] = math.inf  # the scanner's own scale and offset
         steepness = length_squared(gradient(planned_hu, self._spacing_mm)) / _EDGE_HU_PER_MM**2
         weight = sampled(self._seen * reliability(planned_hu) / (1 + steepness))
-        amounts = _robust_fit(torch.cat([terms for terms, _ in groups]), sampled(self._cbct), weight, spreads)
-        of_faults, of_shading, of_gain, of_bands, (bone_excess, *blur) = amounts.split(
-            [len(terms) for terms, _ in groups]
-        )
+        cbct = sampled(self._cbct)
+        cavity = sampled(self._seen & filled(planned_hu > _CAVITY_HU) & (planned_hu < _CAVITY_HU))
+        samples = in_air + beyond_air, cbct, weight, _SLACK_IN_BONE * bone_and_blur[0]
+        amounts = _robust_fit(samples, (in_air[:, cavity], cbct[cavity]), spreads)
+        of_faults, of_shading, of_gain, of_bands, (bone_excess, *blur) = amounts.split(counts)
 
         everywhere = slice(None)
         (_, shading), (_, gain) = self._projector.reconstruct(faults.mixed(of_faults), everywhere)
@@ -163,18 +171,27 @@ def skin_gain(gain: Tensor, seen: Tensor) -> float:
     return float(gain[::2, ::2, ::2][seen[::2, ::2, ::2]].quantile(0.95))
 
 
-def _robust_fit(terms: Tensor, cbct: Tensor, weight: Tensor, spreads: Tensor) -> Tensor:
-    """How much of each term the CBCT holds. The worse the fit, the more each amount leans to zero."""
-    used = weight.flatten().nonzero()[:, 0]
-    terms, cbct, weight = (each.flatten(-2).index_select(-1, used).double() for each in (terms, cbct, weight))
+def _robust_fit(samples: tuple[Tensor, ...], cavities: tuple[Tensor, Tensor], spreads: Tensor) -> Tensor:
+    """How much of each term the CBCT holds. The worse the fit, the more each amount leans to zero.
+
+    `samples` has the terms, the CBCT, each voxel's weight, and the further misfit that it may have without being an
+    outlier. `cavities` has the terms for plain air, and the CBCT, in the patient's lungs and hollows. Whatever has
+    changed there, nothing is darker than air. That bounds the gain where contrasts in soft tissue mislead.
+    """
+    used = samples[2].flatten().nonzero()[:, 0]
+    terms, cbct, weight, slack = (each.flatten(-2).index_select(-1, used).double() for each in samples)
+    of_air, in_cavity = (each.double() for each in cavities)
+    too_dark = torch.zeros_like(in_cavity)
     tissue, misfit = weight > weight.max() / 3, _FIRST_MISFIT
     trusted = weight * ~(tissue & (cbct < _SURELY_GONE * cbct[tissue].quantile(0.75)))
     for _ in range(_REWEIGHTINGS):
-        weighted = terms * (trusted / trusted.sum())
+        weighted, bound = terms * (trusted / trusted.sum()), of_air * (too_dark / trusted.sum())
         leaning = (misfit / spreads.double()) ** 2 / _INDEPENDENT_SAMPLES + 1e-12
-        amounts = torch.linalg.solve(weighted @ terms.T + leaning.diag(), weighted @ cbct)
+        normal = weighted @ terms.T + bound @ of_air.T + leaning.diag()
+        amounts = torch.linalg.solve(normal, weighted @ cbct + bound @ (in_cavity + _DARKER_THAN_AIR))
+        too_dark = torch.maximum(too_dark / 2, _WEIGHT_IF_TOO_DARK * (amounts @ of_air > in_cavity + _DARKER_THAN_AIR))
         expected = amounts @ terms
         misfit = max(float((cbct - expected)[tissue].abs().median()), _LEAST_MISFIT)
-        trusted = weight / (1 + ((cbct - expected) / (_OUTLIER_MEDIANS * misfit)).square()).square()
+        trusted = weight / (1 + ((cbct - expected) / (_OUTLIER_MEDIANS * misfit + slack)).square()).square()
         trusted = torch.where((cbct < _CLIPPED) & (expected < cbct), trusted * _WEIGHT_IF_CLIPPED, trusted)
     return amounts.float()

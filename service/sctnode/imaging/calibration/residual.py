@@ -8,17 +8,14 @@ import torch
 from torch import Tensor
 
 from sctmodels.arrays.filters import gaussian
-from sctmodels.arrays.slabs import shrunk, voxelwise
+from sctmodels.arrays.slabs import shrunk
 from sctnode.imaging.calibration.scans import BONE_HU, HIGHEST_HU
 from sctnode.imaging.neighbourhoods import Neighbourhoods, Problem, biweight
 from sctnode.imaging.volume import AIR_HU
 
 SOFTENING_VOXELS = (0.5, 0.65, 0.65)  # makes a comparison blind to noise and to small misalignment
-_DARKEST_LUNG_HU, _PLAIN_AIR_HU = -920, -970
 # Empirical, from the simulated validation scans of tests/benchmarks/changes.py.
-# Each window in mm, with the weight below which the wider one's offsets stand. A model's answer is trusted less than
-# the change detector's estimate.
-_WINDOWS, _WINDOWS_AFTER_THE_MODEL = ((22, 0.04), (8, 0.08)), ((22, 0.01), (8, 0.01))
+_WINDOWS = (22, 0.04), (8, 0.08)  # each in mm, with the weight below which the wider one's offsets stand
 _TOLERANCE_HU = (120, 200, 500)  # the misfit that gets no weight: in tissue, more in air, more for 1000 HU of bone
 _TOLERANCES = (1.6, 1.0)  # times that, in each pass
 
@@ -43,12 +40,6 @@ def _by_class(tolerance: float, hu: Tensor, planned: Tensor, trust: Tensor, offs
 def less_offsets(hu: Tensor, offsets: Tensor) -> Tensor:
     """Both are on one grid."""
     return hu - _offset_at(offsets, *_air_and_bone(hu))
-
-
-def _less_offsets_but_in_air(hu: Tensor, offsets: Tensor) -> Tensor:
-    corrected = less_offsets(hu, offsets)
-    plain_air = ((_DARKEST_LUNG_HU - hu) / (_DARKEST_LUNG_HU - _PLAIN_AIR_HU)).clamp_(0, 1)
-    return corrected.addcmul_((corrected - hu).clamp_(min=0), plain_air, value=-1)
 
 
 @dataclass(frozen=True)
@@ -76,8 +67,3 @@ class Reference:
                 unexplained = local.blurred(pull - (normal * offsets).sum(1), window_mm).permute(1, 2, 3, 0)
                 offsets = offsets + torch.linalg.solve(near, unexplained).permute(3, 0, 1, 2)
         return offsets
-
-    def corrected(self, hu: Tensor) -> Tensor:
-        """A model's answer, on this grey scale. What it has made plain air is not lifted."""
-        offsets = self.offsets(self.softened(hu), hu.new_zeros(3, *self.local.lattice), _WINDOWS_AFTER_THE_MODEL)
-        return voxelwise(_less_offsets_but_in_air, hu.shape, hu, offsets)

@@ -11,7 +11,8 @@ from sctmodels.arrays.slabs import voxelwise
 from sctnode.imaging.body import filled
 from sctnode.imaging.calibration.comparison import Comparison
 from sctnode.imaging.calibration.grey_scale import not_lifted
-from sctnode.imaging.calibration.residual import Reference, less_offsets
+from sctnode.imaging.calibration.model_levels import ModelLevels
+from sctnode.imaging.calibration.residual import less_offsets
 from sctnode.imaging.calibration.scans import SOFT_HU
 from sctnode.imaging.volume import AIR_HU
 
@@ -46,7 +47,7 @@ class Calibration:
     arcs_hu: Tensor
     changed: Tensor  # the map of the probability that tissue differs from the planning CT's
     shift_mm: Tensor  # from today's tissue to where it lay at planning
-    reference: Reference  # what a model's answer is corrected to
+    model_levels: ModelLevels
     blur_mm2: tuple[float, float]  # the CBCT's variance beyond the planning CT's, along z and in plane
 
     def hu(self, cbct: Tensor) -> Tensor:
