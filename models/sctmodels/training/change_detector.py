@@ -19,7 +19,7 @@ from sctmodels.simulation.wide_changes import with_faint_lesions, with_wide_chan
 from sctmodels.training.muon import Muon
 from sctmodels.training.pairs import read_tensors, write_tensors
 
-STEPS = 14000
+STEPS = 36000
 _LEARNING_RATE, _WARM_UP_STEPS, _WEIGHT_DECAY, _CHECKPOINT_STEPS = 0.0008, 150, 0.03, 250
 _CROP_VOXELS = (32, 64, 96)
 Change = Callable[[Canvas, Tensor], Tensor]

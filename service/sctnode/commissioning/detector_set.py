@@ -40,7 +40,7 @@ SHARES = {
     "phantom": 0.04,
     "object": 0.0,
 }
-_EXAMPLES, _EXAMPLES_FOR_EACH_TASK, _PROCESSES = 1026, 27, 2
+_EXAMPLES, _EXAMPLES_FOR_EACH_TASK, _PROCESSES = 2025, 27, 2
 
 
 def example_of(day: SimulatedFraction) -> Example:
