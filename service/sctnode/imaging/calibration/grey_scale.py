@@ -143,7 +143,7 @@ class GreyScaleFit:
             (none(bone_and_blur), bone_and_blur, _SPREAD_OF_BONE_AND_BLUR),
         )
         counts = [len(terms) for terms, _, _ in groups]
-        in_air, beyond_air = (torch.cat([group[part] for group in groups]) for part in (0, 1))
+        in_air, beyond_air = torch.cat([group[0] for group in groups]), torch.cat([group[1] for group in groups])
         spreads = torch.cat([planned.new_full((len(terms),), spread) for terms, _, spread in groups])
         spreads[0] = spreads[len(gains)] = math.inf  # the scanner's own scale and offset
         steepness = length_squared(gradient(planned_hu, self._spacing_mm)) / _EDGE_HU_PER_MM**2
