@@ -11,6 +11,7 @@ from sctnode.data_dir import result_folder
 from sctnode.db.decision_tables import Choice
 from sctnode.db.tables import Job
 from sctnode.dicom.summarising import header_of
+from sctnode.imaging.findings import BODY_VOLUME_CHANGE, Finding
 from sctnode.store.filing import end_transfer, file_object
 from sctnode.store.inbox import Inbox
 
@@ -60,12 +61,13 @@ class StockedBench(Bench):
         self.deliver()
         return objects
 
-    def decide(self, comment):
-        """On the newest job's patient."""
+    def treat_and_decide(self, patient_id, comment):
+        self.push_patient(patient_id)
+        self.convert(checks=(Finding(BODY_VOLUME_CHANGE, None, -1),))
+        self.send()
         with self.database.writing() as session:
-            decide(
-                session, session.get_one(Job, self.job.id), Choice.WATCH, comment, "", self.config, self.now, "maria"
-            )
+            job = session.get_one(Job, self.job.id)
+            decide(session, job, Choice.WATCH, comment, "", self.config, self.now, "maria")
 
     def files(self):
         """The content of each DICOM file, by its name."""

@@ -165,8 +165,8 @@ def _fraction(
 
 
 def is_measured(job: Job) -> bool:
-    """Whether its changes since planning count."""
-    return bool(job.counts and job.result and not _is_in_doubt(job))
+    """Whether it has changes since planning that count."""
+    return _value(_trusted_checks(job), BODY_VOLUME_CHANGE) is not None and not _is_in_doubt(job)
 
 
 def _is_in_doubt(job: Job) -> bool:

@@ -45,8 +45,7 @@ def test_a_node_that_works_on_is_restored_as_of_one_moment_and_sends_nothing_twi
     stocked, vault, monkeypatch, lost, new
 ):
     bench = stocked(lost)
-    bench.treat("DELIVERED")
-    bench.decide("Weigh weekly")
+    bench.treat_and_decide("DELIVERED", "Weigh weekly")
     bench.push_patient("QUEUED")
     bench.treat("ERASED")
     erase(bench.database, bench.config, "ERASED", "maria", bench.now)

@@ -202,8 +202,7 @@ def test_erasure_leaves_no_trace_of_one_patient_and_all_of_another(stocked, kind
 
 def test_erasure_takes_the_decisions_on_a_course(stocked):
     bench = stocked()
-    bench.treat("GONE-0815")
-    bench.decide("Vera has lost weight")
+    bench.treat_and_decide("GONE-0815", "Vera has lost weight")
     assert b"Vera" in bytes_of(bench)
     erase(bench.database, bench.config, "GONE-0815", "maria", bench.now)
     assert b"Vera" not in bytes_of(bench)

@@ -64,6 +64,7 @@ class JobDetail(JobInputs):
     cbct: ScanView
     planning_ct: ScanView | None
     model_hash: str | None
+    nonclinical_reason: str  # why no commissioning covered its series
     method: int | None  # that made its series
     node_method: int  # that a conversion uses now
     checks: tuple[Finding, ...]
@@ -89,6 +90,7 @@ def detail_of(session: Session, job_id: int, config: Config) -> JobDetail:
         cbct=scan_view(job.cbct),
         planning_ct=scan_view(planning, job.cbct) if planning else None,
         model_hash=result.model_hash if result else None,
+        nonclinical_reason=(result.nonclinical_reason or "") if result else "",
         method=result.method if result else None,
         node_method=METHOD_VERSION,
         checks=result.checks if result else (),

@@ -6,6 +6,7 @@ import pytest
 
 from clinic.printing import firefox, picture_heights_mm, sheets_of
 from clinic.reviews import box_structure, numbered_review
+from clinic.weeks import Weeks
 from sctnode.imaging.findings import Finding
 from sctnode.jobs import actions
 
@@ -43,8 +44,14 @@ def test_a_long_report_takes_more_sheets_and_a_short_one_does_not(bench, page, l
     assert len(sheets_of(page.pdf(format="A4"))) == 1
 
 
-def test_firefox_prints_the_same(shared_bench, long_report, tmp_path):
+def test_firefox_prints_the_same_and_the_weekly_review(shared_bench, long_report, tmp_path):
     url, patient_id = long_report
     with firefox(tmp_path / "profile") as browser:
         browser.log_in(shared_bench)
         assert_nothing_is_cut(browser.pdf(url, ready=".stage:not(:has(.plane:not([data-index])))"), patient_id)
+        weeks = Weeks(shared_bench, "FIREFOX-1", structures=40)
+        weeks.scan()
+        weeks.sum(27)
+        sheets = sheets_of(browser.pdf(f"{weeks.url}/report"))
+        assert all("FIREFOX-1" in sheet for sheet in sheets) and "Signature" in sheets[-1]
+        assert all(text in " ".join(sheets) for text in ("Missed by 1.00 Gy", "DVH", "Organ 39"))

@@ -56,6 +56,7 @@ def test_the_list_puts_the_most_worrying_first_and_a_held_cbct_is_never_green(be
     page.get_by_label("Fractions given").fill("4")
     page.get_by_role("button", name="Correct").click()
     expect(page.locator("#course")).to_have_text(re.compile(r"^\s*These figures are out of date"))
+    expect(page.get_by_role("table", name="Goals")).not_to_contain_text("Met")
     said = next(each for each in inline.rows(bench, StoredCourse) if each.patient_id == "FINE").correction
     assert (said.given, said.total) == (4, None)
 
