@@ -31,6 +31,6 @@ def refuse_if_swapped(cbct: Scan, planning: Scan, companions: Sequence[Header]) 
     found = [sign for sign, holds in signs.items() if holds]
     if len(found) > 1 or (is_cbct(planned) and has_cbct_model_name(planned)):
         raise Refused(
-            f"These look swapped: {', and '.join(found)}. Give each scan in the other's place.",
+            f"These look swapped: {'; '.join(found)}. Give each scan in the other's place.",
             ReasonCode.SCANS_SWAPPED,
         )

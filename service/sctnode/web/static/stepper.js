@@ -4,6 +4,7 @@ import { doseWash, greyIn, imageOf, polygon, signedWash } from "./painting.js";
 import { getJson } from "./plane.js";
 
 const SLICES_KEPT = 48;
+const AIR_HU = -950; // a dose in air means little, and gets no wash
 const LOWEST_SHARE = 0.2; // of the plan's maximum; less gets no wash
 const CHANGE_SHARE = 0.1; // of the plan's maximum, at which the wash of a change is full
 
@@ -147,11 +148,12 @@ export class Stepper {
   #picture(isToday, wash) {
     const { shape: [rows, columns], planned_dose: planned, todays_dose: today, planned_max_gy, gy_per_step } = this.#shown;
     const [level, width] = this.controls.window.value.split(",").map(Number);
-    const greys = greyIn(isToday ? this.#shown.synthetic_hu : this.#shown.planning_hu, { level, width });
+    const hu = isToday ? this.#shown.synthetic_hu : this.#shown.planning_hu;
+    const greys = greyIn(hu, { level, width });
     const [dose, most] = [isToday ? today : planned, planned_max_gy / gy_per_step];
-    if (wash === "dose") return imageOf(rows, columns, (at) => doseWash((dose[at] / most - LOWEST_SHARE) / (1 - LOWEST_SHARE), greys[at]));
+    if (wash === "dose") return imageOf(rows, columns, (at) => doseWash(hu[at] > AIR_HU ? (dose[at] / most - LOWEST_SHARE) / (1 - LOWEST_SHARE) : -1, greys[at]));
     const changes = wash === "change" && isToday;
-    return imageOf(rows, columns, (at) => signedWash(changes ? (today[at] - planned[at]) / most / CHANGE_SHARE : 0, greys[at]));
+    return imageOf(rows, columns, (at) => signedWash(changes && hu[at] > AIR_HU ? (today[at] - planned[at]) / most / CHANGE_SHARE : 0, greys[at]));
   }
 
   #drawPane(canvas, isToday, wash) {
