@@ -22,6 +22,7 @@ from sctnode.dose.course_records import (
 from sctnode.dose.records import Agreement, DoseChange, StructureChange
 from sctnode.dose.stored_doses import ARRAYS, StoredDose
 from sctnode.imaging.findings import BODY_VOLUME, BODY_VOLUME_CHANGE, LARGEST_PATH_CHANGE, Finding
+from sctnode.jobs import actions
 
 TOTAL, AXIS_GY = 35, np.linspace(0, 75, 101)
 PLANNED_GY, GOAL_GY = 25.0, 26.0  # of the parotid's mean
@@ -42,6 +43,9 @@ class Weeks:
         bench, day = self.bench, self.first_day + timedelta(days=len(self.job_ids))
         inline.catch_up(bench)
         if not self.planning:
+            for job in bench.jobs:
+                if job.state == "queued":  # another test's, which these older CBCTs would give way to
+                    bench.act(actions.cancel, job.id)
             self.planning = scans.planning_ct(2, **self.identity)
             bench.push(*self.planning)
         cbct = scans.varian_cbct(2, AcquisitionDate=f"{day:%Y%m%d}", **self.identity)
