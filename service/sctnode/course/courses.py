@@ -14,12 +14,10 @@ from sctnode.course.cbcts import scanned_at
 from sctnode.course.course_inputs import CourseInputs
 from sctnode.course.dose_deliveries import offer_rtdose, withdraw_rtdose
 from sctnode.db.dose_tables import Correction, DailyDose, DoseState, StoredCourse, StoredRtdose
-from sctnode.db.states import NEEDS_A_PERSON, State
+from sctnode.db.states import UNDER_WAY
 from sctnode.db.tables import Job, Series
 from sctnode.dose.course_records import MOST_FRACTIONS, CourseDose, CourseHeadline
 from sctnode.errors import NotAllowed, Refused, SctnodeError
-
-UNDER_WAY = frozenset(State) - {State.DELIVERED, State.CANCELLED, *NEEDS_A_PERSON}
 
 
 @dataclass(frozen=True)

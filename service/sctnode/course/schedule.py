@@ -1,18 +1,21 @@
 """Which fractions a patient has had, and which CBCT shows the anatomy of each."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import date, datetime, time, timedelta
 from itertools import count, islice, pairwise, takewhile
 
 from sctnode.db.dose_tables import Correction
-from sctnode.dicom.headers import Header
+from sctnode.dicom.headers import Header, TreatedBeam
 from sctnode.dose.wording import in_ranges
 
 NEW_COURSE_AFTER = timedelta(days=21)  # without a CBCT or a fraction, if another plan follows
+LEAST_BETWEEN_FRACTIONS = timedelta(hours=3)
 WHOLE_SHARE = 0.98
 MOST_MISSING_RECORDS = 100  # a larger step in the fractions' numbers is no count
+
+RecordedBeam = tuple[datetime, TreatedBeam]
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,7 @@ class ScheduledFraction:
     recorded: bool = False
     number: int = 0  # in its plan, as a record has it
     share: float = 1
+    beams: tuple[int, ...] = ()  # the numbers of those that its records have
     job_id: int | None = None  # of the CBCT that stands for it
     scanned: bool = False  # that CBCT is its own
 
@@ -45,10 +49,11 @@ class Schedule:
 
 def schedule_of(cbcts: Sequence[Cbct], records: Sequence[Header], correction: Correction) -> Schedule:
     """The patient's latest course. `records` are treatment records that have a time, a plan and a treated beam."""
-    cbcts, sessions = _with_plans(cbcts), _sessions(records)
+    sessions, without_plan = _sessions(records), {each.job_id for each in cbcts if not each.plan_uid}
     events = sorted([(each.at, each.plan_uid) for each in cbcts] + [(each.at, each.plan_uid) for each in sessions])
     first_day = _first_day(events, correction)
-    cbcts, sessions = [c for c in cbcts if c.at.date() >= first_day], [s for s in sessions if s.at.date() >= first_day]
+    cbcts = _with_plans([each for each in cbcts if each.at.date() >= first_day])
+    sessions = [each for each in sessions if each.at.date() >= first_day]
     recorded_days = {each.at.date() for each in sessions}
     days = sorted({(each.at.date(), each.plan_uid) for each in cbcts if each.at.date() not in recorded_days})
     fractions = _with_unrecorded(sessions, [ScheduledFraction(_end_of(day), plan_uid) for day, plan_uid in days])
@@ -57,6 +62,10 @@ def schedule_of(cbcts: Sequence[Cbct], records: Sequence[Header], correction: Co
     counted, fractions = fractions, _corrected(fractions, correction)
     fractions = [_matched(each, cbcts) for each in fractions]
     notes = [*_assumptions(fractions, cbcts, correction, len(fractions) - len(counted))]
+    days_with_plan = {each.at.date() for each in cbcts if each.job_id not in without_plan} | recorded_days
+    days_without = {each.at.date() for each in cbcts} - days_with_plan
+    if assumed := [number for number, each in enumerate(fractions, 1) if each.at.date() in days_without]:
+        notes.append(f"Nothing says which plan was given in {in_ranges(assumed)}, so the one before or after is taken.")
     if events and events[0][0].date() < first_day:
         notes.append(f"The course begins on {first_day}. What was given before is left out, as another course.")
     known = correction.given is not None or {s.plan_uid for s in sessions} == {each.plan_uid for each in fractions}
@@ -75,23 +84,42 @@ def _with_plans(cbcts: Sequence[Cbct]) -> list[Cbct]:
 
 def _sessions(records: Sequence[Header]) -> list[ScheduledFraction]:
     """A linac may write a record for each beam, and another for the rest of an interrupted one."""
-    grouped = defaultdict(set)
+    grouped: dict[tuple[str, int | date], set[RecordedBeam]] = defaultdict(set)
     for record in records:
         for beam in record.treated_beams:
             assert record.acquired
             # A record that is exported again under a new UID is the same in all this.
             grouped[min(record.plan_uids), beam.fraction_number or record.acquired.date()].add((record.acquired, beam))
     sessions = []
-    for (plan_uid, number), beams in grouped.items():
-        specified_mu: dict[int, float] = defaultdict(float)
-        for _, beam in beams:
-            specified_mu[beam.number] = max(specified_mu[beam.number], beam.specified_mu)
-        known = all(specified_mu.values())
-        share = sum(beam.delivered_mu for _, beam in beams) / sum(specified_mu.values()) if known else 1
-        at, number = min(at for at, _ in beams), number if isinstance(number, int) else 0
-        at = at if at.time() != time() else _end_of(at.date())
-        sessions.append(ScheduledFraction(at, plan_uid, True, number, round(share, 3) if share < WHOLE_SHARE else 1))
+    for (plan_uid, number), of_number in grouped.items():
+        for beams in _apart(of_number):
+            if times := [at for at, beam in beams if beam.delivered_mu or not beam.specified_mu]:
+                at = times[0] if times[0].time() != time() else _end_of(times[0].date())
+                stated, which = number if isinstance(number, int) else 0, sorted({beam.number for _, beam in beams})
+                sessions.append(ScheduledFraction(at, plan_uid, True, stated, _share(beams), tuple(which)))
     return sorted(sessions, key=lambda each: (each.at, each.number, each.plan_uid))
+
+
+def _apart(beams: Iterable[RecordedBeam]) -> list[list[RecordedBeam]]:
+    """A whole beam that is given again hours later begins another fraction, though the records number both alike."""
+    fractions: list[list[RecordedBeam]] = [[]]
+    for at, beam in sorted(beams, key=lambda each: (each[0], each[1].number)):
+        before = [each for each in fractions[-1] if each[1].number == beam.number]
+        if before and at - before[-1][0] > LEAST_BETWEEN_FRACTIONS and _share(before) == 1:
+            fractions.append([])
+        fractions[-1].append((at, beam))
+    return fractions
+
+
+def _share(beams: Sequence[RecordedBeam]) -> float:
+    """Of their monitor units, that was delivered. A continuation specifies only what was left of its beam."""
+    specified_mu: dict[int, float] = defaultdict(float)
+    for _, beam in beams:
+        specified_mu[beam.number] = max(specified_mu[beam.number], beam.specified_mu)
+    if not all(specified_mu.values()):
+        return 1
+    share = sum(beam.delivered_mu for _, beam in beams) / sum(specified_mu.values())
+    return round(share, 3) if share < WHOLE_SHARE else 1
 
 
 def _first_day(events: Sequence[tuple[datetime, str]], correction: Correction) -> date:
@@ -99,7 +127,7 @@ def _first_day(events: Sequence[tuple[datetime, str]], correction: Correction) -
     first_day = correction.first_day or date.min
     for index, ((before, _), (after, _)) in enumerate(pairwise(events), 1):
         settled = correction.first_day and correction.as_of and after.date() <= correction.as_of
-        plans_before, plans_after = ({plan for _, plan in part} for part in (events[:index], events[index:]))
+        plans_before, plans_after = ({plan for _, plan in part if plan} for part in (events[:index], events[index:]))
         if after - before > NEW_COURSE_AFTER and plans_before.isdisjoint(plans_after) and not settled:
             first_day = max(first_day, after.date())
     return first_day
@@ -176,6 +204,13 @@ def _assumptions(
         yield f"The fractions are those of the treatment records. There is none of {in_ranges(unrecorded)}."
     else:
         yield "The fractions are those of the treatment records."
+    beams: dict[str, set[int]] = defaultdict(set)
+    for each in fractions:
+        beams[each.plan_uid].update(each.beams)
+    if lacking := [
+        n for n, each in enumerate(fractions, 1) if each.recorded and set(each.beams) < beams[each.plan_uid]
+    ]:
+        yield f"A beam has no record in {in_ranges(lacking)}, and is taken to have been given."
     if correction.given is not None:
         how = (
             f" That adds {added}, on working days."

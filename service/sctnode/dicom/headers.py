@@ -138,6 +138,7 @@ class Header:
     plan_intent: str = ""
     isocentre_mm: tuple[float, ...] = ()  # if all of the plan's beams have the same
     dose_summation: str = ""
+    has_dose_grid: bool = True  # an RTDOSE may hold only DVHs, or one plane
 
     treated_beams: tuple[TreatedBeam, ...] = ()  # of a treatment record, whose `acquired` is the time of treatment
 

@@ -119,7 +119,10 @@ def _with_details(header: Header, dataset: Dataset) -> Header:
             )
         case Kind.RTDOSE:
             return replace(
-                header, dose_summation=text(dataset, "DoseSummationType"), label=text(dataset, "DoseComment")[:64]
+                header,
+                label=text(dataset, "DoseComment")[:64],
+                dose_summation=text(dataset, "DoseSummationType"),
+                has_dose_grid=any(frames > 1 for frames in _finite(dataset, "NumberOfFrames", 1)),
             )
         case Kind.RTRECORD:
             return _of_record(header, dataset)
@@ -166,11 +169,11 @@ def _of_record(header: Header, dataset: Dataset) -> Header:
             points = list(items(beam, "ControlPointDeliverySequence")) or [Dataset()]
             treated = treated or _time_of(points[0], "TreatmentControlPoint")
             stated = _finite(beam, "DeliveredPrimaryMeterset", 1)
-            if text(beam, "TreatmentDeliveryType") in TREATING and stated != (0,):
+            specified_mu = number(beam, "SpecifiedPrimaryMeterset")
+            if text(beam, "TreatmentDeliveryType") in TREATING and (specified_mu or stated != (0,)):
                 which, fraction = (
                     int(number(beam, each)) for each in ("ReferencedBeamNumber", "CurrentFractionNumber")
                 )
-                specified_mu = number(beam, "SpecifiedPrimaryMeterset")
                 beams.append(TreatedBeam(which, fraction, specified_mu, stated[0] if stated else specified_mu))
         return replace(header, acquired=treated, treated_beams=tuple(beams))
     return header

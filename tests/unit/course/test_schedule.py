@@ -67,6 +67,25 @@ def test_an_interrupted_fraction_counts_by_its_monitor_units_until_it_is_continu
         assert [each.share for each in schedule_of([cbct(1, 0)], records, Correction()).fractions] == [share]
 
 
+def test_a_beam_that_was_not_given_lowers_the_share_and_one_without_a_record_is_named():
+    records = [record(0, 1), record(0, 1, beam=2, delivered_mu=0), record(1, 2)]
+    schedule = schedule_of([cbct(1, 0)], records, Correction())
+    assert [each.share for each in schedule.fractions] == [0.5, 1]
+    assert "A beam has no record in fraction 2, and is taken to have been given." in schedule.assumptions
+
+
+def test_records_with_one_number_or_none_count_each_time_that_a_whole_beam_is_given():
+    twice_a_day = [record(0, None, hour, beam=number) for hour in (9, 15) for number in (1, 2)]
+    assert len(summary([cbct(1, 0)], twice_a_day)[0]) == 2
+    assert [day for day, *_ in summary([cbct(1, 0)], [record(day, 1) for day in range(3)])[0]] == [0, 1, 2]
+
+
+def test_a_cbct_of_an_unknown_plan_does_not_join_two_courses():
+    days, said = summary([cbct(1, 0), cbct(2, 300, plan=None, has_dose=False), cbct(3, 301, plan=REPLAN)])
+    assert days == [(300, None, False), (301, 3, True)] and "which plan was given in fraction 1," in said
+    assert summary([cbct(1, 0, plan=None, has_dose=False), cbct(2, 300)])[0] == [(300, 2, True)]
+
+
 def test_a_corrected_count_fills_working_days_and_later_cbcts_add_to_it():
     weekly, as_of = [cbct(1, 0), cbct(2, 7), cbct(3, 14)], at(8).date()
     days, said = summary(weekly, given=7, as_of=as_of)
