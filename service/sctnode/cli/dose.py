@@ -17,6 +17,7 @@ EngineConfig = Annotated[
     typer.Option("--config", "-c", envvar="SCTNODE_CONFIG", metavar="FILE", help="For its density curve and beams."),
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON in place of tables.")]
+TOTAL_HELP = "The fractions of the whole course, over all its plans."
 
 
 def dose_commands() -> typer.Typer:
@@ -121,6 +122,7 @@ def accumulate(
         ),
     ],
     out: Annotated[Path, typer.Option(metavar="DIR", help="A new or empty folder for the RTDOSE of the sum.")],
+    total: Annotated[int | None, typer.Option(min=1, help=TOTAL_HELP)] = None,
     config: Annotated[
         Path | None,
         typer.Option("--config", "-c", envvar="SCTNODE_CONFIG", metavar="FILE", help="For its goals, curve and beams."),
@@ -132,7 +134,7 @@ def accumulate(
     from sctnode.dose.course_folders import SUM_FILE, accumulate_folders
     from sctnode.dose.tables import course_notes, course_table, goal_table
 
-    course = accumulate_folders(planning, fraction, out, load_config(config) if config else Config())
+    course = accumulate_folders(planning, fraction, out, load_config(config) if config else Config(), total)
     if json_output:
         print(json.dumps({"rtdose": out / SUM_FILE, **asdict(course)}, indent=2, default=str))
     else:
@@ -144,7 +146,7 @@ def accumulate(
 def count(
     job: Annotated[int, typer.Argument(min=1, max=2**31 - 1, help="The number of any job of the patient.")],
     given: Annotated[int | None, typer.Option(help="The fractions given up to and including today.")] = None,
-    total: Annotated[int | None, typer.Option(help="The fractions of the whole course, over all its plans.")] = None,
+    total: Annotated[int | None, typer.Option(help=TOTAL_HELP)] = None,
     first_day: Annotated[
         datetime | None, typer.Option(formats=["%Y-%m-%d"], help="Earlier fractions are of another course.")
     ] = None,

@@ -38,11 +38,6 @@ class Metric:
     def unit(self) -> str:
         return self.volume_unit if self.kind == "V" else "Gy"
 
-    @property
-    def needs_whole_structure(self) -> bool:
-        """A figure in cc is of the hottest part, which a dose grid holds even if it leaves the rest out."""
-        return self.volume_unit != "cc"
-
     def __str__(self) -> str:
         return {"mean": "mean", "D": f"D{self.amount:g}{self.volume_unit}", "V": f"V{self.amount:g}Gy"}[self.kind]
 

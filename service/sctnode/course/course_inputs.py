@@ -19,7 +19,8 @@ from sctnode.db.tables import Instance, Job, Series
 from sctnode.dicom.headers import Header, Kind
 from sctnode.dicom.identity import conflicts
 from sctnode.dicom.resolver import PatientObjects
-from sctnode.dicom.resolver.plans import UNTREATED_INTENTS, made_on, structure_set_of
+from sctnode.dicom.resolver.objects import drawn_on
+from sctnode.dicom.resolver.plans import UNTREATED_INTENTS, structure_set_for_dose
 from sctnode.dose.course_records import DayDose
 from sctnode.dose.hashing import hash_of
 from sctnode.errors import Refused
@@ -127,11 +128,11 @@ def _records(session: Session, patient_id: str, objects: PatientObjects) -> list
 def _plan(session: Session, objects: PatientObjects, uid: str, jobs: Sequence[Job]) -> PlanInputs:
     """`jobs` have doses of the day on this plan, and so have settled its CT and whose it is."""
     plan = objects.companion(uid)
-    structure_set = structure_set_of(objects, plan) if plan else None
+    structure_set = structure_set_for_dose(objects, plan) if plan else None
     if not (plan and structure_set):
         raise Refused("A plan of this course, or its structure set, has not come. Send both, and the plan's RTDOSE.")
     used = {header.series_uid for header in _cts(session, jobs)}
-    cts = [ct for ct in objects.cts if ct.uid in used] or objects.fitting(made_on(objects, plan))
+    cts = [ct for ct in objects.cts if ct.uid in used] or objects.fitting(drawn_on(structure_set))
     if len(cts) != 1:
         raise Refused(f"The node has {len(cts)} CTs that the plan {plan.label} may be on, and needs just one.")
     files = [image.path for image in images_of(session, series_with_uid(session, cts[0].uid))]

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from sctnode.config.goals import Goal
+from sctnode.dicom.profiles import NONCLINICAL
 from sctnode.dose.comparison import WHOLE_PERCENT, role_of
 from sctnode.dose.course_records import (
     CourseDose,
@@ -28,6 +29,7 @@ from sctnode.imaging.structure_rules import StructureRule, action_for
 from sctnode.imaging.volume import Floats
 
 MOST_OUTSIDE_PERCENT = 5  # of a structure, outside the field of view without a word
+LEAST_COVERED_PERCENT = 95  # of a structure, inside the dose grid, for every goal of it to be judged
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,24 +50,24 @@ def accumulate(
     sampled = ((each, current.ct.samples_of(each, grid)) for each in current.structures)
     structures = [_Followed(each, samples, course, goals, rules) for each, samples in sampled if samples]
     trends: dict[tuple[_Followed, StructureGoal], list[float]] = defaultdict(list)
-    for step in course.steps():
+    for so_far, to_the_end in course.steps():  # noqa: B007 (the last are the course's)
         for each in (each for each in structures if each.goals and course.total):
-            histogram = each.histogram(step[1])
+            histogram = each.histogram(to_the_end)
             for goal in each.goals:
                 trends[each, goal].append(histogram.value_of(goal.metric))
-    so_far, projected = step[0], step[1] if course.total else None
-    axis_gy = dose_axis(max(course.planned.max(), step[1].max()))
+    projected = to_the_end if course.total else None
+    axis_gy = dose_axis(max(course.planned.max(), to_the_end.max()))
     rows, results = [], list[GoalResult]()
     for each in structures:
         until_now, rigid = each.histogram(so_far), None if projected is None else each.histogram(projected, RIGID)
-        covered_percent, name = each.samples.covered_percent, each.structure.name
+        name = each.structure.name
         rows.append(
             CourseStructure(
                 name=name,
                 role=role_of(each.structure),
                 colour=each.structure.colour,
                 volume_cc=each.structure.volume_cc,
-                covered_percent=covered_percent,
+                covered_percent=each.samples.covered_percent,
                 deformed=each.deformed,
                 doubts=each.doubts,
                 planned=each.planned.on_axis(axis_gy),
@@ -77,7 +79,7 @@ def accumulate(
             )
         )
         results += [
-            judged(goal, name, each.planned, until_now, rigid, trends[each, goal], covered_percent, each.doubts)
+            judged(goal, name, each.planned, until_now, rigid, trends[each, goal], each.edge_gy, each.doubts)
             for goal in each.goals
         ]
     results.sort(key=lambda result: -result.worry)
@@ -92,7 +94,7 @@ def accumulate(
         goals=tuple(results),
         replanning=tuple(result.advice for result in results if result.advice),
     )
-    what = f"{DELIVERED} in {figures.given} of {course.total or '?'} fractions{' NONCLINICAL' * nonclinical}"
+    what = f"{DELIVERED} in {figures.given} of {course.total or '?'} fractions{f' {NONCLINICAL}' * nonclinical}"
     image, plans = current.ct.series.slices[0].path, [each.header for each in course.counts]
     return Accumulated(figures, encode_dose(Dose(so_far[DEFORMED], grid), image, plans, what))
 
@@ -123,6 +125,15 @@ class _Followed:
     @cached_property
     def planned(self) -> Histogram:
         return self.histogram(self.course.planned)
+
+    @property
+    def edge_gy(self) -> float | None:
+        """The course's highest planned dose where it leaves the dose grid, which a boost's may be too small for."""
+        if self.samples.covered_percent >= LEAST_COVERED_PERCENT:
+            return None
+        edges = self.course.planned.copy()
+        edges[:, 1:-1, 1:-1, 1:-1] = 0
+        return self.histogram(edges).figures.dmax
 
     @cached_property
     def goals(self) -> list[StructureGoal]:
@@ -178,6 +189,8 @@ def _fraction(number: int, given: GivenFraction) -> CourseFraction:
 
 def _assumptions(course: CourseSum, outside: Sequence[str]) -> Iterator[str]:
     numbered, given = list(enumerate(course.fractions, 1)), len(course.fractions)
+    for plan in (each for each in course.counts if each.dose_is_estimate):
+        yield f"The planned dose of {plan.label} is this software's own estimate, and not the planning system's."
     if borrowed := [number for number, each in numbered if each.dose and not each.scanned]:
         yield f"The nearest earlier CBCT stands for {in_ranges(borrowed)}."
     if planned := [number for number, each in numbered if not each.dose]:

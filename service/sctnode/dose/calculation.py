@@ -5,8 +5,8 @@ from pathlib import Path
 
 from sctnode.config import Config
 from sctnode.dicom.exports import open_instances
-from sctnode.dicom.headers import Kind
-from sctnode.dicom.resolver.objects import drawn_on
+from sctnode.dicom.headers import Header, Kind
+from sctnode.dicom.resolver.plans import may_be_planned_on
 from sctnode.dose.planning import PatientScan, Planning
 from sctnode.dose.plans import read_plan
 from sctnode.dose.rtdose_writing import encode_dose
@@ -27,7 +27,7 @@ def calculate(plan_file: Path, ct: Path, structures: Path | None, out: Path, con
     if out.exists():
         raise Refused("The output file exists, and nothing is ever overwritten. Give a new name.")
     plan, scan = read_plan(plan_file), PatientScan.among(ct, "CT")
-    structures = structures or _structure_set_in(ct, plan.header.structure_set_uids, scan.series.first.frame_uid)
+    structures = structures or _structure_set_in(ct, plan.header)
     planning = Planning(plan_file, scan, structures, config.dose, device=config.device, may_be_synthetic=True)
     dose = planning.planned_engine_dose
     if not (maximum_gy := float((dose.values * scan.dose_grid[1]).max())):
@@ -36,13 +36,11 @@ def calculate(plan_file: Path, ct: Path, structures: Path | None, out: Path, con
     return Calculated(str(out), plan.fractions, maximum_gy, (AN_ESTIMATE, *planning.engine_notes))
 
 
-def _structure_set_in(folder: Path, named: frozenset[str], frame_uid: str) -> Path | None:
-    """The one that the plan names. For a plan that names none, the only one in the CT's frame."""
+def _structure_set_in(folder: Path, plan: Header) -> Path | None:
     found = {
         each.header.sop_instance_uid: each.path
         for each in open_instances(folder, "CT")
-        if each.header.kind is Kind.RTSTRUCT
-        and (each.header.sop_instance_uid in named if named else frame_uid in drawn_on(each.header).frame_uids)
+        if each.header.kind is Kind.RTSTRUCT and may_be_planned_on(plan, each.header)
     }
     if len(found) > 1:
         raise Refused("Several structure sets beside the CT could be the plan's. Give its own as --structures.")

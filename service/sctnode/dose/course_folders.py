@@ -14,7 +14,7 @@ from sctnode.dicom.headers import Header, Kind, Scan
 from sctnode.dicom.identity import conflicts, require_one_patient
 from sctnode.dicom.profiles import NONCLINICAL
 from sctnode.dicom.resolver.objects import drawn_on
-from sctnode.dicom.resolver.plans import best_doses, is_treatable
+from sctnode.dicom.resolver.plans import best_doses, is_treatable, may_be_planned_on
 from sctnode.dose.accumulation import accumulate
 from sctnode.dose.anatomy import anatomy_in
 from sctnode.dose.course_records import CourseDose
@@ -40,7 +40,9 @@ class _Fraction:
     doses: tuple[Path, ...]
 
 
-def accumulate_folders(planning: Sequence[Path], fractions: Sequence[Path], out: Path, config: Config) -> CourseDose:
+def accumulate_folders(
+    planning: Sequence[Path], fractions: Sequence[Path], out: Path, config: Config, total: int | None = None
+) -> CourseDose:
     """Write the sum into `out`, on the CT of the newest fraction's plan. Each folder is one fraction."""
     require_vacant(out)
     plannings = [_planning_in(folder, config) for folder in planning]
@@ -61,7 +63,10 @@ def accumulate_folders(planning: Sequence[Path], fractions: Sequence[Path], out:
             f"{count} folders of {day} count as a fraction each." for day, count in repeated.items() if count > 1
         ]
         nonclinical = any(each.image.description.startswith(NONCLINICAL) for each in ordered)
-        summed = accumulate(CourseSum(given), config.goals, config.structures, assumptions, nonclinical)
+        course = CourseSum(given, total, count_is_known=False)  # there may be a folder for only some fractions
+        if course.total is None and not course.plans_alternate:
+            assumptions.append("The course's length can be given as --total.")
+        summed = accumulate(course, config.goals, config.structures, assumptions, nonclinical)
     publish(out, [(SUM_FILE, summed.rtdose)])
     return summed.figures
 
@@ -77,8 +82,7 @@ def _computed(fraction: _Fraction, folder: Path) -> ComputedDay:
 def _planning_in(folder: Path, config: Config) -> Planning:
     files, advice = open_instances(folder, "planning CT"), "It must hold one CT, plan and structure set, and the dose."
     plan = _only([each for each in _of_kind(files, Kind.RTPLAN) if is_treatable(each.header)], "plans", folder, advice)
-    named = plan.header.structure_set_uids
-    sets = [each for each in _of_kind(files, Kind.RTSTRUCT) if not named or each.header.sop_instance_uid in named]
+    sets = [each for each in _of_kind(files, Kind.RTSTRUCT) if may_be_planned_on(plan.header, each.header)]
     structures = _only(sets, "structure sets of the plan", folder, advice)
     images = [each for each in _of_kind(files, Kind.CT) if drawn_on(structures.header).fits(Scan(each.header))]
     series = {each.header.series_uid: each for each in images}

@@ -8,6 +8,7 @@ import numpy as np
 from scipy.ndimage import binary_dilation
 
 from sctnode.dicom.headers import DELIVERED_ESTIMATE
+from sctnode.dicom.profiles import NONCLINICAL
 from sctnode.dose.anatomy import Anatomy
 from sctnode.dose.comparison import role_of
 from sctnode.dose.course_records import DayDose, StructureOfTheDay
@@ -28,6 +29,7 @@ FAINT_SHARE = 0.05  # of the maximum: in less dose than this, the ratio of two e
 MOST_LOCAL_SCALE = 2  # times the overall one
 # Of the planning system's dose over a generic beam's. Linacs are calibrated at depths that differ by up to 1.5 times.
 PLAUSIBLE_SCALES = 0.6, 1.7
+ONE_FRACTION_TOLERANCE = 0.2  # a dose this near to that of one planned fraction is taken for one
 DELIVERED = DELIVERED_ESTIMATE.removeprefix(f"{ESTIMATE} ")
 
 
@@ -86,7 +88,7 @@ def dose_of_the_day(planning: Planning, scan: PatientScan, anatomy: Anatomy, dos
 
 def encode_day(day: Day, planning: Planning, scan: PatientScan, nonclinical: bool) -> bytes:
     acquired = scan.series.first.acquired
-    what = f"{DELIVERED} in 1 fraction{f', {acquired:%Y-%m-%d}' if acquired else ''}{' NONCLINICAL' * nonclinical}"
+    what = f"{DELIVERED} in 1 fraction{f', {acquired:%Y-%m-%d}' if acquired else ''}{f' {NONCLINICAL}' * nonclinical}"
     dose, image = Dose(day.dose.today, day.dose.grid), scan.series.slices[0].path
     return encode_dose(dose, image, [planning.header], what, planning.prescription.fraction_group)
 
@@ -96,10 +98,16 @@ def _given(planning: Planning, scan: PatientScan, dose_files: Sequence[Path]) ->
     planned, fractions = planning.fraction_dose, planning.prescription.fractions
     given = whole_plan_dose(dose_files, planning.prescription, scan.series.first, "fraction's dose").on(planned.grid)
     known = np.isfinite(given)
-    if not known[planned.values > HIGH_DOSE_SHARE * planned.values.max()].any():
+    high = known & (planned.values > HIGH_DOSE_SHARE * planned.values.max())
+    if not high.any():
         raise Refused("The fraction's RTDOSE does not reach the planned dose. Compute it on the plan's own dose grid.")
+    scale = float(given[high].sum(dtype=float) / planned.values[high].sum(dtype=float)) / fractions
+    implausible = f"The fraction's RTDOSE is {scale:.2f} times the planned one. Check that it is of all the fractions."
+    if abs(scale * fractions - 1) < ONE_FRACTION_TOLERANCE and fractions > 1:
+        raise Refused(implausible)
     partly = not known[planned.values > FAINT_SHARE * planned.values.max()].all()
-    doubts = ("Its RTDOSE is smaller than the planned one, which stands in for the rest.",) * partly
+    doubts: tuple[str, ...] = ("Its RTDOSE is smaller than the planned one, which stands in for the rest.",) * partly
+    doubts += (implausible,) * (not PLAUSIBLE_SCALES[0] <= scale <= PLAUSIBLE_SCALES[1])
     return Dose(np.where(known, given / fractions, planned.values), planned.grid), doubts
 
 
@@ -123,9 +131,6 @@ def _estimated(planning: Planning, scan: PatientScan) -> tuple[Dose, tuple[str, 
         f"The planned dose is {scale:.2f} times what the plan's monitor units give with our beam. "
         "Check that the RTDOSE is that of this plan, and of all its fractions."
     )
-    if (
-        scale < PLAUSIBLE_SCALES[0] and planning.dose_summation != "PLAN"
-    ):  # some systems mean one fraction by the others
+    if scale < PLAUSIBLE_SCALES[0]:  # as that of one fraction is, with which every organ would meet its goals
         raise Refused(doubt)
-    plausible = PLAUSIBLE_SCALES[0] <= scale <= PLAUSIBLE_SCALES[1]
-    return Dose(today.clip(0), planned.grid), () if plausible else (doubt,)
+    return Dose(today.clip(0), planned.grid), (doubt,) * (scale > PLAUSIBLE_SCALES[1])

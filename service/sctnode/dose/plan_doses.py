@@ -1,7 +1,8 @@
 """A planning system's dose of a whole plan, from its RTDOSE or from those of its beams."""
 
+import hashlib
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -19,12 +20,13 @@ def whole_plan_dose(paths: Sequence[Path], prescription: Prescription, ct: Heade
     """In Gy, over all fractions. The files are of one summation type. Raises Refused unless they add up to it."""
     if not paths:
         raise Refused(f"The {what} has not come. Send the plan's RTDOSE.")
-    first = _checked(paths[0], ct, what)
+    files = _without_copies(_checked(path, ct, what) for path in paths)
+    first = next(files)
     by_beam = first.summation.startswith("BEAM")
-    if paths[1:] and not by_beam:
-        raise Refused(f"There are {len(paths)} RTDOSEs of the whole plan, and nothing says which is the {what}.")
     total, beams = first.dose.values, Counter(first.beams)
-    for each in (_checked(path, ct, what) for path in paths[1:]):
+    for each in files:
+        if not by_beam:
+            raise Refused(f"There are {len(paths)} RTDOSEs of the whole plan, and nothing says which is the {what}.")
         if each.dose.grid.shape != total.shape or not np.allclose(
             each.dose.grid.index_to_patient, first.dose.grid.index_to_patient, atol=0.01
         ):
@@ -40,6 +42,16 @@ def whole_plan_dose(paths: Sequence[Path], prescription: Prescription, ct: Heade
             "It may be that of one fraction. Export the dose of the whole plan."
         )
     return Dose(total, first.dose.grid)
+
+
+def _without_copies(files: Iterable[DoseFile]) -> Iterator[DoseFile]:
+    """Some planning systems give a dose a new UID with every export."""
+    seen = set()
+    for file in files:
+        values = hashlib.sha256(np.ascontiguousarray(file.dose.values).data).digest()
+        if (content := (file.beams, file.dose.grid.index_to_patient.tobytes(), values)) not in seen:
+            seen.add(content)
+            yield file
 
 
 def _checked(path: Path, ct: Header, what: str) -> DoseFile:

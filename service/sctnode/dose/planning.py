@@ -83,7 +83,7 @@ class Planning:
     identity_approved: bool = False  # a physicist has seen that names or birth dates differ, and confirmed the patient
     cache: Path | None = None  # a folder for what is computed once a plan
     device: str = "cpu"
-    may_be_synthetic: bool = False  # the CT, where only the dose on it is wanted
+    may_be_synthetic: bool = False  # `ct` may be any synthetic CT, since only the dose on it is wanted
 
     def __post_init__(self) -> None:
         if self.header.kind is not Kind.RTPLAN:
@@ -115,8 +115,9 @@ class Planning:
         return whole_plan_dose(self.dose_files, self.prescription, self.ct.series.first, "planned dose")
 
     @property
-    def dose_summation(self) -> str:
-        return _header_of(self.dose_files[0], "The planned dose").dose_summation
+    def dose_is_estimate(self) -> bool:
+        """Whether the planned dose is one that `dose calculate` wrote."""
+        return _header_of(self.dose_files[0], "The planned dose").own_output
 
     @property
     def fraction_dose(self) -> Dose:

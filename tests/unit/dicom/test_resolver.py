@@ -71,6 +71,24 @@ def test_a_cbct_gets_its_ct_structure_set_plan_dose_and_reg_each_with_its_eviden
     assert all(answer.evidence and not answer.doubt for answer in answers)
 
 
+def test_a_dose_of_dvhs_alone_gives_way_to_those_with_a_grid():
+    planning = ct(0)
+    structures, plan = planned(planning, 1)
+    dvhs, of_beam = dose_of(plan), dose_of(plan, "BEAM")
+    of_beam.NumberOfFrames = 40
+    assert resolved(elekta(14), planning, structures, plan, dvhs, of_beam).dose.uid == uid_of(of_beam)
+
+
+@pytest.mark.parametrize("named", [False, True])
+def test_a_plan_that_names_no_structure_set_takes_the_only_one_in_its_frame(named):
+    planning, cbct = ct(0), varian(14) if named else elekta(14)
+    structures, plan = planned(planning, 1, named_by=cbct * named, RTPlanGeometry="TREATMENT_DEVICE")
+    del plan.ReferencedStructureSetSequence
+    found = resolved(cbct, planning, structures, plan, contoured(cbct, 14))
+    assert (found.plan.uid, found.structure_set.uid) == (uid_of(plan), uid_of(structures)) and lies_on(found, planning)
+    assert "none or several" in resolved(cbct, planning, structures, plan, contoured(planning, 2)).plan.doubt
+
+
 def test_a_replan_without_its_ct_is_waited_for():
     old, new, cbct = ct(0), ct(21), elekta(28)
     both = *planned(old, 1), *planned(new, 22)

@@ -5,6 +5,7 @@ from datetime import date
 import numpy as np
 import pytest
 from pydantic import ValidationError
+from pydicom import dcmread
 
 from courses import plan_rtdose
 from rt import coordinates, squares, tank, write
@@ -19,6 +20,7 @@ from sctnode.dose.anatomy import Anatomy, DeformedStructure
 from sctnode.dose.day import day_and_change, dose_of_the_day
 from sctnode.dose.distribution import Dose
 from sctnode.dose.planning import PatientScan, Planning
+from sctnode.dose.prescription import read_prescription
 from sctnode.dose.rtdose import read_dose
 from sctnode.dose.stored_doses import ARRAYS
 from sctnode.dose.summing import ComputedDay, CourseSum, GivenFraction
@@ -87,7 +89,9 @@ def test_a_drifting_gland_misses_its_goal_from_the_fraction_that_shows_it(clinic
         Goal(structure="Gland", metric="V40Gy", at_most=50),
         Goal(structure="Gland", metric="max", at_most=1, plan="Lung*"),
         Goal(structure="Cord", metric="mean", at_most=70),
-        Goal(structure="Cord", metric="max", at_most=70),
+        Goal(structure="Cord", metric="max", at_most=80),
+        Goal(structure="Cord", metric="D1cc", at_most=70),
+        Goal(structure="Cord", metric="V50Gy[cc]", at_most=1),
     ]
     summed = accumulate(CourseSum(given(planning, still, near, far, far)), goals)
     course, (ptv, gland, _) = summed.figures, summed.figures.structures
@@ -102,6 +106,8 @@ def test_a_drifting_gland_misses_its_goal_from_the_fraction_that_shows_it(clinic
         ("PTV", "D95%"): "met",
         ("Cord", "mean"): "unknown",  # it is longer than the dose grid
         ("Cord", "D0.03cc"): "met",
+        ("Cord", "D1cc"): "unknown",  # it has nearly that dose where it leaves the grid
+        ("Cord", "V50Gy"): "missed as planned",
     }
     assert course.replanning == (
         "Gland: mean at most 55 Gy will be missed by 0.68 Gy (55.68 projected, 54.00 planned), since fraction 3.",
@@ -126,6 +132,16 @@ def test_a_replan_is_for_the_rest_or_for_the_whole_course(clinic, fractions, tot
 def test_a_replan_does_not_shorten_a_course_whose_fractions_may_be_missing(clinic):
     fractions = [*given(clinic.planning(), None), *given(clinic.planning(5), None)]
     assert [CourseSum(fractions, total, count_is_known=False).total for total in (None, 10)] == [None, 10]
+
+
+def test_a_target_with_a_low_prescription_of_its_own_has_a_goal(clinic):
+    beside_a_hot_spot = np.where(RAMP > 70, 3 * RAMP, RAMP)
+    planning = clinic.planning(doses=[(Dose(beside_a_hot_spot, GRID), {})], prescribed_gy=62)
+    plan = dcmread(planning.plan_file)
+    plan.DoseReferenceSequence[0].ReferencedROINumber = 1
+    plan.save_as(planning.plan_file)
+    (goal,) = accumulate(CourseSum(given(planning, None))).figures.goals
+    assert (goal.structure, goal.limit, goal.status) == ("PTV", 58.9, "missed as planned")
 
 
 def test_plans_that_alternate_are_summed_and_not_projected(clinic):
@@ -156,6 +172,8 @@ def parts(*numbers, share=0.5, **attributes):
     "doses",
     [
         parts(1, 2),
+        parts(1, 2, 2),
+        parts(None, None, share=1),
         parts(1, 2, share=0.05, DoseSummationType="BEAM_SESSION"),
         parts(None, share=1, DoseSummationType="FRACTION"),
         parts(None, share=0.1, DoseSummationType="FRACTION_SESSION"),
@@ -169,8 +187,8 @@ def test_doses_by_beam_and_by_session_add_up_to_the_plans(clinic, doses):
     ("doses", "message"),
     [
         (parts(1), "lacks beam 2"),
-        (parts(1, 2, 2), "beam 2 more than once"),
-        (parts(None, None, share=1), "nothing says which"),
+        (parts(1, 2) + parts(2, share=0.4), "beam 2 more than once"),
+        (parts(None, share=1) + parts(None, share=0.9), "nothing says which"),
         (parts(None, share=0.1), "may be that of one fraction"),
         (parts(None, share=1, DoseUnits="RELATIVE"), "not a physical dose in Gy"),
         (parts(None, share=1, FrameOfReferenceUID="1.2.3"), "frame of reference"),
@@ -204,11 +222,25 @@ def test_the_dose_of_the_day_is_the_planned_one_changed_as_the_engine_finds(clin
     assert planned[grown].max() == 0 and day.dose.today[grown].min() > 0.4 * planned.max()
 
 
-def test_beams_that_hold_one_fraction_leave_only_percentages(clinic):
+def test_a_planned_dose_of_one_fraction_leaves_only_percentages(clinic):
     engine = clinic.planning(doses=[]).planned_engine_dose
-    planning = clinic.planning(doses=[(Dose(engine.values / 20, engine.grid), {"beam": number}) for number in (1, 2)])
+    planning = clinic.planning(doses=[(Dose(engine.values / 10, engine.grid), {})])
     why, change = day_and_change(planning, clinic.ct, Anatomy())
     assert "0.10 times what the plan's monitor units give" in str(why) and change.structures[0].mean_change == 0
+
+
+def test_a_fractions_own_rtdose_is_held_against_the_planned_one(clinic):
+    one, half = (clinic.planning(doses=parts(None, share=share)).dose_files for share in (0.1, 0.5))
+    with pytest.raises(Refused, match="is of all the fractions"):
+        dose_of_the_day(clinic.planning(), clinic.ct, Anatomy(), one)
+    assert "0.50 times" in dose_of_the_day(clinic.planning(), clinic.ct, Anatomy(), half).figures.doubts[0]
+
+
+def test_several_fraction_groups_do_not_say_what_one_fraction_is(clinic):
+    plan = course_plan([beam()], clinic.images[0], clinic.structures, 10)
+    plan.FractionGroupSequence.append(plan.FractionGroupSequence[0])
+    with pytest.raises(Refused, match="2 fraction groups"):
+        read_prescription(write(plan, clinic.path()))
 
 
 def test_a_name_that_differs_needs_a_physicists_approval(clinic):

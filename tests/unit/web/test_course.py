@@ -20,9 +20,10 @@ from sctnode.accounts.audit import AuditFilter, read_trail
 from sctnode.cli.dose import dose_commands
 from sctnode.cli.job_printing import print_course, print_job
 from sctnode.conversion import convert
-from sctnode.course.dose_files import day_dose
+from sctnode.course.dose_files import content_of_rtdose, day_dose
 from sctnode.course.fractions import course_of
-from sctnode.db.dose_tables import DoseDelivery, StoredCourse
+from sctnode.db.database import open_database
+from sctnode.db.dose_tables import DailyDose, DoseDelivery, StoredCourse
 from sctnode.demo.example_plans import beam, course_plan, treatment_record
 from sctnode.demo.examples import Patient, cbct_slices, online_match, planning_ct_slices, save, structure_set
 from sctnode.dicom.profiles import Profile
@@ -32,6 +33,7 @@ from sctnode.dose.anatomy import reviewed_anatomy
 from sctnode.imaging.review import open_review
 from sctnode.imaging.volume import Grid
 from sctnode.jobs import actions
+from sctnode.operations.backups import back_up, restore
 from sctnode.operations.conditions import current_alerts
 from sctnode.operations.erasure import erase
 from sctnode.web.views.job import detail_of
@@ -43,7 +45,9 @@ pytestmark = broken_connections
 DRAWN = Roi("PTV", "PTV", squares(8, (-3, 3))), Roi("Gland", "ORGAN", squares(8, (-9, -3, 3), at=(16, 0)))
 
 
-def test_a_course_is_summed_corrected_sent_and_erased(bench, visit, tiny_fraction, tmp_path, monkeypatch, capsys):
+def test_a_course_is_summed_corrected_sent_restored_and_erased(
+    bench, visit, tiny_fraction, tmp_path, tmp_path_factory, monkeypatch, capsys
+):
     computed = []
 
     def in_this_process(compute, config, inputs, out, stopping):
@@ -60,7 +64,8 @@ def test_a_course_is_summed_corrected_sent_and_erased(bench, visit, tiny_fractio
     planning, cbct = planning_ct_slices(tiny_fraction.planning, patient), cbct_slices(tiny_fraction.cbct, patient)
     structures = structure_set(planning, DRAWN)
     plan = course_plan([beam()], planning[0], structures, 10)
-    plan.PatientName = "Phantom^Heed"
+    plan.PatientName, plan.FractionGroupSequence[0].ReferencedBeamSequence[0].BeamMeterset = "Phantom^Heed", 20
+    del plan.ReferencedStructureSetSequence  # as Pinnacle may write it
     planned = peak(Grid.axial((15, 20, 20), (4, 4, 4)), at=(0, 0, 0), gy=8)
     with scripted_peer(0xA700, sop_class=uid.RTDoseStorage) as (tps, received):
         destinations = [TPS | {"port": tps.port, "companions": ["dose"]}]
@@ -100,7 +105,9 @@ def test_a_course_is_summed_corrected_sent_and_erased(bench, visit, tiny_fractio
     model = load_model(bench.config.model, "cpu")
     convert(save([*cbct, reg], tmp_path / "cbct"), folder, tmp_path / "day", model, profiles={"": companions})
     command = ["accumulate", "--planning", folder, "--fraction", tmp_path / "day", "--out", tmp_path / "sum", "--json"]
+    command += ["--total", 12]
     printed = json.loads(CliRunner().invoke(dose_commands(), list(map(str, command)), catch_exceptions=False).stdout)
+    assert (printed["given"], printed["total"]) == (1, 12)
     assert printed["structures"][1]["so_far"]["figures"] == pytest.approx(carried_back["figures"], rel=0.01)
     assert printed["structures"][1]["trend"][0]["volume_cc"] == pytest.approx(gland["volume_cc"], rel=0.01)
     assert dcmread(printed["rtdose"]).FrameOfReferenceUID == plan.FrameOfReferenceUID
@@ -136,6 +143,20 @@ def test_a_course_is_summed_corrected_sent_and_erased(bench, visit, tiny_fractio
         print_job(detail_of(session, 1, bench.config), None)
     shown = capsys.readouterr().out
     assert "Consider replanning. Gland" in shown and "One fraction in Gy" in shown
+
+    # A restored node has the correction and both doses, and sums the stored days again.
+    assert back_up(bench.database, bench.config, vault := tmp_path_factory.mktemp("vault"), "admin", bench.now).files
+    config = bench.config.model_copy(update={"data_dir": tmp_path / "restored", "goals": ()})
+    with open_database(config) as database:
+        assert not restore(database, config, vault, "admin", bench.now).faulty
+        dose_task.DoseTask(database, config, lambda: bench.now).run()
+        with database.reading() as session:
+            restored, of_day = session.get_one(StoredCourse, patient.patient_id), session.get_one(DailyDose, 1)
+            assert (restored.figures.given, restored.figures.replanning, computed.count("compute_day")) == (12, (), 1)
+            assert [dcmread(BytesIO(content_of_rtdose(each.rtdose, config))) for each in (of_day, restored)] == [
+                day,
+                total,
+            ]
 
     erase(bench.database, bench.config, patient.patient_id, "admin", bench.now)
     assert not inline.rows(bench, StoredCourse) and not list((bench.config.data_dir / "results").iterdir())

@@ -32,9 +32,8 @@ def possible_plans(objects: PatientObjects) -> list[Header]:
     """Those that a CBCT which names none may have been taken for."""
     return [
         plan
-        for plan in objects.of_kind(Kind.RTPLAN)
-        if objects.is_patients(plan) and is_treatable(plan) and plan.structure_set_uids and not objects.is_later(plan)
-        if _may_be_on_a_planning_ct(objects, made_on(objects, plan))
+        for plan in _treatable_by_then(objects)
+        if plan.structure_set_uids and _may_be_on_a_planning_ct(objects, made_on(objects, plan))
     ]
 
 
@@ -51,6 +50,25 @@ def without_drafts(plans: Sequence[Header]) -> list[Header]:
 def structure_set_of(objects: PatientObjects, plan: Header) -> Header | None:
     named = (each for each in objects.of_kind(Kind.RTSTRUCT) if each.sop_instance_uid in plan.structure_set_uids)
     return next(named, None)
+
+
+def may_be_planned_on(plan: Header, structure_set: Header) -> bool:
+    """A plan that names no structure set, as Pinnacle's may, leaves only its frame of reference to go by."""
+    if plan.structure_set_uids:
+        return structure_set.sop_instance_uid in plan.structure_set_uids
+    return structure_set.has_volumes and plan.frame_uid in drawn_on(structure_set).frame_uids
+
+
+def structure_set_for_dose(objects: PatientObjects, plan: Header) -> Header | None:
+    """The one that the plan names, or the only one that it can mean. The second is too weak to name a planning CT."""
+    cbcts = objects.cbct, *objects.other_cbcts
+    in_frame = [
+        each
+        for each in objects.of_kind(Kind.RTSTRUCT)
+        if may_be_planned_on(plan, each) and not each.own_output
+        if not any(cbct.is_among(each.listings) for cbct in cbcts)
+    ]
+    return structure_set_of(objects, plan) or (in_frame[0] if len(in_frame) == 1 else None)
 
 
 def made_on(objects: PatientObjects, plan: Header) -> CtReference:
@@ -80,7 +98,9 @@ def find_plan(objects: PatientObjects, ct: Scan) -> Answer:
         if not (plans := list(filter(is_treatable, plans))):
             return Answer(doubt=NAMED_PLAN_IS_UNTREATED)
     else:
-        plans = without_drafts([plan for plan in possible_plans(objects) if made_on(objects, plan).fits(ct)])
+        plans = [plan for plan in possible_plans(objects) if made_on(objects, plan).fits(ct)]
+        by_frame = (plan for plan in _treatable_by_then(objects) if not plan.structure_set_uids)
+        plans = without_drafts(plans or [plan for plan in by_frame if plan.frame_uid == ct.frame_uid])
         evidence = "No other plan on the planning CT can have been treated."
         if not plans and plans_on(objects, ct):
             return Answer(doubt="Each plan on the planning CT is rejected, for verification, or newer than the CBCT.")
@@ -88,10 +108,11 @@ def find_plan(objects: PatientObjects, ct: Scan) -> Answer:
             return Answer(doubt=f"A plan on the planning CT has not come. {send}")
     if len(plans) > 1:
         return Answer(doubt=f"There are {len(plans)} plans for this CBCT, and nothing says which was treated.")
-    if structure_set_of(objects, plans[0]) is None:
-        doubt = "The structure set that the plan names has not come. Send that RTSTRUCT to the node."
-        return Answer(doubt=doubt)
-    if not made_on(objects, plans[0]).fits(ct):
+    if (structure_set := structure_set_for_dose(objects, plans[0])) is None:
+        if not plans[0].structure_set_uids:
+            return Answer(doubt="The plan names no structure set, and its frame of reference has none or several.")
+        return Answer(doubt="The structure set that the plan names has not come. Send that RTSTRUCT to the node.")
+    if not drawn_on(structure_set).fits(ct):
         return Answer(doubt="The plan was made on another CT than the planning CT of this job.")
     return Answer(plans[0].sop_instance_uid, evidence)
 
@@ -99,8 +120,9 @@ def find_plan(objects: PatientObjects, ct: Scan) -> Answer:
 def find_structure_set(objects: PatientObjects, ct: Scan, plan_uid: str) -> Answer:
     """The plan's, else one that another plan was made on, else the newest. An edit of ours comes before our own."""
     plan = objects.companion(plan_uid)
-    if plan and (structure_set := structure_set_of(objects, plan)):
-        return Answer(structure_set.sop_instance_uid, "The plan was made on it.")
+    if plan and (structure_set := structure_set_for_dose(objects, plan)):
+        evidence = "The plan was made on it." if plan.structure_set_uids else "It is the only one in the plan's frame."
+        return Answer(structure_set.sop_instance_uid, evidence)
     planned = {uid for each in possible_plans(objects) for uid in each.structure_set_uids}
     drawn = structure_sets_on(objects, ct)
     if not drawn:
@@ -116,6 +138,7 @@ def find_structure_set(objects: PatientObjects, ct: Scan, plan_uid: str) -> Answ
 def best_doses(doses: Sequence[Header]) -> list[Header]:
     """Those of the kind that gives a whole plan's dose best. A planning system's come before estimates of ours."""
     usable = [dose for dose in doses if not dose.label.startswith(DELIVERED_ESTIMATE)]
+    usable = [dose for dose in usable if dose.has_dose_grid] or usable
     usable = [dose for dose in usable if not dose.own_output] or usable
     return next(filter(None, ([dose for dose in usable if dose.dose_summation == kind] for kind in SUMMATIONS)), [])
 
@@ -133,9 +156,14 @@ def find_dose(objects: PatientObjects, ct: Scan, plan_uid: str) -> Answer:
         return Answer(doses[0].sop_instance_uid, f"It is one of {len(doses)} doses by beam, which are added up.")
     if len(doses) > 1:
         return Answer(
-            doubt=f"There are {len(doses)} doses of the whole plan, and nothing says which is the planned one."
+            doubt=f"There are {len(doses)} doses of the whole plan. Unless they are copies, none of them is used."
         )
     return Answer(doses[0].sop_instance_uid, "It is the only dose of the whole plan.")
+
+
+def _treatable_by_then(objects: PatientObjects) -> list[Header]:
+    plans = objects.of_kind(Kind.RTPLAN)
+    return [plan for plan in plans if objects.is_patients(plan) and is_treatable(plan) and not objects.is_later(plan)]
 
 
 def _may_be_on_a_planning_ct(objects: PatientObjects, reference: CtReference) -> bool:
