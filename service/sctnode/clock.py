@@ -23,6 +23,11 @@ def site_time(moment: datetime) -> datetime:
     return moment.astimezone()
 
 
+def site_clock(moment: datetime) -> datetime:
+    """`site_time` without its zone, to compare with a scanner's times."""
+    return site_time(moment).replace(tzinfo=None)
+
+
 def after(moment: datetime, seconds: float) -> datetime:
     return moment + timedelta(seconds=seconds)
 

@@ -89,7 +89,7 @@ def _retention(config: Config) -> str:
             with open_database(config) as database, database.reading() as session:
                 before = aged(session, timedelta(days=days), utc_now())
                 found.append(f"patients {what}: {len(removable(session, before))}")
-    return "; ".join(found) or "off, so nothing is removed, and the disk fills by about 0.3 GB for each CBCT"
+    return "; ".join(found) or "off, so nothing is removed. The status page forecasts when the disk will be full"
 
 
 def _time_zone(config: Config) -> str:

@@ -18,6 +18,7 @@ from sctnode.errors import SctnodeError
 from sctnode.jobs.broker import Queue, celery_app, check_broker, wake_worker
 from sctnode.jobs.scheduler import run_scheduler
 from sctnode.network.listener import listening
+from sctnode.operations.alerting import alerting
 from sctnode.operations.duties import housekeeping
 from sctnode.operations.processes import ProcessReport
 from sctnode.roles import Role
@@ -78,6 +79,7 @@ def running_node(config: Config, roles: Collection[Role]) -> Iterator[Node]:
         if Role.SCHEDULER in roles:
             stack.enter_context(retrieving(database, config))
             stack.enter_context(housekeeping(database, config))
+        stack.enter_context(alerting(database, config, roles))
         if Role.DOSE in roles and config.dose.enabled:
             stack.enter_context(recalculating(database, config))
         if Role.WEB in roles:

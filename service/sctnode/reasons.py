@@ -27,6 +27,7 @@ class ReasonCode(StrEnum):
     SELF_TEST_FAILED = "self-test-failed"
     METHOD_CHANGED = "method-changed"
     NO_DESTINATION = "no-destination"
+    DESTINATION_CHANGED = "destination-changed"
     MODEL_WITHDRAWN = "model-withdrawn"
 
     # Flagged after it was sent

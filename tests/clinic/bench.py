@@ -16,6 +16,7 @@ from sctnode.db.node_tables import NodeRecord
 from sctnode.db.records import Result
 from sctnode.db.tables import Job
 from sctnode.dicom.summarising import header_of
+from sctnode.jobs.addresses import record_addresses
 from sctnode.jobs.deliveries import claim_delivery, record_failure, record_success
 from sctnode.jobs.reconciling import reconcile_if_needed
 from sctnode.jobs.scheduler import attend_due_jobs
@@ -45,6 +46,13 @@ class Bench:
 
     def configure(self, **keys):
         self.config = config_for(self.config.data_dir, **keys)
+
+    def send_to(self, *destinations):
+        """As if the node had had these destinations from the start."""
+        self.configure(destinations=destinations)
+        with self.database.writing() as session:
+            for job in session.scalars(select(Job)):
+                record_addresses(job, self.config)
 
     def push(self, *datasets, release=True, schedule=True):
         """One association. Each object's path is its UID."""

@@ -14,7 +14,7 @@ from sctnode.config import Destination
 LOOPBACK = "127.0.0.1"
 ABORT = "abort"
 
-# When a connection is refused or reset, pynetdicom leaves closing its socket to the garbage collector.
+# After a reset, the tests' own pynetdicom peers leave closing the socket to the garbage collector.
 broken_connections = pytest.mark.filterwarnings("ignore:unclosed <socket:ResourceWarning")
 
 

@@ -109,6 +109,10 @@ class Peer(Section):
         default=None, description="The name or address in its certificate, if that is not `host`."
     )
 
+    @property
+    def address(self) -> str:
+        return f"{self.ae_title} at {self.host}:{self.port}"
+
     @model_validator(mode="after")
     def _certificate_is_checked(self) -> Self:
         _require_tls(self)

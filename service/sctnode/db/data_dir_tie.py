@@ -1,8 +1,9 @@
 """The tie between a database and its `data_dir`. With any other database, every file there would seem a stray."""
 
 import fcntl
+import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from sqlalchemy import Connection, select
@@ -65,6 +66,8 @@ def tie(connection: Connection, data_dir: Path) -> None:
     try:
         draft.write_text(f"{identity}\n")
         draft.chmod(0o600)
+        with suppress(PermissionError):  # root may run the first command after an upgrade, and the service must read it
+            os.chown(draft, data_dir.stat().st_uid, -1)
         sync(draft)
         draft.replace(data_dir / TIE_FILE)
         sync(data_dir)

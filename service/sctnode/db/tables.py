@@ -247,6 +247,8 @@ class Job(Base):
     series_uid: Mapped[str | None] = mapped_column(unique=True)  # of the result; both are written once
     result: Mapped[Result | None] = mapped_column(JsonRecord(Result))
     uncompressed: Mapped[bool] = mapped_column(server_default=false(), index=True)  # its files wait for compression
+    # Of the destinations that it is meant for, by name.
+    addresses: Mapped[dict[str, str]] = mapped_column(JsonRecord(dict[str, str]), default=dict, server_default="{}")
     approved_by: Mapped[str | None]
     sent_at: Mapped[datetime | None]  # from then on, a planning system may hold slices of it
     # It is the last version of its CBCT that a destination stored, whatever has become of the job since.

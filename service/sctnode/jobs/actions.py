@@ -12,6 +12,7 @@ from sctnode.db.states import Burst, State
 from sctnode.db.tables import Job, StoredModel
 from sctnode.errors import NotAllowed, NotFound
 from sctnode.jobs import bursts
+from sctnode.jobs.addresses import is_held_for_its_destination, record_addresses
 from sctnode.jobs.lifecycle import move, next_version, start_sending
 from sctnode.jobs.reconciling import recompute as convert_again
 from sctnode.jobs.reconciling import reconcile, reconcile_if_needed
@@ -49,6 +50,8 @@ def possible_actions(job: Job) -> tuple[Action, ...]:
 
 def approve(session: Session, job_id: int, config: Config, now: datetime, actor: str, *, comment: str = "") -> Job:
     job = ready_for(Action.APPROVE, session, job_id, config, now)
+    if is_held_for_its_destination(job):
+        record_addresses(job, config)
     start_sending(job, config, now, actor)
     job.approved_by = actor
     audit.record(session, actor, "approved", now, job, detail=checked_comment(comment))
@@ -97,6 +100,7 @@ def retry(session: Session, job_id: int, config: Config, now: datetime, actor: s
     if job.state is State.CANCELLED:
         job = next_version(session, job, now, actor)
     if job.series_uid is not None:
+        record_addresses(job, config)
         start_sending(job, config, now, actor)
         return job
     job.fingerprint = None
@@ -106,6 +110,7 @@ def retry(session: Session, job_id: int, config: Config, now: datetime, actor: s
 
 def resend(session: Session, job_id: int, config: Config, now: datetime, actor: str) -> Job:
     job = ready_for(Action.RESEND, session, job_id, config, now)
+    record_addresses(job, config)
     start_sending(job, config, now, actor, again=True)
     audit.record(session, actor, "sent again", now, job)
     return job

@@ -14,6 +14,7 @@ from sctnode.db.uptime import deadline
 from sctnode.jobs.lifecycle import move
 from sctnode.method import METHOD_VERSION
 from sctnode.reasons import ReasonCode
+from sctnode.registry.model_coverage import covered_scan_types
 from sctnode.registry.models import model_with_hash
 
 MAX_BACKOFF_S = 60
@@ -49,8 +50,10 @@ def hold_if_model_withdrawn(session: Session, job: Job, now: datetime) -> None:
     if job.state is not State.SENDING or not (job.result and job.result.commissioned and pending(job)):
         return
     model = model_with_hash(session, job.result.model_hash)
-    if model is None or model.not_withdrawn or not model.commissionings:
+    if model is None or not any(each.withdrawn_at for each in model.commissionings):
         return
+    if model.not_withdrawn and covered_scan_types(model).keys() >= set(job.result.scan_types):
+        return  # it has been commissioned again for such a scan
     reason = ReasonCode.MODEL_WITHDRAWN.tag(
         "The commissioning of its model has been withdrawn, and its series is not marked NONCLINICAL. "
         "Recompute it with another model, or approve it as it is."

@@ -7,7 +7,7 @@ from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from sctnode.accounts.audit import NODE
-from sctnode.clock import site_time
+from sctnode.clock import site_clock
 from sctnode.config import Config
 from sctnode.db.states import DeliveryState, State
 from sctnode.db.tables import Delivery, Event, Job, Series
@@ -26,7 +26,7 @@ def create_job(session: Session, cbct: Series, now: datetime, actor: str = NODE)
     version = 1 + (session.scalar(here) or (gone.last_version if gone else 0))
     job = Job(cbct=cbct, version=version, state=State.RECEIVING, created_at=now, state_since=now, due_at=now)
     scanned = cbct.header.acquired
-    job.fetch_at, job.old_scan = now, bool(scanned and scanned < site_time(now - OLD).replace(tzinfo=None))
+    job.fetch_at, job.old_scan = now, bool(scanned and scanned < site_clock(now - OLD))
     session.add(job)
     session.flush()
     _record(job, now, actor)
@@ -71,6 +71,7 @@ def next_version(session: Session, job: Job, now: datetime, actor: str = NODE) -
     successor = create_job(session, job.cbct, now, actor)
     successor.chosen_planning_id, successor.chosen_model_id = job.chosen_planning_id, job.chosen_model_id
     successor.chosen_alignment, successor.waits_ended = job.chosen_alignment, job.waits_ended
+    successor.addresses = job.addresses
     return successor
 
 

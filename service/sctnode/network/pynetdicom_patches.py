@@ -27,7 +27,25 @@ ABORT_PDU = bytes([7, 0, 0, 0, 0, 4, 0, 0, 2, 0])  # A-ABORT from the service pr
 COMMAND_BIT = 1  # in a fragment's message control header (PS3.8 E.2)
 
 
-class LimitedSocket(AssociationSocket):
+class ClosingSocket(AssociationSocket):
+    """pynetdicom does not close a socket whose shutdown fails, as it does once a connection is refused or reset."""
+
+    def _shutdown_socket(self) -> None:
+        if connection := self.socket:
+            with suppress(OSError), connection:
+                connection.shutdown(socket.SHUT_RDWR)
+
+
+class Entity(AE):
+    """Its calls use a `ClosingSocket` from before they connect."""
+
+    def _create_socket(self, *arguments: object) -> AssociationSocket:
+        created = super()._create_socket(*arguments)  # type: ignore[arg-type]
+        created.__class__ = ClosingSocket
+        return created
+
+
+class LimitedSocket(ClosingSocket):
     """Limits a PDU's length and time. pynetdicom takes any length, and its timers do not run while it reads."""
 
     last_received_at: float

@@ -4,7 +4,7 @@ import socket
 
 from pynetdicom import AE, _config, evt
 
-from sctnode.network.pynetdicom_patches import MAX_PDU_BYTES, limit_pdus, socket_of
+from sctnode.network.pynetdicom_patches import MAX_PDU_BYTES, Entity, limit_pdus, socket_of
 
 SUCCESS = 0x0000
 CONNECT_TIMEOUT_S = 10  # time for three retransmissions of a lost SYN
@@ -15,7 +15,7 @@ def application_entity(ae_title: str, timeout_s: float) -> AE:
     # log, whether or not it is shown, and it would decode a file and encode it again instead of sending its bytes.
     _config.LOG_HANDLER_LEVEL = "none"
     _config.STORE_SEND_CHUNKED_DATASET = True
-    entity = AE(ae_title)
+    entity = Entity(ae_title)
     entity.maximum_pdu_size = MAX_PDU_BYTES
     entity.network_timeout = entity.dimse_timeout = entity.acse_timeout = timeout_s
     entity.connection_timeout = min(timeout_s, CONNECT_TIMEOUT_S)

@@ -1,7 +1,8 @@
 """Telling one channel of each alert once, across restarts. It only watches the jobs, so it cannot delay them."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from datetime import datetime, timedelta
 
 from sqlalchemy import delete, or_, select, update
@@ -12,16 +13,31 @@ from sctnode.config import Config
 from sctnode.db.database import Database, DatabaseUnavailable
 from sctnode.db.operation_tables import Notice
 from sctnode.db.tables import Job
-from sctnode.operations.channels import Send
+from sctnode.operations.channels import Send, channels
 from sctnode.operations.conditions import FINDINGS, Alert, AlertKind, current_alerts
+from sctnode.operations.processes import live_processes, missing_roles
+from sctnode.periodic import repeating
+from sctnode.roles import Role
 
 log = logging.getLogger(__name__)
 
+LOOK_S = 5
 LOOK_BACK = timedelta(days=7)  # for findings, at a start
 OVERLAP = timedelta(minutes=5)  # of two looks: a change is stamped before it is committed, and on another host
-RETRY_S = 180  # longer than an attempt can take, so two schedulers do not both send
+RETRY_S = 180  # longer than an attempt can take, so two processes do not both send
 MOST_AT_ONCE = 100
 DATABASE_PATIENCE_S = 120
+
+
+@contextmanager
+def alerting(database: Database, config: Config, roles: Collection[Role]) -> Iterator[None]:
+    """Each channel has its own thread, so that a mail server that hangs does not silence the web hook."""
+    with ExitStack() as stack:
+        for name, send in channels(config).items():
+            channel = Alerting(database, config, name, send)
+            task = channel.run if Role.SCHEDULER in roles else channel.stand_in
+            stack.enter_context(repeating(f"Alerting by {name}", LOOK_S, task))
+        yield
 
 
 class Alerting:
@@ -50,6 +66,14 @@ class Alerting:
                 sent = Notice.key.in_([alert.key for alert in due])
                 session.execute(update(Notice).where(self._mine, sent).values(due_at=None))
 
+    def stand_in(self) -> None:
+        """In a process without the scheduler's role: send the alerts while no scheduler does, that one among them."""
+        with suppress(DatabaseUnavailable):  # every process would tell of it, since none can record that it has
+            with self._database.reading() as session:
+                missing = missing_roles(live_processes(session, self._clock()), self._config)
+            if Role.SCHEDULER in missing:
+                self.run()
+
     def _note(self, now: datetime) -> None:
         """Record the alerts that are new, and forget those that have ended. It writes only if there is a change."""
         with self._database.reading() as session:
@@ -64,7 +88,7 @@ class Alerting:
         self._findings_since = now - OVERLAP
 
     def _add(self, session: Session, alerts: Sequence[Alert], now: datetime) -> None:
-        """Add notices, except those that another scheduler has added meanwhile, or whose job an erasure has taken."""
+        """Add notices, except those that another process has added meanwhile, or whose job an erasure has taken."""
         taken = set(session.scalars(select(Notice.key).where(self._mine, Notice.key.in_(each.key for each in alerts))))
         job_ids = {None, *session.scalars(select(Job.id).where(Job.id.in_(each.job_id or 0 for each in alerts)))}
         session.add_all(

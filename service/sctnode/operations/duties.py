@@ -7,8 +7,6 @@ from functools import partial
 from sctnode.clock import utc_now
 from sctnode.config import Config
 from sctnode.db.database import Database
-from sctnode.operations.alerting import Alerting
-from sctnode.operations.channels import channels
 from sctnode.operations.compressing import compress_finished_jobs
 from sctnode.operations.disk_forecast import record_reading
 from sctnode.operations.retention import apply_retention
@@ -16,18 +14,13 @@ from sctnode.periodic import repeating
 from sctnode.store.disk import disk_of
 from sctnode.workers.phantom_task import analysing_phantoms
 
-ALERTS_S, COMPRESSION_S, RETENTION_S = 5, 5, 600
+COMPRESSION_S, RETENTION_S = 5, 600
 
 
 @contextmanager
 def housekeeping(database: Database, config: Config) -> Iterator[None]:
-    """Run retention, the analysis of phantom scans, compression, alerting and the disk's readings.
-
-    Each channel has its own thread, so that a mail server that hangs does not silence the web hook.
-    """
+    """Run retention, the analysis of phantom scans, compression and the disk's readings."""
     with ExitStack() as stack:
-        for name, send in channels(config).items():
-            stack.enter_context(repeating(f"Alerting by {name}", ALERTS_S, Alerting(database, config, name, send).run))
         retention = repeating(
             "Retention", RETENTION_S, lambda: apply_retention(database, config, utc_now()), at_once=True
         )

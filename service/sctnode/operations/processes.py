@@ -34,7 +34,7 @@ PRESUMED_DEAD_S = 4 * REPORT_S
 REMEMBERED_S = 600
 WITHOUT = {
     Role.LISTENER: "No listener is running, so every CBCT is turned away.",
-    Role.SCHEDULER: "No scheduler is running, so jobs stand still and no alert is sent.",
+    Role.SCHEDULER: "No scheduler is running, so jobs stand still.",
     Role.DOSE: "No process has the dose role, so no dose is computed.",
 }
 
@@ -129,7 +129,7 @@ class ProcessReport:
     def _audit_a_change(self, session: Session) -> None:
         node = session.scalars(select(NodeRecord)).one()
         if node.routing not in (None, self._row.routing):
-            places = ", ".join(f"{to.name} ({to.ae_title} at {to.host}:{to.port})" for to in self._config.destinations)
+            places = ", ".join(f"{to.name} ({to.address})" for to in self._config.destinations)
             detail = f"{self._config.dicom.ae_title} now sends to {places or 'nobody'}"
             audit.record(session, audit.NODE, "changed the destinations", utc_now(), detail=detail)
             log.info("The AE title or the destinations have changed: %s", detail)
@@ -146,8 +146,7 @@ class ProcessReport:
 def _routing_of(config: Config) -> str:
     """A hash of all that decides who gets which series, and under whose name."""
     places = [
-        (to.name, to.ae_title, to.host, to.port, sorted(to.sources or ()), to.accept_uncommissioned, to.form)
-        for to in config.destinations
+        (to.name, to.address, sorted(to.sources or ()), to.accept_uncommissioned, to.form) for to in config.destinations
     ]
     return hashlib.sha256(repr((config.dicom.ae_title, sorted(places))).encode()).hexdigest()
 

@@ -9,6 +9,7 @@ from sqlalchemy.orm import Session
 from sctnode.clock import CLOCK_SKEW, in_words, is_future
 from sctnode.db.account_tables import LoginAttempt
 from sctnode.db.node_tables import NodeRecord, Outage, Process
+from sctnode.db.operation_tables import Backup
 from sctnode.db.schema import METADATA
 from sctnode.db.states import UNDER_WAY
 from sctnode.db.tables import Job, Series, Transfer, Worker
@@ -25,10 +26,12 @@ def keep_time(session: Session, now: datetime) -> None:
     node = session.scalars(select(NodeRecord)).one()
     if outage := open_outage(session, now):
         session.merge(outage)
+        _redate_restores(session, now)
         length = in_words((now - outage.began_at).total_seconds())
         log.warning("The node was down for %s, or its clock has jumped. Time limits leave that time out", length)
     elif node.running_at and is_future(node.running_at, now):
         _reset_timers(session, now)
+        _redate_restores(session, now)
         _move_transfers_back(session, node.running_at - now, now)
         length = in_words((node.running_at - now).total_seconds())
         log.warning("The clock has been set back by %s. The timers that lay in the future are reset", length)
@@ -53,6 +56,12 @@ def _reset_timers(session: Session, now: datetime) -> None:
         delete(LoginAttempt).where(LoginAttempt.at > future),
     ):
         session.execute(statement, execution_options={"synchronize_session": False})
+
+
+def _redate_restores(session: Session, now: datetime) -> None:
+    """A restore that is dated in the future would hold every CBCT until then, and one before its backup none."""
+    misdated = (Backup.restored_at > now + CLOCK_SKEW) | ((Backup.restored_at < Backup.at) & (Backup.at <= now))
+    session.execute(update(Backup).where(misdated).values(restored_at=now))
 
 
 def _move_transfers_back(session: Session, jump: timedelta, now: datetime) -> None:

@@ -6,11 +6,12 @@ from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 
-from sqlalchemy import select
+from sqlalchemy import select, update
 from sqlalchemy.orm import Session
 
 from sctnode.accounts.audit import record
 from sctnode.data_dir import MODELS
+from sctnode.db.states import State
 from sctnode.db.tables import Activation, Job, Series, StoredModel
 from sctnode.errors import SctnodeError
 from sctnode.method import METHOD_VERSION
@@ -95,6 +96,8 @@ def withdraw_commissioning(session: Session, model: StoredModel, now: datetime, 
         raise SctnodeError(f"{label(model)} is not commissioned.")
     for commissioning in model.not_withdrawn:
         commissioning.withdrawn_at, commissioning.withdrawn_by = now, actor
+    on_their_way = update(Job).where(Job.state == State.SENDING, Job.model_hash == model.sha256)
+    session.execute(on_their_way.values(due_at=now))  # so that the scheduler holds them now, not at their next attempt
     record(session, actor, "withdrew a commissioning", now, detail=label(model))
 
 

@@ -6,6 +6,7 @@ from datetime import datetime
 from sqlalchemy import ColumnElement, select
 from sqlalchemy.orm import Session
 
+from sctnode.clock import site_clock
 from sctnode.config import Config
 from sctnode.db.queries import companions_of, headers, planning_cts_of
 from sctnode.db.tables import Series
@@ -13,6 +14,7 @@ from sctnode.dicom.headers import Scan
 from sctnode.dicom.resolver import PatientObjects
 from sctnode.dicom.resolver.plans import made_on, plans_on
 from sctnode.dicom.scanners import ScanKind, scan_kind_of
+from sctnode.jobs.addresses import record_addresses
 from sctnode.jobs.bursts import join_burst
 from sctnode.jobs.lifecycle import create_job, withdraw_jobs
 from sctnode.jobs.needs_reconciling import mark_jobs, of_patient
@@ -75,9 +77,11 @@ def _take_up(session: Session, series: Series, config: Config, now: datetime) ->
     )
     if series.is_cbct and is_marked(series, config):
         add_phantom_scan(session, series, now)
-    elif series.is_cbct and (job := create_job(session, series, now)).old_scan:
-        join_burst(session, job, config.limits, now)
+    elif series.is_cbct:
+        record_addresses(job := create_job(session, series, now), config)
+        if job.old_scan:
+            join_burst(session, job, config.limits, now)
 
 
 def _scanned(series: Series) -> datetime:
-    return series.header.acquired or series.last_image_at.astimezone().replace(tzinfo=None)
+    return series.header.acquired or site_clock(series.last_image_at)

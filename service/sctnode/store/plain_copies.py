@@ -28,7 +28,9 @@ def plain_copies(paths: Sequence[Path]) -> Iterator[list[Path]]:
                 continue
             if content:
                 try:
-                    folder = folder or stack.enter_context(TemporaryDirectory("", ".plain-", path.parent, True))
+                    folder = folder or stack.enter_context(
+                        TemporaryDirectory(prefix=".plain-", dir=path.parent, ignore_cleanup_errors=True)
+                    )
                     plain[at] = Path(folder, path.name)
                     plain[at].write_bytes(content)
                 except OSError as error:

@@ -26,8 +26,8 @@ from sctnode.errors import SctnodeError
 from sctnode.jobs.broker import Queue
 from sctnode.jobs.lifecycle import last_version_sent, move, start_sending
 from sctnode.jobs.reconciling import reconcile_if_needed
+from sctnode.jobs.restores import restore_doubt
 from sctnode.jobs.scheduler import Wake, attend
-from sctnode.jobs.tombstones import restore_doubt
 from sctnode.logs import internal_error
 from sctnode.qa.imagers import record_imager
 from sctnode.reasons import ReasonCode, untagged

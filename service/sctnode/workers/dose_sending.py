@@ -9,6 +9,7 @@ from sctnode.config import Config
 from sctnode.course.dose_deliveries import next_delivery, record_failure
 from sctnode.db.database import Database
 from sctnode.db.dose_tables import DoseDelivery
+from sctnode.db.tables import Job
 from sctnode.network.association import PeerError
 from sctnode.network.sender import send_files
 from sctnode.store.damage import is_intact
@@ -20,7 +21,7 @@ ATTEMPT_S = 600  # after that, another process may try. It would send the same b
 
 def send_due_doses(database: Database, config: Config, clock: Callable[[], datetime]) -> None:
     while delivery := _claim(database, clock()):
-        problem = _attempt(delivery, config)
+        problem = _attempt(database, delivery, config)
         with database.writing() as session:
             if (stored := session.get(DoseDelivery, delivery.id)) is None or stored.rtdose != delivery.rtdose:
                 continue
@@ -42,10 +43,14 @@ def _claim(database: Database, now: datetime) -> DoseDelivery | None:
         return delivery
 
 
-def _attempt(delivery: DoseDelivery, config: Config) -> PeerError | None:
+def _attempt(database: Database, delivery: DoseDelivery, config: Config) -> PeerError | None:
     to, path = config.destination(delivery.destination), config.data_dir / delivery.rtdose.path
     if to is None or "dose" not in to.companions:
         return None  # it is no longer wanted
+    with database.reading() as session:
+        job = session.get(Job, delivery.job_id)
+    if job and job.addresses.get(to.name, to.address) != to.address:
+        return PeerError("it has another address than when it got the synthetic CT, so send that again", retry=False)
     if not is_intact(path, delivery.rtdose.sha256):
         return PeerError(f"{delivery.rtdose.path} is damaged on disk", retry=False)
     try:

@@ -14,6 +14,7 @@ from sctnode.db.database import Database, DatabaseUnavailable
 from sctnode.db.records import Result, StoredOutput
 from sctnode.db.states import State
 from sctnode.db.tables import Delivery, Job
+from sctnode.jobs.addresses import hold_if_destination_changed
 from sctnode.jobs.contacts import DESTINATION, record_contact
 from sctnode.jobs.deliveries import (
     claim_delivery,
@@ -80,6 +81,7 @@ def _claim(database: Database, config: Config, job_id: int) -> _Claim | None:
             return None
         reconcile_if_needed(session, job, config, utc_now())
         hold_if_method_changed(job, config, utc_now())
+        hold_if_destination_changed(job, config, utc_now())
         delivery = claim_delivery(session, job, config.limits, utc_now())
         if delivery is None:
             return None

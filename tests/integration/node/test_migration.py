@@ -43,16 +43,20 @@ ROWS = (
 )
 
 
+def released_schema_with_a_job(connection):
+    scripts = alembic.config.Config(attributes={"connection": connection})
+    scripts.set_main_option("script_location", str(Path(migrations.__file__).parent))
+    alembic.command.upgrade(scripts, "0001")
+    for statement in ROWS:
+        connection.execute(text(statement), {"header": STORED_HEADER, "result": STORED_RESULT})
+    alembic.command.upgrade(scripts, "0005")
+
+
 @pytest.mark.parametrize("kind", ["sqlite", "postgres"])
 def test_a_job_of_the_first_schema_is_read_and_sent_again_and_new_ones_follow(request, tmp_path, kind):
     url = request.getfixturevalue("new_postgres_database")() if kind == "postgres" else None
     with create_engine(url or f"sqlite:///{tmp_path / 'sctnode.sqlite'}", poolclass=NullPool).begin() as connection:
-        scripts = alembic.config.Config(attributes={"connection": connection})
-        scripts.set_main_option("script_location", str(Path(migrations.__file__).parent))
-        alembic.command.upgrade(scripts, "0001")
-        for statement in ROWS:
-            connection.execute(text(statement), {"header": STORED_HEADER, "result": STORED_RESULT})
-        alembic.command.upgrade(scripts, "0005")
+        released_schema_with_a_job(connection)
         connection.execute(text(DOSE_ROW), {"alerts": json.dumps(STORED_ALERTS)})
 
     with open_database(config := config_for(tmp_path, database_url=url)) as database:
@@ -67,3 +71,12 @@ def test_a_job_of_the_first_schema_is_read_and_sent_again_and_new_ones_follow(re
         bench.act(actions.resend)
         bench.push_fraction()
         assert bench.states == ["sending", "queued"]
+
+
+def test_a_job_that_was_waiting_at_the_upgrade_is_looked_at_again_at_once(tmp_path):
+    with create_engine(f"sqlite:///{tmp_path / 'sctnode.sqlite'}", poolclass=NullPool).begin() as connection:
+        released_schema_with_a_job(connection)
+        connection.execute(text("UPDATE jobs SET state = 'waiting', due_at = '2999-01-01'"))
+    with open_database(config_for(tmp_path)) as database, database.reading() as session:
+        job = session.get_one(Job, 1)
+        assert (job.needs_reconciling, job.due_at) == (True, job.state_since)

@@ -60,6 +60,13 @@ def test_a_folder_opens_only_with_its_own_database(stocked, new_postgres_databas
         refused(config_for(folder), "another database")
 
 
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can write in another user's folder")
+def test_a_command_that_root_runs_first_leaves_the_tie_to_the_folders_owner(tmp_path):
+    os.chown(tmp_path, 12345, -1)
+    with open_database(config_for(tmp_path)):
+        assert (tmp_path / TIE_FILE).stat().st_uid == 12345
+
+
 def test_a_move_to_postgres_leaves_the_embedded_database_refused(stocked, new_postgres_database, tmp_path):
     bench = stocked()
     bench.treat("A")

@@ -5,10 +5,14 @@ from datetime import timedelta
 import pytest
 
 from clinic import scans
+from sctnode.coverage import ScanType
+from sctnode.db.commissioning_records import Terms
 from sctnode.db.tables import Commissioning, StoredModel
+from sctnode.dicom.imaging_protocol import ImagingProtocol
 from sctnode.errors import NotAllowed
 from sctnode.jobs import actions
 from sctnode.jobs.deliveries import overdue_job_ids
+from sctnode.method import METHOD_VERSION
 from sctnode.operations.conditions import AlertKind, current_alerts
 from sctnode.registry.models import withdraw_commissioning
 
@@ -115,8 +119,22 @@ def test_withdrawing_a_model_holds_what_is_on_its_way_until_it_is_approved_anew(
     with bench.database.writing() as session:
         withdraw_commissioning(session, session.get_one(StoredModel, 1), bench.now, "maria")
     assert bench.send(job_id=1) is None
-    bench.wait(1)
     assert [job.reason.endswith("[model-withdrawn]") for job in bench.jobs] == [True, True]
     bench.act(actions.approve)
     bench.send()
     assert bench.states == ["held", "delivered"]
+
+
+@pytest.mark.parametrize(("site", "state"), [("pelvis", "sending"), ("thorax", "held")])
+def test_a_new_commissioning_lifts_a_withdrawal_only_for_the_scans_that_it_covers(bench, site, state):
+    bench.push_fraction()
+    protocol, model = ImagingProtocol(), StoredModel(sha256="0" * 64, name="m", added_at=bench.now, added_by="a")
+    signed = {"physicist": "p", "at": bench.now, "actor": "a", "report": "r", "report_sha256": "", "simulated": False}
+    model.commissionings = [
+        Commissioning(**signed, withdrawn_at=bench.now),
+        Commissioning(**signed, method=METHOD_VERSION, terms=Terms(covers=(ScanType(site, protocol),))),
+    ]
+    with bench.database.writing() as session:
+        session.add(model)
+    bench.convert(commissioned=True, scan_types=(ScanType("pelvis", protocol),))
+    assert bench.states == [state]

@@ -8,6 +8,7 @@ import pytest
 
 # Each function whose behaviour a patch relies on, with the start of its source's SHA-256 in pynetdicom 3.0.4.
 RELIED_ON = {
+    "ae:ApplicationEntity._create_socket": "f56bca8888e1",
     "ae:ApplicationEntity.make_server": "6569298ac5cf",
     "association:Association._run_reactor": "f28838c5559e",
     "association:Association._serve_request": "2f24c1759cdf",
@@ -23,6 +24,7 @@ RELIED_ON = {
     "dul:DULServiceProvider.receive_pdu": "fa67339834ca",
     "fsm:DT_2": "9ec543394e0b",
     "transport:AssociationServer.shutdown": "e8e2c3a41009",
+    "transport:AssociationSocket._shutdown_socket": "e2b2628faa81",
     "transport:AssociationSocket.close": "c726c8db5381",
     "transport:AssociationSocket.recv": "6bc20a33b1b7",
     "transport:AssociationSocket.send": "1ea8158c0b51",

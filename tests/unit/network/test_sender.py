@@ -1,3 +1,6 @@
+import gc
+import warnings
+
 import pytest
 from pydicom import uid
 from pynetdicom.dimse import DIMSEServiceProvider
@@ -18,6 +21,15 @@ def files(tmp_path):
 
 def send(files, to):
     return send_files(files, to, "SCTNODE", 10)
+
+
+def test_a_refused_connection_leaves_no_socket_open():
+    gc.collect()
+    with warnings.catch_warnings(record=True, action="always") as seen:
+        with pytest.raises(PeerError, match="no DICOM service answers"):
+            echo(destination(free_port()), "SCTNODE", 10)
+        gc.collect()
+    assert [each.message for each in seen if each.category is ResourceWarning] == []
 
 
 def test_the_peer_gets_the_bytes_that_are_on_disk_and_its_warnings_are_kept(files):

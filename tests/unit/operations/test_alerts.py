@@ -104,6 +104,20 @@ def test_a_dead_worker_is_told_of_unless_another_takes_its_place(bench):
     assert counts == (2, 1, 0)
 
 
+def test_another_process_tells_of_a_missing_scheduler_and_leaves_the_alerts_to_one_that_runs(bench):
+    def told(roles, after_s):
+        bench.now = after(bench.now, after_s)
+        with bench.database.writing() as session:
+            session.merge(Process(key="a", host="a", roles=" ".join(roles), routing="", seen_at=bench.now))
+        watch.alerting.stand_in()
+        return [alert.text for alert in watch.told if alert.kind is AlertKind.NO_ROLE]
+
+    watch, others = Watch(bench), set(Role) - {Role.SCHEDULER}
+    assert told(Role, 0) + told(Role, 600) + watch.told == []
+    assert told(others, 1) == []
+    assert told(others, 180) == ["No scheduler is running, so jobs stand still."]
+
+
 def test_a_low_disk_and_a_destination_that_stays_away_are_told(bench):
     watch = Watch(bench, low_disk_gb=1e9)
     with bench.database.writing() as session:

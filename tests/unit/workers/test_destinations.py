@@ -2,16 +2,22 @@
 
 from dataclasses import replace
 
+import pytest
 from pydicom import dcmread, uid
 
+from clinic import inline
 from clinic.bench import TPS
 from clinic.peers import broken_connections, destination, free_port, scripted_peer
 from clinic.scans import SLICES, planning_ct
 from sctnode.clock import after, utc_now
+from sctnode.course.dose_deliveries import offer_rtdose
+from sctnode.db.dose_tables import DoseDelivery, StoredRtdose
 from sctnode.db.records import Companion, StoredOutput
+from sctnode.db.tables import Job
 from sctnode.demo.examples import save, structure_set
 from sctnode.jobs import actions
 from sctnode.jobs.contacts import contacts, probe_destination
+from sctnode.workers.dose_sending import send_due_doses
 from sctnode.workers.presence import Presence, live_workers
 from sctnode.workers.sending import send_job
 
@@ -42,6 +48,48 @@ def test_a_cbct_that_no_destination_takes_is_held(bench):
     bench.convert()
     assert bench.states == ["held"]
     assert "nowhere to send" in bench.job.reason
+
+
+@pytest.mark.parametrize("name", ["tps", "test"])
+@pytest.mark.parametrize("converted", [True, False])
+def test_a_job_that_a_node_with_other_destinations_takes_over_is_held(bench, name, converted):
+    bench.push_fraction()
+    with scripted_peer() as (test_system, received):
+        copied = [TPS | {"name": name, "port": test_system.port}]
+        bench.configure(destinations=[TPS] if converted else copied)
+        bench.convert(outputs={name: written(bench, test_system)})
+        bench.configure(destinations=copied)
+        send_job(bench.database, bench.config, 1)
+        assert (bench.states, received) == (["held"], [])
+        assert "meant for tps (TPS at 127.0.0.1:11113)" in bench.job.reason
+        bench.act(actions.approve)
+        send_job(bench.database, bench.config, 1)
+    assert (bench.states, len(received)) == (["delivered"], SLICES)
+
+
+def test_neither_another_approval_nor_a_new_version_accepts_a_changed_destination(bench):
+    bench.push_fraction()
+    bench.convert(hold_reasons=("Look.",))
+    bench.configure(destinations=[TPS | {"port": free_port()}])
+    bench.act(actions.approve)
+    send_job(bench.database, bench.config, 1)
+    assert bench.job.reason.endswith("[destination-changed]")
+    bench.act(actions.recompute)
+    bench.convert()
+    send_job(bench.database, bench.config, 2)
+    assert bench.job.reason.endswith("[destination-changed]")
+
+
+def test_a_dose_does_not_follow_its_series_to_another_address(bench):
+    bench.push_fraction()
+    bench.deliver()
+    bench.configure(destinations=[TPS | {"port": free_port(), "companions": ["dose"]}])
+    with bench.database.writing() as session:
+        offer_rtdose(session, session.get_one(Job, 1), StoredRtdose("a.dcm", "", "1.2"), bench.config, bench.now)
+    send_due_doses(bench.database, bench.config, lambda: bench.now)
+    assert [(each.due_at, each.note[:22]) for each in inline.rows(bench, DoseDelivery)] == [
+        (None, "it has another address")
+    ]
 
 
 def test_a_companion_that_is_refused_stops_all_until_it_is_taken_out(bench):

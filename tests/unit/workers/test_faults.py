@@ -108,7 +108,7 @@ def test_finished_work_outlasts_a_restart_of_the_database(bench, monkeypatch, co
         Database, "write_with_retry", lambda *given: outages.append(DatabaseUnavailable()) or write_with_retry(*given)
     )
     with scripted_peer() as (tps, received):
-        bench.configure(destinations=[tps])
+        bench.send_to(tps)
         convert(bench)
         send_job(bench.database, bench.config, 1)
     assert (bench.states, bench.job.attempts, len(received), outages) == (["delivered"], 1, SLICES, [])
@@ -129,7 +129,7 @@ def test_a_job_whose_query_the_database_rejects_does_not_starve_the_others(bench
 
 def test_a_worker_that_gets_no_messages_finds_its_jobs(bench):
     with scripted_peer() as (tps, _):
-        bench.configure(destinations=[tps])
+        bench.send_to(tps)
         tasks = {Queue.CONVERT: lambda job_id: convert(bench, job_id=job_id)}
         tasks[Queue.SEND] = partial(send_job, bench.database, bench.config)
         for queue, before, then in ((Queue.CONVERT, "queued", "sending"), (Queue.SEND, "sending", "delivered")):

@@ -94,7 +94,7 @@ def test_an_error_fails_the_job_and_quotes_only_our_own_words(bench, error, reas
 
 def test_a_retry_sends_the_very_same_bytes(bench):
     with scripted_peer(0, 0, ABORT) as (tps, received):
-        bench.configure(destinations=[tps])
+        bench.send_to(tps)
         run_convert(bench)
         wait_for(lambda: send_job(bench.database, bench.config, 1) and bench.states == ["delivered"], "the retry")
         send_job(bench.database, bench.config, 1)
@@ -104,7 +104,7 @@ def test_a_retry_sends_the_very_same_bytes(bench):
 
 def test_a_partly_sent_series_counts_as_sent(bench):
     with scripted_peer(0, 0xC000) as (tps, _):
-        bench.configure(destinations=[tps])
+        bench.send_to(tps)
         run_convert(bench)
         send_job(bench.database, bench.config, 1)
     assert bench.states == ["failed"]
@@ -115,6 +115,6 @@ def test_a_partly_sent_series_counts_as_sent(bench):
 def test_a_destination_that_stops_accepting_uncommissioned_series_gets_none(bench):
     run_convert(bench)
     with scripted_peer() as (tps, received):
-        bench.configure(destinations=[tps.model_copy(update={"accept_uncommissioned": False})])
+        bench.send_to(tps.model_copy(update={"accept_uncommissioned": False}))
         send_job(bench.database, bench.config, 1)
     assert (bench.states, received) == (["failed"], [])

@@ -47,5 +47,7 @@ def upgrade() -> None:
     )
     for name in ("old_scan", "awaits_planning_ct"):
         op.add_column("jobs", sa.Column(name, sa.Boolean, nullable=False, server_default=sa.false()))
+    # The scheduler then finds out at once which of them wait for a planning CT.
+    op.execute("UPDATE jobs SET news = true, due_at = state_since WHERE state = 'waiting'")
     op.add_column("jobs", sa.Column("burst", sa.String(32)))
     op.add_column("removed_series", sa.Column("first_image_hash", sa.Text))
