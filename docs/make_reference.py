@@ -12,6 +12,7 @@ from pydantic.fields import FieldInfo
 from pydantic_core import to_jsonable_python
 
 from sctnode.cli import build_app
+from sctnode.cli.options import DEFAULT_CONFIG
 from sctnode.config import Config
 from sctnode.config.fields import Section
 
@@ -37,22 +38,28 @@ def section_in(annotation: object) -> type[Section] | None:
     return next(filter(None, map(section_in, get_args(annotation))), None)
 
 
-def _tables(section: type[Section], prefix: str, shown: set[type]) -> Iterator[str]:
-    """The section's own keys, and then each of its tables. A kind of table that comes again is only a key."""
-    rows: list[str] = []
+def _tables(section: type[Section], prefix: str, shown: set[object]) -> Iterator[str]:
+    """The section's own keys, and then each of its tables. A key or a kind of table that comes again is only named."""
+    lines: list[str] = []
+    repeated: list[str] = []
     tables: list[tuple[str, FieldInfo, type[Section] | None]] = []
     for key, field in section.model_fields.items():
+        line = f"- `{key}`{_remarks(field, key in section.secret_keys())}: {field.description}"
         if (inner := section_in(field.annotation)) and inner not in shown:
             shown.add(inner)
             tables.append((prefix + key, field, inner))
         elif any(map(is_dataclass, get_args(field.annotation))):  # records, whose keys the description names
             tables.append((prefix + key, field, None))
+        elif line in shown:
+            repeated.append(f"`{key}`")
         else:
-            secret = " A secret." if key in section.secret_keys() else ""
-            rows.append(f"| `{key}` | {_default(field)} | {field.description}{secret} |")
+            shown.add(line)
+            lines.append(line)
+    if repeated:
+        lines.append(f"- {', '.join(repeated)}: As above.")
     if not prefix:
         yield "## Top level"
-    yield "\n".join(["| Key | Default | Meaning |", "|---|---|---|", *rows])
+    yield "\n".join(lines)
     for name, field, inner in tables:
         yield f"## `[[{name}]]`" if get_origin(field.annotation) is tuple else f"## `[{name}]`"
         yield str(field.description)
@@ -60,13 +67,16 @@ def _tables(section: type[Section], prefix: str, shown: set[type]) -> Iterator[s
             yield from _tables(inner, f"{name}.", shown)
 
 
-def _default(field: FieldInfo) -> str:
+def _remarks(field: FieldInfo, secret: bool) -> str:
+    """In brackets: that the key is required or a secret, or its default."""
     if field.is_required():
-        return "required"
+        return " (required)"
+    if secret:
+        return " (a secret)"
     value = to_jsonable_python(field.get_default(call_default_factory=True))
     if value in (None, "", []) or isinstance(value, dict):
         return ""
-    return f"`{text}`" if len(text := json.dumps(value)) <= LONGEST_DEFAULT else "built in"
+    return f" (`{text}`)" if len(text := json.dumps(value)) <= LONGEST_DEFAULT else " (built in)"
 
 
 def commands(command: Command = None, name: str = "sctnode") -> Iterator[tuple[str, Command]]:
@@ -78,23 +88,28 @@ def commands(command: Command = None, name: str = "sctnode") -> Iterator[tuple[s
 
 
 def _commands(explained: set[str]) -> Iterator[str]:
-    """A parameter is explained where it first comes. Later commands only name it."""
+    """A paragraph for each command, under its group. A parameter is explained where it first comes."""
+    yield "## Single commands"
     for name, command in list(commands())[1:]:
-        usage, lines = [name], []
+        usage, lines = name.split()[1:], []
+        if hasattr(command, "commands"):
+            yield f"## {usage[0]}"
+            continue
         for parameter in command.params:
+            if parameter.default == DEFAULT_CONFIG:  # the page's introduction explains a node's --config
+                continue
             label = _label(parameter, command)
             line = f"- `{label}`: {parameter.help}{_default_of(parameter)}"
             if parameter.required:
                 usage.append(label)
-            elif line in explained or parameter.param_type_name == "argument":
+            elif parameter.param_type_name == "argument":
                 usage.append(f"[{label}]")
+            elif line in explained:
+                usage.append(f"[{parameter.opts[0]}]")
             if parameter.help and line not in explained:
                 lines.append(line)
                 explained.add(line)
-        yield f"{'#' * len(name.split())} {name.partition(' ')[2]}"
-        if len(usage) > 1:
-            yield f"`{' '.join(usage)}`"
-        yield " ".join(command.help.split())
+        yield f"**`{' '.join(usage)}`** {' '.join(command.help.split())}"
         if lines:
             yield "\n".join(lines)
 

@@ -1,4 +1,4 @@
-"""The papers' comparisons, with narrow networks on a small simulated set. Prints the table of docs/training.md.
+"""The papers' comparisons, with narrow networks on a small simulated set. Prints them as a table.
 
     python tests/benchmarks/papers.py SET --out FOLDER [--steps 400] [--processes 2] [--vgg FILE]
 

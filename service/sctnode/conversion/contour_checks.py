@@ -17,7 +17,7 @@ from sctnode.imaging.resampling import values_at
 from sctnode.imaging.structure_rules import is_hollow
 from sctnode.imaging.volume import Grid
 
-# The limits on the match come from the simulated pairs of docs/contours.md. The others are judgement.
+# The limits on the match come from the simulated pairs of tests/benchmarks/contours.py. The others are judgement.
 _LEAST_MATCH_OVERALL, _LEAST_MATCH = 0.7, 0.8
 _JACOBIAN_RANGE = 0.25, 4
 _MOST_CHANGED_SHARE = 0.25  # of a surface, where the registration had nothing to follow
