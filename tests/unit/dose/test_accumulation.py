@@ -13,6 +13,8 @@ from sctnode.config.dose import DoseSettings
 from sctnode.config.goals import Goal, Metric
 from sctnode.demo.example_plans import beam, course_plan
 from sctnode.demo.examples import Patient, planning_ct_slices, save, structure_set
+from sctnode.dicom.attributes import item
+from sctnode.dicom.headers import SOFTWARE_NAME
 from sctnode.dicom.rois import Roi
 from sctnode.dose import planning as planning_module
 from sctnode.dose.accumulation import accumulate
@@ -142,6 +144,12 @@ def test_a_target_with_a_low_prescription_of_its_own_has_a_goal(clinic):
     plan.save_as(planning.plan_file)
     (goal,) = accumulate(CourseSum(given(planning, None))).figures.goals
     assert (goal.structure, goal.limit, goal.status) == ("PTV", 58.9, "missed as planned")
+
+
+def test_a_planned_dose_of_our_own_is_called_an_estimate(clinic):
+    ours = parts(None, share=1, ContributingEquipmentSequence=[item(ManufacturerModelName=SOFTWARE_NAME)])
+    course = accumulate(CourseSum(given(clinic.planning(doses=ours), None))).figures
+    assert "this software's own estimate" in course.assumptions[0]
 
 
 def test_plans_that_alternate_are_summed_and_not_projected(clinic):
