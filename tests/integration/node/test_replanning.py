@@ -76,8 +76,8 @@ def test_later_cbcts_lie_on_the_synthetic_ct_that_was_planned_on(bench, varian_e
     assert abs(since) < abs(before) / 3, "it is the same anatomy as that of the replan"
 
     folder = bench.config.data_dir
-    scans = ([folder / name for name in names] for names in (inputs.planning, inputs.synthetic))
-    change = recalculate(folder / inputs.plan, *scans, folder / inputs.structures, bench.config.dose)
+    scans = ([folder / name for name in names] for names in (inputs.plan.ct, inputs.synthetic))
+    change = recalculate(folder / inputs.plan.plan, *scans, folder / inputs.plan.structures, bench.config.dose)
     assert "The plan is Replan." in change.notes
 
 
