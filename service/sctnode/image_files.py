@@ -15,6 +15,7 @@ import nibabel
 import numpy as np
 import SimpleITK as sitk
 from nibabel.filebasedimages import ImageFileError
+from nibabel.openers import ImageOpener
 from nibabel.spatialimages import HeaderDataError
 from numpy.typing import NDArray
 
@@ -124,11 +125,19 @@ def _read_nifti(path: Path, what: str) -> Volume:
     ]
     if not forms:
         raise _no_geometry(what, "it has neither an sform nor a qform, so left and right are unknown")
+    if not image.header["sform_code"] and not all(mm > 0 for mm in _stored_spacing(path, image)):
+        raise _no_geometry(what, "its pixdim is zero or negative, and it has no sform")
     ends = np.array([[0, 0, 0, 1], *np.c_[np.diag(image.shape[:3]), np.ones(3)]]).T
     # A qform keeps a rotation of about 180 degrees only to a few parts in ten thousand.
     if np.abs((forms[0] - forms[-1]) @ ends).max() > MAX_DRIFT_MM + 2e-3 * np.ptp(forms[0][:3] @ ends, axis=1).max():
         raise _no_geometry(what, "its sform and its qform disagree, as when one is sheared or was changed alone")
     return _volume(np.asarray(image.dataobj).reshape(image.shape[:3]).T, forms[0], what)
+
+
+def _stored_spacing(path: Path, image: nibabel.Nifti1Image) -> NDArray:
+    """On loading, nibabel makes a spacing of zero 1 mm, and drops the sign of one that may have meant a mirroring."""
+    with ImageOpener(path) as file:
+        return type(image.header)(file.read(image.header.sizeof_hdr), check=False)["pixdim"][1:4]
 
 
 def _as_written(form: Matrix) -> Matrix:

@@ -8,17 +8,21 @@ from sctmodels.inference import load_model
 from sctnode.commissioning.evaluation.running import Outcome
 from sctnode.commissioning.records import PairRecord
 from sctnode.commissioning.self_test import record_self_test
-from sctnode.commissioning.verdict import SELF_TEST, ProtocolCount, SiteFigures
+from sctnode.commissioning.verdict import SELF_TEST, ProtocolFigures, SiteFigures
 from sctnode.dicom.imaging_protocol import ImagingProtocol
 from sctnode.method import METHOD_VERSION
 
 VARIAN = ImagingProtocol("Patient Verification", "100")  # that of the example CBCTs
-GOOD_HEADS = SiteFigures("head and neck", 12, (ProtocolCount(VARIAN, 12),), 35, 1, 100, 0.5, 99, 0)
+GOOD_HEADS = SiteFigures("head and neck", 12, (ProtocolFigures(VARIAN, 12, 35, 1, 100),), 35, 1, 100, 0.5, 99, 0)
 _RECORDS = {}
 
 
 def figures(**fields):
     return replace(GOOD_HEADS, **fields)
+
+
+def good(protocol, patients):
+    return replace(GOOD_HEADS.protocols[0], protocol=protocol, patients=patients)
 
 
 def an_outcome(name, survivals=None, holds=(), **scores):

@@ -93,6 +93,15 @@ def test_a_nifti_file_that_cannot_be_used_names_the_cause(image, cause, tmp_path
         read_image(saved(image, tmp_path), "It")
 
 
+@pytest.mark.parametrize("spacing_mm", [0, -0.75])
+def test_a_spacing_that_nibabel_would_repair_is_refused(spacing_mm, tmp_path):
+    content = bytearray((path := saved(qform_only(), tmp_path)).read_bytes())
+    content[80:84] = np.float32(spacing_mm).tobytes()
+    path.write_bytes(content)
+    with pytest.raises(Refused, match="pixdim is zero or negative"):
+        read_image(path, "It")
+
+
 @pytest.mark.parametrize(
     ("old", "new", "cause"),
     [

@@ -1,21 +1,15 @@
 """`sctnode cohort`: many conversions, and one table."""
 
 from collections import Counter
-from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from sctnode.cli.convert import HELD, Alignment, AlignmentOption, Bundle, Device
-from sctnode.cli.options import AsJson
+from sctnode.cli.options import AsJson, ImageFormat
 
 NOT_ALL_WRITTEN = 4
-
-
-class Format(StrEnum):
-    NIFTI = "nii.gz"
-    METAIMAGE = "mha"
 
 
 def cohort(
@@ -24,7 +18,7 @@ def cohort(
     model: Bundle = None,
     device: Device = "auto",
     image_format: Annotated[
-        Format | None, typer.Option("--format", help="Of the synthetic CTs. Default: that of the input.")
+        ImageFormat | None, typer.Option("--format", help="Of the synthetic CTs. Default: that of the input.")
     ] = None,
     alignment: AlignmentOption = Alignment.AUTO,
     without_planning: Annotated[

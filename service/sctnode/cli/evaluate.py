@@ -1,17 +1,11 @@
 """`sctnode evaluate`: scores on held-out patients, and the commissioning report with its verdict."""
 
-from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from sctnode.cli.options import DEFAULT_CONFIG, KeyFile
-
-
-class ImageFormat(StrEnum):
-    NIFTI = "nii.gz"
-    METAIMAGE = "mha"
+from sctnode.cli.options import DEFAULT_CONFIG, ImageFormat, KeyFile
 
 
 def evaluate(

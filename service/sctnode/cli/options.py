@@ -3,6 +3,7 @@
 import getpass
 from collections.abc import Iterator
 from contextlib import contextmanager
+from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -23,6 +24,11 @@ KeyFile = Annotated[
     Path | None,
     typer.Option(metavar="FILE", help="The set's key to the patients. Default: SET-key.csv, beside the set."),
 ]
+
+
+class ImageFormat(StrEnum):
+    NIFTI = "nii.gz"
+    METAIMAGE = "mha"
 
 
 def operator() -> str:

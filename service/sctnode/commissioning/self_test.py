@@ -61,7 +61,7 @@ def drift_of(model: Model, record: bytes) -> Drift:
         cbct, planning = (Volume(hu := arrays[name], Grid(hu.shape, arrays[f"{name}_grid"])) for name in _SCANS)
         recorded = arrays[model.sha256]
     today = _converted(cbct, planning, model)
-    differences = np.abs(today - recorded)[np.maximum(today, recorded) > _PATIENT_HU]
+    differences = np.abs(today - recorded)[np.fmax(today, recorded) > _PATIENT_HU]  # a NaN stays in, and fails
     return Drift(float(differences.mean()), float(np.percentile(differences, LOCAL_PERCENTILE)))
 
 

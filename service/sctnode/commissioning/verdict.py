@@ -11,9 +11,14 @@ SELF_TEST = "report.self-test.npz"  # the file beside a report's JSON
 
 
 @dataclass(frozen=True)
-class ProtocolCount:
+class ProtocolFigures:
+    """Of a site's patients with one imaging protocol, whose errors the means of the whole site could hide."""
+
     protocol: ImagingProtocol
-    patients: int
+    patients: int  # whom the checks would not hold, and whose dose is therefore judged
+    mae_hu: float | None
+    path_error_mm: float | None
+    surviving_changes_percent: float | None
 
 
 @dataclass(frozen=True)
@@ -22,7 +27,7 @@ class SiteFigures:
 
     site: str
     patients: int
-    protocols: tuple[ProtocolCount, ...]  # of those patients whose scans name one: simulated and SynthRAD's do not
+    protocols: tuple[ProtocolFigures, ...]  # simulated scans and SynthRAD's name none
     mae_hu: float | None
     path_error_mm: float | None
     surviving_changes_percent: float | None
@@ -60,37 +65,59 @@ class Verdict:
     @property
     def criteria(self) -> list[Criterion]:
         found, limits = self.figures, self.tolerances
-        commonest = max((each.patients for each in found.protocols), default=0)
         return [
             Criterion("Held-out patients", found.patients, limits.patients, True),
-            Criterion("Patients with one known imaging protocol", commonest, limits.protocol_patients, True),
-            Criterion("MAE, mean (HU)", found.mae_hu, limits.mae_hu, False, 1),
-            Criterion("Water-equivalent path error, mean (mm)", found.path_error_mm, limits.path_error_mm, False, 2),
-            Criterion(
-                "Inserted changes that survive (%)",
-                found.surviving_changes_percent,
-                limits.surviving_changes_percent,
-                True,
-                1,
-            ),
+            *self._image_criteria(found),
             Criterion(
                 "Target dose deviation, worst (%)", found.target_dose_percent, limits.target_dose_percent, False, 2
             ),
             Criterion("Gamma 2%/2 mm, worst (%)", found.gamma_percent, limits.gamma_percent, True, 1),
             Criterion("Jobs held (%)", found.held_percent, limits.held_percent, False, 1),
+            Criterion("Imaging protocols that pass by themselves", len(self._passed_protocols), 1, True),
         ]
 
     @property
+    def protocol_criteria(self) -> dict[ScanType, list[Criterion]]:
+        least = self.tolerances.protocol_patients
+        return {
+            ScanType(self.figures.site, each.protocol): [
+                Criterion("Patients who would not be held", each.patients, least, True),
+                *self._image_criteria(each),
+            ]
+            for each in self.figures.protocols
+        }
+
+    @property
     def failures(self) -> list[str]:
-        failed = (each for each in self.criteria if not each.passed)
-        return [f"{self.figures.site}: {each.title} is {each.result}, and must be {each.tolerance}." for each in failed]
+        return _failures(self.figures.site, self.criteria)
+
+    @property
+    def protocol_failures(self) -> list[str]:
+        """They leave a protocol uncovered, and do not fail the site."""
+        return [text for each, criteria in self.protocol_criteria.items() for text in _failures(str(each), criteria)]
 
     @property
     def scan_types(self) -> set[ScanType]:
         """All that were evaluated."""
-        return {ScanType(self.figures.site, each.protocol) for each in self.figures.protocols}
+        return set(self.protocol_criteria)
 
     @property
     def passed_scan_types(self) -> set[ScanType]:
-        enough = (each for each in self.figures.protocols if each.patients >= self.tolerances.protocol_patients)
-        return set() if self.failures else {ScanType(self.figures.site, each.protocol) for each in enough}
+        return set() if self.failures else self._passed_protocols
+
+    @property
+    def _passed_protocols(self) -> set[ScanType]:
+        return {each for each, criteria in self.protocol_criteria.items() if all(one.passed for one in criteria)}
+
+    def _image_criteria(self, found: SiteFigures | ProtocolFigures) -> list[Criterion]:
+        limits, surviving = self.tolerances, found.surviving_changes_percent
+        return [
+            Criterion("MAE, mean (HU)", found.mae_hu, limits.mae_hu, False, 1),
+            Criterion("Water-equivalent path error, mean (mm)", found.path_error_mm, limits.path_error_mm, False, 2),
+            Criterion("Inserted changes that survive (%)", surviving, limits.surviving_changes_percent, True, 1),
+        ]
+
+
+def _failures(subject: str, criteria: list[Criterion]) -> list[str]:
+    failed = (each for each in criteria if not each.passed)
+    return [f"{subject}: {each.title} is {each.result}, and must be {each.tolerance}." for each in failed]

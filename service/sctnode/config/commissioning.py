@@ -22,7 +22,7 @@ class Tolerances(Section):
 
     patients: Count = Field(default=10, description="The fewest held-out patients of a body site.")
     protocol_patients: Count = Field(
-        default=3, description="The fewest of them with which an imaging protocol is covered."
+        default=3, description="The fewest of them, not held by the checks, with which an imaging protocol is covered."
     )
     mae_hu: Positive = Field(default=60, description="The highest mean absolute error, as the mean over the patients.")
     path_error_mm: Positive = Field(

@@ -45,15 +45,16 @@ def hold_if_method_changed(job: Job, config: Config, now: datetime) -> None:
 def hold_if_model_withdrawn(session: Session, job: Job, now: datetime) -> None:
     """Hold a series that was made under a commissioning that is withdrawn, even if it is approved or partly sent.
 
+    A newer commissioning that leaves out its body site or protocol counts as a withdrawal.
     It is held once. Whoever approves it then knows of the withdrawal.
     """
     if job.state is not State.SENDING or not (job.result and job.result.commissioned and pending(job)):
         return
     model = model_with_hash(session, job.result.model_hash)
-    if model is None or not any(each.withdrawn_at for each in model.commissionings):
+    if model is None or not any(each.withdrawn_at or each.terms.left_out for each in model.commissionings):
         return
     if model.not_withdrawn and covered_scan_types(model).keys() >= set(job.result.scan_types):
-        return  # it has been commissioned again for such a scan
+        return  # such a scan is still covered, or is again
     reason = ReasonCode.MODEL_WITHDRAWN.tag(
         "The commissioning of its model has been withdrawn, and its series is not marked NONCLINICAL. "
         "Recompute it with another model, or approve it as it is."

@@ -21,7 +21,7 @@ from sctnode.jobs.contacts import ARCHIVE, DESTINATION, contacts
 from sctnode.method import METHOD_VERSION
 from sctnode.operations.precautions import lack_of_backup, last_backup
 from sctnode.operations.processes import live_processes, missing_roles, storage_problems
-from sctnode.qa.concerns import drifts, phantom_failures
+from sctnode.qa.concerns import drifts, overdue_phantom_scans, phantom_failures
 from sctnode.registry.model_coverage import failed_self_tests, reviews_due
 from sctnode.registry.models import lapses_in_service, list_models
 from sctnode.store.disk import disk_of
@@ -53,6 +53,7 @@ class AlertKind(StrEnum):
     DOSE_FAILED = "dose_failed"
     DRIFT = "drift"
     PHANTOM = "phantom"
+    PHANTOM_DUE = "phantom_due"
     TEST = "test"
 
 
@@ -87,6 +88,7 @@ def current_alerts(session: Session, config: Config, findings_since: datetime, n
         *_of_models(session, now),
         *(Alert(AlertKind.DRIFT, *each) for each in drifts(session).items()),
         *(Alert(AlertKind.PHANTOM, *each) for each in phantom_failures(session).items()),
+        *(Alert(AlertKind.PHANTOM_DUE, *each) for each in overdue_phantom_scans(session, config, now).items()),
         *_of_replanning(session, config, findings_since),
         *_of_doses(session, config, findings_since),
         *_of_courses(session, config, findings_since),

@@ -18,7 +18,7 @@ from sctnode.operations.disk_forecast import days_until_full
 from sctnode.operations.precautions import lack_of_alerts, lack_of_backup
 from sctnode.operations.processes import live_processes, missing_roles, storage_problems
 from sctnode.operations.scan_view import ScanView, scan_view
-from sctnode.qa.concerns import drifts, phantom_failures
+from sctnode.qa.concerns import drifts, overdue_phantom_scans, phantom_failures
 from sctnode.registry.model_coverage import commissioning_concerns
 from sctnode.registry.models import lapses_in_service
 from sctnode.store.disk import Disk, disk_of
@@ -88,6 +88,7 @@ def node_status(session: Session, config: Config, not_ready: Sequence[str], now:
             *lapses.values(),
             *drifts(session).values(),
             *phantom_failures(session).values(),
+            *overdue_phantom_scans(session, config, now).values(),
             *commissioning_concerns(session, now),
         ],
         reminders=list(filter(None, [lack_of_alerts(config), lack_of_backup(session, config, now)])),

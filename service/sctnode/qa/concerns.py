@@ -1,10 +1,13 @@
-"""What waits for a physicist on the QA page, each by what tells it from the others. No text here quotes a file."""
+"""What waits for a physicist on the QA page, as texts by their alerts' keys. No text here quotes a file."""
+
+from datetime import datetime
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
+from sctnode.config import Config
 from sctnode.db.qa_tables import Imager, PhantomScan
-from sctnode.qa.phantoms import UNSIGNED_PROBLEM
+from sctnode.qa.phantoms import UNSIGNED_PROBLEM, is_overdue
 
 
 def drifts(session: Session) -> dict[str, str]:
@@ -16,6 +19,19 @@ def drifts(session: Session) -> dict[str, str]:
 
 def phantom_failures(session: Session) -> dict[str, str]:
     return {
-        str(each.id): f"Phantom scan {each.id} from {each.imager.source} has not passed. See the QA page."
+        str(each.id): f"Phantom scan {each.id} from {each.imager.source} {_outcome(each)}. See the QA page."
         for each in session.scalars(select(PhantomScan).where(UNSIGNED_PROBLEM).order_by(PhantomScan.id))
     }
+
+
+def overdue_phantom_scans(session: Session, config: Config, now: datetime) -> dict[str, str]:
+    return {
+        str(each.id): f"Imager {each.id} of {each.source} has had no phantom scan in the last "
+        f"{config.qa.phantom_days} days. The QA page names its protocol."
+        for each in session.scalars(select(Imager).order_by(Imager.id)).all()
+        if is_overdue(session, each, config, now)
+    }
+
+
+def _outcome(scan: PhantomScan) -> str:
+    return "has not passed" if scan.report else "could not be analysed. If it is a patient's, it is not converted"

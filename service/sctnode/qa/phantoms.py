@@ -1,14 +1,14 @@
 """The scans that a rule marks as a phantom's: taking them in, judging them, and signing them."""
 
-from datetime import datetime
+from datetime import datetime, timedelta
 
-from sqlalchemy import select
+from sqlalchemy import func, select
 from sqlalchemy.orm import Session, undefer
 
 from sctnode.accounts import audit
 from sctnode.commissioning.catphan.records import Analysis, Verdict, judged
 from sctnode.config import Config
-from sctnode.db.qa_tables import PhantomScan
+from sctnode.db.qa_tables import Imager, ImagerReading, PhantomScan
 from sctnode.db.tables import Series
 from sctnode.errors import NotAllowed, NotFound
 from sctnode.jobs.arrival import settles_at
@@ -42,6 +42,20 @@ def next_due(session: Session, config: Config, now: datetime) -> PhantomScan | N
         if scan.series and settles_at(session, scan.series, config, now) <= now:
             return scan
     return None
+
+
+def is_overdue(session: Session, imager: Imager, config: Config, now: datetime) -> bool:
+    """Whether it scans patients, and has done so for longer than `qa.phantom_days` without an analysed phantom scan.
+
+    Without a rule that marks them, the node cannot know of a site's phantom scans.
+    """
+    if not (config.phantoms and config.qa.phantom_days):
+        return False
+    since = now - timedelta(days=config.qa.phantom_days)
+    readings = select(func.min(ImagerReading.at), func.max(ImagerReading.at)).filter_by(imager_id=imager.id)
+    first, last = session.execute(readings).one()
+    recent = select(PhantomScan.report).where(PhantomScan.imager_id == imager.id, PhantomScan.received_at > since)
+    return first is not None and first < since < last and not any(session.scalars(recent).all())
 
 
 def alike(session: Session, scan: PhantomScan, phantom: str) -> list[PhantomScan]:

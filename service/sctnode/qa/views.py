@@ -9,10 +9,11 @@ from sqlalchemy.orm import Session, undefer
 
 from sctnode.commissioning.catphan.records import Analysis, Report
 from sctnode.commissioning.catphan.sheet import Signature
+from sctnode.config import Config
 from sctnode.db.qa_tables import Imager, ImagerReading, PhantomScan
 from sctnode.imaging.imager import ImagerFigures
 from sctnode.qa.imagers import baseline_of, counted, figures_in, find_imager
-from sctnode.qa.phantoms import UNSIGNED_PROBLEM, alike, baseline_among, find_scan
+from sctnode.qa.phantoms import UNSIGNED_PROBLEM, alike, baseline_among, find_scan, is_overdue
 
 MOST_READINGS, MOST_SCANS = 3000, 60
 
@@ -40,6 +41,7 @@ class ImagerRow:
     drift: str | None
     drift_at: datetime | None
     last_phantom: PhantomRow | None
+    phantom_overdue: bool
 
 
 @dataclass(frozen=True)
@@ -72,16 +74,15 @@ class PhantomDetail:
     trend: list[Analysis]  # up to this one
 
 
-def overview(session: Session) -> Overview:
-    imagers = [
-        _imager_row(session, each) for each in session.scalars(select(Imager).order_by(Imager.source, Imager.id))
-    ]
+def overview(session: Session, config: Config, now: datetime) -> Overview:
+    by_source = session.scalars(select(Imager).order_by(Imager.source, Imager.id)).all()
+    imagers = [_imager_row(session, each, config, now) for each in by_source]
     unsigned = select(PhantomScan).filter_by(signed_at=None).order_by(UNSIGNED_PROBLEM.desc(), PhantomScan.id.desc())
     scans = session.scalars(unsigned.options(undefer(PhantomScan.report)).limit(MOST_SCANS))
     return Overview(sorted(imagers, key=lambda each: not each.drift), list(map(_phantom_row, scans)))
 
 
-def imager_detail(session: Session, imager_id: int) -> ImagerDetail:
+def imager_detail(session: Session, imager_id: int, config: Config, now: datetime) -> ImagerDetail:
     imager = find_imager(session, imager_id)
     newest = select(ImagerReading).filter_by(imager_id=imager.id).order_by(ImagerReading.id.desc()).limit(MOST_READINGS)
     trend = [
@@ -93,7 +94,7 @@ def imager_detail(session: Session, imager_id: int) -> ImagerDetail:
     models = {each.report.analysis.phantom: each for each in scans if each.report}
     baselines = (baseline_among(alike(session, scan, model)) for model, scan in models.items())
     rows = list(map(_phantom_row, scans))
-    return ImagerDetail(_imager_row(session, imager), trend, rows, [each.id for each in baselines if each])
+    return ImagerDetail(_imager_row(session, imager, config, now), trend, rows, [each.id for each in baselines if each])
 
 
 def phantom_detail(session: Session, scan_id: int) -> PhantomDetail:
@@ -111,8 +112,7 @@ def _phantom_row(scan: PhantomScan) -> PhantomRow:
     )
 
 
-def _imager_row(session: Session, imager: Imager) -> ImagerRow:
-
+def _imager_row(session: Session, imager: Imager, config: Config, now: datetime) -> ImagerRow:
     scans, last_id = session.execute(select(func.count(), func.max(ImagerReading.id)).where(*counted(imager))).one()
     baseline = [vars(figures_in(each)) for each in baseline_of(session, imager)]
     phantom = session.scalar(
@@ -130,4 +130,5 @@ def _imager_row(session: Session, imager: Imager) -> ImagerRow:
         drift=imager.drift,
         drift_at=imager.drift_at,
         last_phantom=_phantom_row(phantom) if phantom else None,
+        phantom_overdue=is_overdue(session, imager, config, now),
     )

@@ -58,6 +58,7 @@ def terms_of(report: Report, decision: Decision, settings: CommissioningSettings
             raise SctnodeError("--override needs the reason, as one line of words. It is kept with the commissioning.")
         covers = {ScanType(site, protocol) for site in unnamed for protocol in decision.protocols}
         covers = covers.union(*(each.scan_types for each in kept))
+        failures += tuple(dict.fromkeys(text for each in (*kept, *by_the_node) for text in each.protocol_failures))
     elif failures:
         raise SctnodeError(
             "\n  ".join(["The report does not pass:", *failures])

@@ -1,7 +1,7 @@
 """HTML pages that stand alone: no script, and nothing fetched. Templates extend `page.html`."""
 
 import base64
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from importlib import metadata
@@ -21,6 +21,7 @@ class Table:
     title: str
     headings: Sequence[str]
     rows: Sequence[Sequence[str]]
+    marked_rows: Collection[int] = ()  # those that need the reader's attention
 
 
 def image_file(figure: "Figure", kind: str) -> bytes:

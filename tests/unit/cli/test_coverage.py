@@ -9,11 +9,11 @@ from pydicom import dcmread
 
 from clinic.bench import TPS
 from clinic.inline import convert, converter, store
-from clinic.reports import VARIAN, figures, write_report
+from clinic.reports import VARIAN, figures, good, write_report
 from sctmodels.bundle import STARTER
 from sctmodels.inference import Model
 from sctnode.clock import utc_now
-from sctnode.commissioning.verdict import SELF_TEST, ProtocolCount
+from sctnode.commissioning.verdict import SELF_TEST
 from sctnode.doctor import probes
 from sctnode.errors import SctnodeError
 from sctnode.operations.conditions import current_alerts
@@ -36,7 +36,7 @@ def is_marked(bench):
 
 
 def test_a_scan_is_held_unless_its_site_was_evaluated_with_its_protocol(sctnode, bench, scanned):
-    heads_at_125_kv = figures(protocols=(ProtocolCount(replace(VARIAN, kv="125"), 12),))
+    heads_at_125_kv = figures(protocols=(good(replace(VARIAN, kv="125"), 12),))
     assert commission(sctnode, heads_at_125_kv, figures(site="pelvis"))[0] == 0
     convert(bench, converter(bench))
     assert (bench.states, is_marked(bench)) == (["held"], True)

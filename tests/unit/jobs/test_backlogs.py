@@ -5,6 +5,7 @@ from datetime import timedelta
 import pytest
 
 from clinic import scans
+from clinic.reports import VARIAN
 from sctnode.coverage import ScanType
 from sctnode.db.commissioning_records import Terms
 from sctnode.db.tables import Commissioning, StoredModel
@@ -138,3 +139,20 @@ def test_a_new_commissioning_lifts_a_withdrawal_only_for_the_scans_that_it_cover
         session.add(model)
     bench.convert(commissioned=True, scan_types=(ScanType("pelvis", protocol),))
     assert bench.states == [state]
+
+
+def test_a_series_on_its_way_is_held_once_a_newer_commissioning_leaves_its_site_out(bench):
+    head, pelvis = ScanType("head and neck", VARIAN), ScanType("pelvis", VARIAN)
+    fields = {"report": "r", "report_sha256": "", "simulated": False, "method": METHOD_VERSION, "at": bench.now}
+    rows = [
+        Commissioning(physicist="p", actor="a", terms=terms, **fields)
+        for terms in (Terms((head, pelvis)), Terms((head,), left_out=(pelvis,)))
+    ]
+    for scan_type in (head, pelvis):
+        bench.push_fraction(PatientID=scan_type.site)
+        bench.convert(commissioned=True, scan_types=(scan_type,))
+    with bench.database.writing() as session:
+        session.add(StoredModel(sha256="0" * 64, name="m", added_at=bench.now, added_by="a", commissionings=rows))
+    bench.send(job_id=1)
+    bench.send(job_id=2)
+    assert bench.states == ["delivered", "held"]

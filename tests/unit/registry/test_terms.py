@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 from pydantic import ValidationError
 
-from clinic.reports import VARIAN, figures
-from sctnode.commissioning.verdict import ProtocolCount, Verdict
+from clinic.reports import VARIAN, figures, good
+from sctnode.commissioning.verdict import Verdict
 from sctnode.config.commissioning import CommissioningSettings, Tolerances
 from sctnode.coverage import ScanType
 from sctnode.db.tables import Commissioning, StoredModel
@@ -21,7 +21,7 @@ from sctnode.registry.terms import Decision, terms_of
 TODAY, REASON = date(2026, 3, 1), "Agreed at the physics meeting"
 OTHER = replace(VARIAN, kv="125")
 HEAD, PELVIS = ScanType("head and neck", VARIAN), ScanType("pelvis", OTHER)
-PELVISES = figures(site="pelvis", protocols=(ProtocolCount(OTHER, 12),))
+PELVISES = figures(site="pelvis", protocols=(good(OTHER, 12),))
 
 
 def terms(*sites, simulated=False, in_report=None, node=None, **decision):
@@ -42,7 +42,7 @@ def model_with(*all_terms):
     ("figure", "just_passing", "failing"),
     [
         ("patients", 10, 9),
-        ("protocols", (ProtocolCount(VARIAN, 3),), (ProtocolCount(VARIAN, 2), ProtocolCount(OTHER, 2))),
+        ("protocols", (good(VARIAN, 3),), (good(VARIAN, 2), good(OTHER, 2))),
         ("mae_hu", 60, 60.1),
         ("path_error_mm", 3, 3.01),
         ("surviving_changes_percent", 90, 89),
@@ -57,7 +57,8 @@ def test_each_tolerance_alone_fails_a_report_which_then_needs_an_override(figure
     with pytest.raises(SctnodeError, match="does not pass"):
         terms(figures(**{figure: failing}))
     overridden = terms(figures(**{figure: failing}), override_reason=REASON)
-    assert (len(overridden.failures), overridden.override_reason, HEAD in overridden.covers) == (1, REASON, True)
+    assert (overridden.override_reason, HEAD in overridden.covers) == (REASON, True)
+    assert len(overridden.failures) == (3 if figure == "protocols" else 1)
 
 
 def test_a_site_must_pass_by_the_reports_tolerances_and_by_the_nodes_own():
@@ -73,9 +74,16 @@ def test_a_site_must_pass_by_the_reports_tolerances_and_by_the_nodes_own():
 
 
 def test_a_site_is_covered_only_with_the_protocols_that_enough_of_its_own_patients_had():
-    heads = figures(protocols=(ProtocolCount(VARIAN, 10), ProtocolCount(OTHER, 2)))
+    heads = figures(protocols=(good(VARIAN, 10), good(OTHER, 2)))
     made = terms(heads, PELVISES)
     assert (made.covers, made.left_out) == ((HEAD, PELVIS), (replace(HEAD, protocol=OTHER),))
+
+
+def test_a_protocol_that_fails_by_itself_is_covered_only_by_an_override_which_records_that():
+    heads = figures(protocols=(good(VARIAN, 12), replace(good(OTHER, 3), mae_hu=120)), mae_hu=52)
+    assert terms(heads).covers == (HEAD,)
+    overridden = terms(heads, override_reason=REASON)
+    assert (len(overridden.covers), ["125 kV): MAE" in each for each in overridden.failures]) == (2, [True])
 
 
 def test_a_failing_site_can_be_left_out_and_that_ends_its_earlier_commissioning():

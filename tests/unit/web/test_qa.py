@@ -1,6 +1,7 @@
 """Routine QA on a node: phantom scans and drift, from their arrival to the alert and the page."""
 
 from dataclasses import replace
+from datetime import timedelta
 
 import numpy as np
 import pytest
@@ -10,8 +11,9 @@ from sqlalchemy import select
 import catphans
 from clinic import inline, scans
 from sctnode.config.qa import QaSettings
-from sctnode.db.qa_tables import ImagerReading, PhantomScan
+from sctnode.db.qa_tables import Imager, ImagerReading, PhantomScan
 from sctnode.db.tables import Series
+from sctnode.dicom.imaging_protocol import ImagingProtocol
 from sctnode.errors import SctnodeError
 from sctnode.imaging.imager import ImagerFigures
 from sctnode.operations.conditions import current_alerts
@@ -29,7 +31,12 @@ def attenuating(figures, by):
 def alerts(bench):
     with bench.database.reading() as session:
         found = current_alerts(session, bench.config, bench.now, bench.now)
-    return [each.text for each in found if each.kind in ("drift", "phantom")]
+    return [each.text for each in found if each.kind in ("drift", "phantom", "phantom_due")]
+
+
+def add_readings(bench, *days_ago):
+    with bench.database.writing() as session:
+        session.add_all(ImagerReading(imager_id=1, at=bench.now - timedelta(days), **vars(USUAL)) for days in days_ago)
 
 
 def analyse(bench):
@@ -64,6 +71,13 @@ def test_a_phantom_is_analysed_judged_and_signed_and_gets_no_job(bench, visit, r
     physicist.press("/qa/scans/2/sign", images=44, note="<b>Service called</b>")
     assert alerts(bench) == []
 
+    add_readings(bench, 60, 1)
+    assert alerts(bench) == []
+    with bench.database.writing() as session:
+        session.get_one(PhantomScan, 1).received_at -= timedelta(days=36)
+        session.get_one(PhantomScan, 2).received_at -= timedelta(days=36)
+    assert "no phantom scan in the last 35 days" in alerts(bench)[0]
+
     erase(bench.database, bench.config, "QA-CATPHAN", "admin", bench.now)
     sheet = viewer.get("/api/qa/scans/2/sheet.html").text
     assert ("&lt;b&gt;Service called" in sheet, sheet.count("data:image/")) == (True, 2)
@@ -81,7 +95,7 @@ def test_a_patient_whom_a_rule_has_caught_is_told_of_and_can_still_be_converted(
     planning, cbct = bench.push_fraction(PatientID="Q123")
     bench.wait(60)
     analyse(bench)
-    assert (bench.jobs, len(alerts(bench))) == ([], 1)
+    assert (bench.jobs, ["it is not converted" in each for each in alerts(bench)]) == ([], [True])
     bench.configure()
     bench.push(*cbct)
     bench.wait(60)
@@ -91,7 +105,9 @@ def test_a_patient_whom_a_rule_has_caught_is_told_of_and_can_still_be_converted(
     assert bench.states == ["cancelled"]
 
 
-@pytest.mark.parametrize("rule", [{}, {"patient_id": "*"}])
+@pytest.mark.parametrize(
+    "rule", [{}, {"patient_id": "*"}, {"patient_id": "?*"}, {"patient_name": "*^*"}, {"description": ""}]
+)
 def test_a_rule_that_fits_everyone_is_refused(rule, bench):
     with pytest.raises(ValidationError, match="every patient"):
         bench.configure(phantoms=[rule])
@@ -135,6 +151,24 @@ def test_a_drift_alerts_until_it_is_reviewed(bench, visit):
     with bench.database.reading() as session:
         kept = session.scalars(select(Series.patient_id).outerjoin_from(ImagerReading, Series)).all()
     assert sorted(kept, key=str) == [*"BBBB", *[None] * 4]
+
+
+def test_a_phantom_scan_is_overdue_only_where_patients_are_scanned_and_a_rule_could_mark_one(bench, visit):
+    bench.configure(phantoms=(rules := [{"patient_id": "qa-*"}]))
+    viewer = visit("viewer")
+    with bench.database.writing() as session:
+        session.add(Imager(source="LINAC1", station="", protocol=ImagingProtocol()))
+    add_readings(bench, 60)
+    assert alerts(bench) == []
+    add_readings(bench, 1)
+    assert alerts(bench) == [
+        "Imager 1 of LINAC1 has had no phantom scan in the last 35 days. The QA page names its protocol."
+    ]
+    pages = viewer.get("/qa").text, viewer.get("/qa/imagers/1").text, viewer.get("/").text
+    assert ("Overdue" in pages[0], "is overdue" in pages[1], "no phantom scan" in pages[2]) == (True, True, True)
+    for settings in ({}, *({"phantoms": rules, "qa": {"phantom_days": days}} for days in (0, 61))):
+        bench.configure(**settings)
+        assert alerts(bench) == []
 
 
 def patients(random, count, spread):

@@ -18,7 +18,7 @@ _CAPTIONS = {
     Group.UNIFORMITY: "Uniformity: the centre, and each side less the centre (HU)",
     Group.GEOMETRY: "Geometry: the distances between the pins (mm)",
 }
-OUTCOMES = {True: "Passed", False: "Failed", None: "Not measured"}
+_OUTCOMES = {True: "Passed", False: "Failed", None: "Not measured"}
 
 
 @dataclass(frozen=True)
@@ -44,18 +44,23 @@ def facts_of(analysis: Analysis) -> dict[str, str]:
 
 
 def tables_of(report: Report) -> list[Table]:
-    headings = "", "Measured", "Expected", "Difference", "Tolerance", "Against", "Outcome"
     return [
-        Table(caption, headings, [_cells(each) for each in report.readings if each.group is group])
+        _table(caption, [each for each in report.readings if each.group is group])
         for group, caption in _CAPTIONS.items()
     ]
+
+
+def _table(caption: str, readings: Sequence[Reading]) -> Table:
+    headings = "", "Measured", "Expected", "Difference", "Tolerance", "Against", "Outcome"
+    marked_rows = {row for row, each in enumerate(readings) if not each.passed}
+    return Table(caption, headings, list(map(_cells, readings)), marked_rows)
 
 
 def _cells(reading: Reading) -> list[str]:
     digits = 2 if reading.unit == "mm" else 0
     numbers = (reading.value, ""), (reading.expected, ""), (reading.difference, "+")
     cells = ["" if number is None else f"{number:{sign}z.{digits}f}" for number, sign in numbers]
-    return [reading.name, *cells, f"±{reading.tolerance:g}", reading.against, OUTCOMES[reading.passed]]
+    return [reading.name, *cells, f"±{reading.tolerance:g}", reading.against, _OUTCOMES[reading.passed]]
 
 
 def trend_chart(report: Report, analyses: Sequence[Analysis]) -> bytes:

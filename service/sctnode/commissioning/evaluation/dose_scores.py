@@ -10,7 +10,7 @@ from scipy.ndimage import binary_dilation, distance_transform_edt
 
 from sctmodels.arrays.filters import bounding_box, resize
 from sctnode.commissioning.cases import Case
-from sctnode.commissioning.evaluation.planned import Planned
+from sctnode.commissioning.evaluation.planned import NOT_MODELLED, Planned
 from sctnode.commissioning.evaluation.scores import Scores
 from sctnode.config.dose import DoseSettings
 from sctnode.dicom.structures import StructureSet
@@ -67,7 +67,7 @@ class DoseScorer:
                 if (own := scorer(planned.plan, planned.structures, targets, OWN_PLAN)).targets:
                     return own
             except Refused:
-                why = "The engine cannot model the plan: `sctnode dose calculate` says why."
+                why = NOT_MODELLED
         target = max(targets, key=np.count_nonzero) if targets else _ball_in_the_middle(body, grid)
         return scorer(standard_plan(target, grid), None, [target], f"The standard plan. {why}")
 

@@ -8,6 +8,8 @@ from sctnode.dose.plans import CannotModel, Plan, read_plan
 from sctnode.errors import Refused
 from sctnode.imaging.contours import Structure
 
+NOT_MODELLED = "The engine cannot model the plan: `sctnode dose calculate` says why."
+
 
 @dataclass(frozen=True, repr=False)
 class Planned:
@@ -30,7 +32,7 @@ class Planned:
         try:
             return cls(read_plan(planned), structures, "")
         except CannotModel:
-            return cls(None, structures, "The engine cannot model the plan: `sctnode dose calculate` says why.")
+            return cls(None, structures, NOT_MODELLED)
         except Refused:
             return cls(None, structures, "The plan cannot be used: `sctnode dose calculate` says why.")
 

@@ -59,7 +59,7 @@ def _page(results: Results) -> str:
         simulated=is_simulated(results.pairs),
         uses=results.uses(),
         conclusion=tables.conclusion,
-        verdict_table=tables.verdict_table,
+        verdict_tables=tables.verdict_tables,
         least_surviving=LEAST_SURVIVING_PERCENT,
         scans=tables.scans_table(results),
         recalculated=tables.means_table(results, RECALCULATED),

@@ -141,6 +141,12 @@ class Results:
             yield f"{label} has a higher MAE than the raw CBCT in {worse} of {count} patients."
         if held := sum(bool(outcome.holds[label]) for outcome in self.outcomes):
             yield f"The node's checks on the images would hold {held} of {label}'s {count} series."
+        names = {outcome.record.name for outcome in self.outcomes}
+        if unmatched := sum(each.label not in names for each in self.doses[label]):
+            yield (
+                f"{unmatched} of {label}'s dose comparisons do not count in the verdict, since they were not saved "
+                f"under a held-out patient's name, such as {min(names)}."
+            )
         lost = []
         for change in CHANGES:
             found = self.survivals(label, change).values()

@@ -1,11 +1,11 @@
 """The figures that a verdict rests on, from the held-out patients of one body site."""
 
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from sctnode.commissioning.evaluation.running import Outcome
 from sctnode.commissioning.evaluation.statistics import Summary
-from sctnode.commissioning.verdict import ProtocolCount, SiteFigures
+from sctnode.commissioning.verdict import ProtocolFigures, SiteFigures
+from sctnode.dicom.imaging_protocol import ImagingProtocol
 from sctnode.dose.records import Comparison
 
 
@@ -16,27 +16,54 @@ def site_figures(site: str, outcomes: Sequence[Outcome], label: str, doses: Sequ
     """
     sent = [each for each in outcomes if not each.holds[label]]
     imported = [each for each in doses if each.label in {outcome.record.name for outcome in sent}]
-    deviations = [each.scores[label]["target_dose_percent"] for each in sent] + list(_target_deviations(imported))
-    rates = [each.scores[label]["gamma_2_2_percent"] for each in sent] + [each.gamma_2_2 for each in imported]
-    # A change that is lost where a check then fails has neither survived nor gone unnoticed.
+    deviations = [each.scores[label]["target_dose_percent"] for each in sent]
+    deviations += [each for each in _target_deviations(imported) if each is not None]
+    rates = [each.scores[label]["gamma_2_2_percent"] for each in sent]
+    rates += [each.gamma_2_2 for each in imported]
+    protocols = sorted({each.protocol for each in outcomes if each.protocol})
+    return SiteFigures(
+        site=site,
+        patients=len(outcomes),
+        protocols=tuple(_protocol_figures(each, outcomes, label) for each in protocols),
+        mae_hu=_mean(outcomes, label, "mae_hu"),
+        path_error_mm=_mean(outcomes, label, "path_error_mm"),
+        surviving_changes_percent=_surviving_percent(outcomes, label),
+        target_dose_percent=_worst(max, deviations),
+        gamma_percent=_worst(min, rates),
+        held_percent=100 * (len(outcomes) - len(sent)) / len(outcomes),
+    )
+
+
+def _protocol_figures(protocol: ImagingProtocol, of_the_site: Sequence[Outcome], label: str) -> ProtocolFigures:
+    outcomes = [each for each in of_the_site if each.protocol == protocol]
+    return ProtocolFigures(
+        protocol=protocol,
+        patients=sum(not each.holds[label] for each in outcomes),
+        mae_hu=_mean(outcomes, label, "mae_hu"),
+        path_error_mm=_mean(outcomes, label, "path_error_mm"),
+        surviving_changes_percent=_surviving_percent(outcomes, label),
+    )
+
+
+def _mean(outcomes: Sequence[Outcome], label: str, key: str) -> float | None:
+    return Summary.of(each.scores[label][key] for each in outcomes).mean
+
+
+def _worst(choose: Callable[[list[float]], float], values: Sequence[float | None]) -> float | None:
+    """By their size. None if one could not be measured, since that one may be the worst."""
+    sizes = [abs(each) for each in values if each is not None]
+    return choose(sizes) if sizes and len(sizes) == len(values) else None
+
+
+def _surviving_percent(outcomes: Sequence[Outcome], label: str) -> float | None:
+    """A change that is lost where a check then fails has neither survived nor gone unnoticed, and is left out."""
     changes = [
         change.survives(found)
         for each in outcomes
         for change, found in each.survivals[label].items()
         if change.survives(found) or not found.held
     ]
-    protocols = Counter(each.protocol for each in outcomes if each.protocol)
-    return SiteFigures(
-        site=site,
-        patients=len(outcomes),
-        protocols=tuple(ProtocolCount(*each) for each in sorted(protocols.items())),
-        mae_hu=Summary.of(each.scores[label]["mae_hu"] for each in outcomes).mean,
-        path_error_mm=Summary.of(each.scores[label]["path_error_mm"] for each in outcomes).mean,
-        surviving_changes_percent=100 * sum(changes) / len(changes) if changes else None,
-        target_dose_percent=max((abs(each) for each in deviations if each is not None), default=None),
-        gamma_percent=min((each for each in rates if each is not None), default=None),
-        held_percent=100 * (len(outcomes) - len(sent)) / len(outcomes),
-    )
+    return 100 * sum(changes) / len(changes) if changes else None
 
 
 def _target_deviations(doses: Sequence[Comparison]) -> Iterator[float | None]:

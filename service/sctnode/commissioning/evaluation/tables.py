@@ -39,29 +39,37 @@ def conclusion(results: Results, label: str) -> str:
         return f"{label}: FAIL, since the CBCTs are simulated."
     verdicts = results.verdicts[label]
     sites = ", ".join(f"{each.figures.site}: {_word(not each.failures)}" for each in verdicts)
-    passed = listed(scan_type for each in verdicts for scan_type in each.passed_scan_types)
-    return (
-        f"{label}: {_word(results.passed(label))} ({sites}). It can be commissioned without an override for: {passed}."
-    )
+    passed = [scan_type for each in verdicts for scan_type in each.passed_scan_types]
+    covered = f"It can be commissioned for: {listed(passed)}." if passed else "To commission it takes an override."
+    return f"{label}: {_word(results.passed(label))} ({sites}). {covered}"
 
 
-def verdict_table(label: str, verdict: Verdict) -> Table:
-    rows = [(each.title, each.result, each.tolerance, _word(each.passed)) for each in verdict.criteria]
-    least = verdict.tolerances.protocol_patients
-    rows += [
-        (f"Patients with {each.protocol}", str(each.patients), f"at least {least}", "enough" if enough else "too few")
-        for each in verdict.figures.protocols
-        for enough in [each.patients >= least]
+def verdict_tables(label: str, verdict: Verdict) -> list[Table]:
+    """The site's, and then that of each of its imaging protocols."""
+    subjects = {verdict.figures.site: verdict.criteria} | {
+        f"{each.site}, only with {each.protocol}": criteria for each, criteria in verdict.protocol_criteria.items()
+    }
+    return [
+        Table(
+            f"{label}, {subject}: {_word(all(each.passed for each in criteria))}",
+            ("Criterion", "Result", "Tolerance", "Verdict"),
+            [(each.title, each.result, each.tolerance, _word(each.passed)) for each in criteria],
+            marked_rows={row for row, each in enumerate(criteria) if not each.passed},
+        )
+        for subject, criteria in subjects.items()
     ]
-    title = f"{label}, {verdict.figures.site}: {_word(not verdict.failures)}"
-    return Table(title, ("Criterion", "Result", "Tolerance", "Verdict"), rows)
 
 
 def terminal_tables(results: Results) -> list[Table]:
     return [
         means_table(results, OVERALL + RECALCULATED + SYNTHRAD * results.has_synthrad_scores),
         *(survival_table(results, label) for label in results.models),
-        *(verdict_table(label, each) for label, verdicts in results.verdicts.items() for each in verdicts),
+        *(
+            table
+            for label in results.models
+            for each in results.verdicts[label]
+            for table in verdict_tables(label, each)
+        ),
     ]
 
 

@@ -34,13 +34,13 @@ class Signing(BaseModel):
 @routes.get("")
 def overview(node: Node, visitor: Viewer) -> views.Overview:
     with node.database.reading() as session:
-        return views.overview(session)
+        return views.overview(session, node.config, utc_now())
 
 
 @routes.get("/imagers/{number}")
 def show_imager(node: Node, visitor: Viewer, number: Number) -> views.ImagerDetail:
     with node.database.reading() as session:
-        return views.imager_detail(session, number)
+        return views.imager_detail(session, number, node.config, utc_now())
 
 
 @routes.get("/imagers/{number}/trend.png")
