@@ -1,6 +1,6 @@
 """The results as rows of text, for the terminal and the report alike."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from sctnode.commissioning.evaluation.inserted_changes import CHANGES
@@ -8,7 +8,7 @@ from sctnode.commissioning.evaluation.results import DOSE_FIGURES, SURVIVAL_FIGU
 from sctnode.commissioning.evaluation.running import CBCT, is_simulated
 from sctnode.commissioning.evaluation.scores import OVERALL, RECALCULATED, SYNTHRAD, Metric
 from sctnode.commissioning.evaluation.statistics import Summary
-from sctnode.commissioning.verdict import Verdict
+from sctnode.commissioning.verdict import Criterion
 from sctnode.coverage import listed
 from sctnode.dose.tables import summary_table
 from sctnode.reporting import Table
@@ -44,32 +44,25 @@ def conclusion(results: Results, label: str) -> str:
     return f"{label}: {_word(results.passed(label))} ({sites}). {covered}"
 
 
-def verdict_tables(label: str, verdict: Verdict) -> list[Table]:
-    """The site's, and then that of each of its imaging protocols."""
-    subjects = {verdict.figures.site: verdict.criteria} | {
-        f"{each.site}, only with {each.protocol}": criteria for each, criteria in verdict.protocol_criteria.items()
-    }
-    return [
-        Table(
-            f"{label}, {subject}: {_word(all(each.passed for each in criteria))}",
-            ("Criterion", "Result", "Tolerance", "Verdict"),
-            [(each.title, each.result, each.tolerance, _word(each.passed)) for each in criteria],
-            marked_rows={row for row, each in enumerate(criteria) if not each.passed},
-        )
-        for subject, criteria in subjects.items()
-    ]
+def verdict_tables(results: Results, label: str) -> Iterator[Table]:
+    """Each site's, followed by those of its imaging protocols."""
+    for verdict in results.verdicts[label]:
+        yield _criteria_table(f"{label}, {verdict.figures.site}", verdict.criteria)
+        for each, criteria in verdict.protocol_criteria.items():
+            yield _criteria_table(f"Of those, the patients with {each.protocol}", criteria)
+
+
+def _criteria_table(subject: str, criteria: Sequence[Criterion]) -> Table:
+    rows = [(each.title, each.result, each.tolerance, _word(each.passed)) for each in criteria]
+    failed = {row for row, each in enumerate(criteria) if not each.passed}
+    return Table(f"{subject}: {_word(not failed)}", ("Criterion", "Result", "Tolerance", "Verdict"), rows, failed)
 
 
 def terminal_tables(results: Results) -> list[Table]:
     return [
         means_table(results, OVERALL + RECALCULATED + SYNTHRAD * results.has_synthrad_scores),
         *(survival_table(results, label) for label in results.models),
-        *(
-            table
-            for label in results.models
-            for each in results.verdicts[label]
-            for table in verdict_tables(label, each)
-        ),
+        *(table for label in results.models for table in verdict_tables(results, label)),
     ]
 
 
