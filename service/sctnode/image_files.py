@@ -24,7 +24,7 @@ from sctnode.dicom.geometry import MAX_DRIFT_MM, MAX_VOXELS
 from sctnode.errors import Refused, SctnodeError
 from sctnode.image_names import NIFTI_SUFFIXES, image_name, image_suffix
 from sctnode.imaging.orientation import Reorientation
-from sctnode.imaging.volume import Grid, Matrix, Volume
+from sctnode.imaging.volume import Grid, Matrix, Volume, in_single_precision
 from sctnode.reasons import ReasonCode
 
 NOTE = "ITK_FileNotes"  # ITK writes it as NIfTI's `descrip`, of up to 79 characters, or as a line of a MetaImage
@@ -119,7 +119,7 @@ def _read_nifti(path: Path, what: str) -> Volume:
     _require_3d(image.shape, what)
     unit_mm = _MM_PER_NIFTI_UNIT.get(int(image.header["xyzt_units"]) & 7, 1.0)
     forms = [
-        np.diag([unit_mm] * 3 + [1]) @ _RAS_TO_LPS @ _as_written(form)
+        np.diag([unit_mm] * 3 + [1]) @ _RAS_TO_LPS @ in_single_precision(form)
         for form, code in (image.get_sform(coded=True), image.get_qform(coded=True))
         if code
     ]
@@ -138,11 +138,6 @@ def _stored_spacing(path: Path, image: nibabel.Nifti1Image) -> NDArray:
     """On loading, nibabel makes a spacing of zero 1 mm, and drops the sign of one that may have meant a mirroring."""
     with ImageOpener(path) as file:
         return type(image.header)(file.read(image.header.sizeof_hdr), check=False)["pixdim"][1:4]
-
-
-def _as_written(form: Matrix) -> Matrix:
-    """The decimals that NIfTI-1 has rounded to 32 bits, so that a grid is that of the DICOM series it came from."""
-    return form.astype(np.float32).astype(str).astype(np.float64)
 
 
 def _require_3d(size: Sequence[int], what: str) -> None:

@@ -9,7 +9,8 @@ from scipy.spatial.transform import Rotation
 import scans
 from sctnode.errors import Refused
 from sctnode.image_files import NOTE, image_of, read_image, write_image
-from sctnode.imaging.volume import Volume
+from sctnode.imaging.resampling import index_to_index, without_file_rounding
+from sctnode.imaging.volume import Grid, Volume
 
 TURN = np.eye(4)
 TURN[:3] = np.c_[Rotation.from_euler("xyz", (2, -1, 7), degrees=True).as_matrix(), (31.7, -140.2, 903.5)]
@@ -34,6 +35,23 @@ def saved(image, folder, name="scan.nii"):
 def test_what_itk_writes(suffix, layout, pixel, tmp_path):
     sitk.WriteImage(sitk.Cast(sitk.DICOMOrient(image_of(VOLUME), layout), pixel), path := tmp_path / f"scan{suffix}")
     scans.assert_same_volume(read_image(path, "It"), VOLUME)
+
+
+def test_two_scans_lie_exactly_alike_after_nifti_has_rounded_their_geometry(tmp_path):
+    def scan(pixel_mm, origin_mm):
+        matrix = np.diag([pixel_mm, pixel_mm, 3, 1])
+        matrix[:3, 3] = origin_mm
+        return Volume(VOLUME.hu, Grid(VOLUME.hu.shape, matrix))
+
+    def through_nifti(volume):
+        sitk.WriteImage(sitk.DICOMOrient(image_of(volume), "RAI"), tmp_path / "scan.nii")
+        return read_image(tmp_path / "scan.nii", "It")
+
+    exact = scan(0.90803015, (-232.0017, -131.23456, 85.910003662)), scan(1.07421875, (-275, -178.1, 250.91))
+    expected, found = (without_file_rounding(*pair) for pair in (exact, map(through_nifti, exact)))
+    assert [each.grid.spacing_mm for each in found] == [each.grid.spacing_mm for each in expected]
+    assert np.array_equal(*(index_to_index(cbct.grid, planning.grid) for cbct, planning in (expected, found)))
+    np.testing.assert_allclose(expected[0].grid.index_to_patient, exact[0].grid.index_to_patient, rtol=0, atol=0.005)
 
 
 def scaled():

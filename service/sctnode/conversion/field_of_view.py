@@ -18,7 +18,7 @@ from sctnode.imaging.calibration import FIT_SPACING_MM, Gantry, ScanPair
 from sctnode.imaging.deformable.deformation import REACH_MM
 from sctnode.imaging.field_of_view import find_field_of_view
 from sctnode.imaging.orientation import Reorientation
-from sctnode.imaging.resampling import averaged_for, coarsened, resized, thinned, values_on
+from sctnode.imaging.resampling import averaged_for, coarsened, resized, thinned, values_on, without_file_rounding
 from sctnode.imaging.volume import AIR_HU, Box, Floats, Grid, Mask, Volume
 
 _SAMPLE_MM = 4
@@ -113,7 +113,7 @@ def aligned_inputs(
 ) -> AlignedInputs:
     """All volumes are in one frame. The calibration gets `grey_scale_ct`, or else the planning CT."""
     reorientation, given_grid = Reorientation.upright(planning.grid), planning.grid
-    cbct, planning = Reorientation.upright(cbct.grid).of(cbct), reorientation.of(planning)
+    cbct, planning = without_file_rounding(Reorientation.upright(cbct.grid).of(cbct), reorientation.of(planning))
     whole, wider = _whole_slices(planning, cbct.grid, device)
     if whole.hu.max() <= _SOLID_HU:
         raise NoOverlap

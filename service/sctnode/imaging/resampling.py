@@ -11,15 +11,34 @@ from torch import Tensor
 
 from sctmodels.arrays.lines import LineMap
 from sctmodels.arrays.sampling import sample_affine, sample_points
-from sctnode.imaging.volume import AIR_HU, Box, Floats, Grid, Matrix, Volume
+from sctnode.imaging.volume import AIR_HU, Box, Floats, Grid, Matrix, Volume, in_single_precision
 
 _ROUNDING_VOXELS = (1e-5, 1e-5, 1e-5, 1e-3)  # of a step, and of a position
+_PLACES_IN_A_VOXEL = 128
+_EXACT_DECIMALS = 9  # beyond them, a matrix holds only the noise of its own arithmetic
 
 
 def index_to_index(grid: Grid, other: Grid) -> Matrix:
     """Exact where the grids share their voxels, or a position's last digit would decide which voxels a box takes."""
     matrix = np.linalg.inv(other.index_to_patient) @ grid.index_to_patient
-    return np.rint(matrix) if np.allclose(matrix, np.rint(matrix), rtol=0, atol=_ROUNDING_VOXELS) else matrix
+    return (
+        np.rint(matrix)
+        if np.allclose(matrix, np.rint(matrix), rtol=0, atol=_ROUNDING_VOXELS)
+        else matrix.round(_EXACT_DECIMALS)
+    )
+
+
+def without_file_rounding(scan: Volume, reference: Volume) -> tuple[Volume, Volume]:
+    """Both, on grids that lie alike against each other whichever format of file they came from.
+
+    The calibration and the deformation are iterative, and magnify a spacing's eighth digit to tens of HU at an edge.
+    The scan moves by less than a hundredth of a voxel.
+    """
+    own, other = scan.grid.index_to_patient.copy(), reference.grid.index_to_patient.copy()
+    start = np.linalg.solve(other, own[:, 3])
+    own[:3, :3], other[:3, :3] = in_single_precision(own[:3, :3]), in_single_precision(other[:3, :3])
+    own[:, 3] = other @ (np.rint(start * _PLACES_IN_A_VOXEL) / _PLACES_IN_A_VOXEL)
+    return Volume(scan.hu, Grid(scan.grid.shape, own)), Volume(reference.hu, Grid(reference.grid.shape, other))
 
 
 def values_on(grid: Grid, values: Tensor, source: Grid, outside: float) -> Tensor:

@@ -18,6 +18,11 @@ Matrix = NDArray[np.float64]
 Box = tuple[slice, ...]
 
 
+def in_single_precision(matrix: Matrix) -> Matrix:
+    """The shortest decimals that have the same 32 bits, which is all that a NIfTI-1 file keeps of a geometry."""
+    return matrix.astype(np.float32).astype(str).astype(np.float64)
+
+
 @dataclass(frozen=True, eq=False)
 class Grid:
     """A regular, unsheared grid. `index_to_patient` takes (column, row, slice, 1) to that voxel's centre."""
