@@ -140,6 +140,7 @@ def test_the_report_opens_with_a_verdict_that_has_the_dose_of_each_patients_own_
     assert site["figures"]["gamma_percent"] > report["cbct"]["summary"]["gamma_2_2_percent"]["mean"]
     assert (ours["passed"], site["figures"]["site"], site["figures"]["patients"]) == (False, "head and neck", 2)
     page = (clinic / "report/report.html").read_text()
+    assert page.index("count in no figure: 2") < page.index("do not count in the verdict: 1")
     assert page.index("ours, head and neck: FAIL") < page.index("Mean ± SD")
 
 

@@ -76,7 +76,7 @@ def trend_chart(report: Report, analyses: Sequence[Analysis]) -> bytes:
             differences = [found.get((group, each.name), float("nan")) - each.expected for found in figures]
             axes.plot(days, differences, marker="o", markersize=4, linewidth=1, label=each.name)
         axes.axhspan(-readings[0].tolerance, readings[0].tolerance, color="#16693a", alpha=0.08)
-        axes.set(title=group, ylabel=f"Less expected ({readings[0].unit})")
+        axes.set(title=group, ylabel=f"Difference ({readings[0].unit})")
         axes.legend(loc="upper left", bbox_to_anchor=(1, 1), fontsize=8, frameon=False)
         axes.xaxis.set_major_formatter(ConciseDateFormatter(AutoDateLocator()))
     return image_file(figure, "png")

@@ -119,6 +119,11 @@ class Results:
                 f"The original files of {lost} of {len(self.outcomes)} patients were not found, so their plans and "
                 "targets were not used. That needs the set's key, and the source where `sctnode prepare` last read it."
             )
+        if rejected := self.uses()["rejected"]:
+            found.append(
+                f"Pairs that were rejected when the set was prepared count in no figure: {rejected}. If the node meets "
+                "such scans, it will hold more jobs, or err more, than this report says."
+            )
         if self.has_synthrad_scores:
             found.append(
                 "Each conversion was given the CT that SynthRAD's metrics are scored against, as a clinic's is. "
@@ -144,8 +149,8 @@ class Results:
         names = {outcome.record.name for outcome in self.outcomes}
         if unmatched := sum(each.label not in names for each in self.doses[label]):
             yield (
-                f"{unmatched} of {label}'s dose comparisons do not count in the verdict, since they were not saved "
-                f"under a held-out patient's name, such as {min(names)}."
+                f"Dose comparisons of {label} that do not count in the verdict: {unmatched}. "
+                f"Save each under its held-out patient's name, such as {min(names)}."
             )
         lost = []
         for change in CHANGES:

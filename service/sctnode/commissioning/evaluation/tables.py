@@ -40,7 +40,9 @@ def conclusion(results: Results, label: str) -> str:
     verdicts = results.verdicts[label]
     sites = ", ".join(f"{each.figures.site}: {_word(not each.failures)}" for each in verdicts)
     passed = [scan_type for each in verdicts for scan_type in each.passed_scan_types]
-    covered = f"It can be commissioned for: {listed(passed)}." if passed else "To commission it takes an override."
+    covered = (
+        f"It can be commissioned for: {listed(passed)}." if passed else "It cannot be commissioned without an override."
+    )
     return f"{label}: {_word(results.passed(label))} ({sites}). {covered}"
 
 
@@ -132,7 +134,7 @@ def models_table(results: Results) -> Table:
         if start := card.training.get("fine_tuned_from"):
             trained += f" Fine-tuned from {start['name']} ({start['sha256'][:12]})."
         rows.append((label, card.name, card.sha256[:12], trained, ", ".join(card.covers) or "Not stated"))
-    return Table("", ("Model", "Name on its card", "Hash", "Trained on", "Covers"), rows)
+    return Table("", ("Model", "Name on its card", "Hash", "Trained on", "Made for"), rows)
 
 
 def dose_tables(results: Results) -> list[Table]:
