@@ -136,7 +136,7 @@ def _read_nifti(path: Path, what: str) -> Volume:
 
 def _stored_spacing(path: Path, image: nibabel.Nifti1Image) -> NDArray:
     """On loading, nibabel makes a spacing of zero 1 mm, and drops the sign of one that may have meant a mirroring."""
-    with ImageOpener(path) as file:
+    with ImageOpener(str(path)) as file:
         return type(image.header)(file.read(image.header.sizeof_hdr), check=False)["pixdim"][1:4]
 
 
