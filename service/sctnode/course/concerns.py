@@ -1,8 +1,8 @@
 """What warns of a course, and which of that a physicist's decision has answered."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
-from sqlalchemy import select
+from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from sctnode.config.web import Replanning
@@ -27,20 +27,27 @@ def anatomy_concerns(job: Job, thresholds: Replanning) -> list[Concern]:
     ]
 
 
-def dose_concerns(session: Session, job: Job) -> list[Concern]:
-    row = session.execute(select(DailyDose.exceeded, DailyDose.alerts).filter_by(job_id=job.id)).first()
-    return [
-        Concern("dose", f"{each.structure}: {each.metric}", each.value / each.threshold - 1, text)
-        for each, text in (zip(*row, strict=True) if row else ())
-    ]
+def dose_concerns(session: Session, job_ids: Collection[int]) -> dict[int, list[Concern]]:
+    """By job, of those that have a dose of the day."""
+    doses = select(DailyDose.job_id, DailyDose.exceeded, DailyDose.alerts).where(DailyDose.job_id.in_(job_ids))
+    return {
+        job_id: [
+            Concern("dose", f"{each.structure}: {each.metric}", each.value / each.threshold - 1, text)
+            for each, text in zip(exceeded, alerts, strict=True)
+        ]
+        for job_id, exceeded, alerts in session.execute(doses)
+    }
 
 
-def decision_in_force(session: Session, job: Job) -> CourseDecision | None:
-    """The patient's latest, if it was on this job's planning CT and plan. A replan starts afresh."""
-    theirs = select(CourseDecision).join(CourseDecision.job).join(Job.cbct)
-    theirs = theirs.where(Series.patient_id == job.cbct.patient_id).order_by(CourseDecision.id.desc())
-    latest = session.scalar(theirs.limit(1))
-    return latest if latest and _treated_with(latest.job) == _treated_with(job) else None
+def decisions_in_force(session: Session, jobs: Collection[Job]) -> dict[int, CourseDecision]:
+    """By job, its patient's latest, if that was on the job's planning CT and plan. A replan starts afresh."""
+    theirs = select(func.max(CourseDecision.id)).join(CourseDecision.job).join(Job.cbct).group_by(Series.patient_id)
+    theirs = theirs.where(Series.patient_id.in_({job.cbct.patient_id for job in jobs})).correlate(None)
+    decisions = select(Series.patient_id, CourseDecision).join(CourseDecision.job).join(Job.cbct)
+    latest = dict(session.execute(decisions.where(CourseDecision.id.in_(theirs))).all())
+    decided = {job.id: decision for job in jobs if (decision := latest.get(job.cbct.patient_id))}
+    plans = _treated_with(session, {*decided, *(each.job_id for each in decided.values())}) if decided else {}
+    return {job_id: each for job_id, each in decided.items() if plans.get(job_id) == plans.get(each.job_id)}
 
 
 def unanswered(concerns: Sequence[Concern], decision: CourseDecision | None) -> list[Concern]:
@@ -51,12 +58,14 @@ def unanswered(concerns: Sequence[Concern], decision: CourseDecision | None) -> 
 
 def decision_answering(session: Session, job: Job, thresholds: Replanning) -> CourseDecision | None:
     """The decision that quiets this job's own warnings: one that was taken on a later CBCT, or on figures as bad."""
-    if (decision := decision_in_force(session, job)) is None:
+    if (decision := decisions_in_force(session, [job]).get(job.id)) is None:
         return None
-    was_seen = job.id < decision.job_id and job.state_since <= decision.at
-    concerns = [] if was_seen else [*anatomy_concerns(job, thresholds), *dose_concerns(session, job)]
+    if job.id < decision.job_id and job.state_since <= decision.at:
+        return decision
+    concerns = [*anatomy_concerns(job, thresholds), *dose_concerns(session, [job.id]).get(job.id, ())]
     return None if unanswered(concerns, decision) else decision
 
 
-def _treated_with(job: Job) -> tuple[int | None, str]:
-    return job.planning_id, job.inputs.pairing.plan.uid if job.inputs and job.inputs.pairing else ""
+def _treated_with(session: Session, job_ids: Collection[int]) -> dict[int, tuple[int | None, str]]:
+    rows = session.execute(select(Job.id, Job.planning_id, Job.inputs).where(Job.id.in_(job_ids)))
+    return {job: (ct, inputs.pairing.plan.uid if inputs and inputs.pairing else "") for job, ct, inputs in rows}

@@ -10,7 +10,7 @@ from sqlalchemy.orm import Session
 
 from sctnode.config import Config
 from sctnode.config.web import Replanning
-from sctnode.course.cbcts import jobs_of_patient, scanned_at
+from sctnode.course.cbcts import ShownCbct, jobs_of_patient, scanned_at
 from sctnode.course.dose_views import DoseView, dose_views
 from sctnode.db.dose_tables import Correction, DoseState, StoredCourse, UnusedCbct
 from sctnode.db.states import State
@@ -104,7 +104,7 @@ def stored_course_of(session: Session, job: Job) -> StoredCourse | None:
     return course if len(issuers) < 2 else None
 
 
-def is_current(course: StoredCourse, jobs: Sequence[Job], doses: Iterable[DoseState]) -> bool:
+def is_current(course: StoredCourse, jobs: Iterable[Job | ShownCbct], doses: Iterable[DoseState]) -> bool:
     """The dose role notices a change only between two calculations, and not at all while it is down."""
     computing = any(state in (DoseState.QUEUED, DoseState.RUNNING) for state in doses)
     moved = any(course.seen_at is None or job.state_since > course.seen_at for job in jobs)

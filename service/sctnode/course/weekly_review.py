@@ -1,27 +1,29 @@
 """The weekly review: what each patient under treatment needs of a physicist, and the decisions that they record."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date, datetime, time
 from enum import StrEnum
 
 from sqlalchemy import select
-from sqlalchemy.orm import Session
+from sqlalchemy.orm import Session, joinedload
 
 from sctnode.accounts import audit
 from sctnode.config import Config
-from sctnode.course.cbcts import jobs_of_patient, of_the_same_issuer, scanned_at, shown_jobs
-from sctnode.course.concerns import anatomy_concerns, decision_in_force, dose_concerns, goal_concerns, unanswered
+from sctnode.course.cbcts import ShownCbct, cbcts_of_patient, of_the_issuer, scanned_at, shown_cbcts
+from sctnode.course.concerns import anatomy_concerns, decisions_in_force, dose_concerns, goal_concerns, unanswered
 from sctnode.course.fractions import is_current, is_measured, stored_course_of
 from sctnode.db.decision_tables import Choice, Concern, CourseDecision
-from sctnode.db.dose_tables import DailyDose, DoseState, StoredCourse
+from sctnode.db.dose_tables import DoseState, StoredCourse
 from sctnode.db.states import State
 from sctnode.db.tables import Job, Series
 from sctnode.dose.course_records import CourseHeadline
 from sctnode.dose.hashing import hash_of
 from sctnode.errors import NotAllowed
 from sctnode.jobs.actions import checked_comment
+
+PATIENTS_AT_ONCE = 250
 
 
 class ReviewState(StrEnum):
@@ -71,7 +73,7 @@ class PatientReview:
 
 
 def review_of(session: Session, job: Job, config: Config) -> PatientReview:
-    return _review(session, jobs_of_patient(session, job, lazy=True) or [job], config)
+    return _reviews(session, [cbcts_of_patient(session, job)], config)[0]
 
 
 def under_treatment(session: Session, first_day: date, config: Config) -> list[PatientReview]:
@@ -79,10 +81,13 @@ def under_treatment(session: Session, first_day: date, config: Config) -> list[P
     scanned = select(Series.patient_id).join(Job, Job.cbct_id == Series.id)
     scanned = scanned.where(Job.created_at >= datetime.combine(first_day, time.min), Series.patient_id != "")
     treated = select(StoredCourse.patient_id).where(StoredCourse.last_day >= first_day)
-    by_id = defaultdict(list)
-    for job in shown_jobs(session, Series.patient_id.in_(scanned.union(treated)), lazy=True):
-        by_id[job.cbct.patient_id].append(job)
-    return sorted((_review(session, jobs, config) for same in by_id.values() for jobs in _people(same)), key=_rank)
+    patient_ids, reviews = session.scalars(scanned.union(treated)).all(), []
+    for start in range(0, len(patient_ids), PATIENTS_AT_ONCE):
+        by_id = defaultdict(list)
+        for cbct in shown_cbcts(session, Series.patient_id.in_(patient_ids[start : start + PATIENTS_AT_ONCE])):
+            by_id[cbct.patient_id].append(cbct)
+        reviews += _reviews(session, [person for same in by_id.values() for person in _people(same)], config)
+    return sorted(reviews, key=_rank)
 
 
 def decisions_of(session: Session, job_ids: Sequence[int]) -> list[DecisionView]:
@@ -119,37 +124,93 @@ def decide(
     audit.record(session, actor, f"decided to {choice}", now, measured, detail=comment)
 
 
-def _people(jobs: Sequence[Job]) -> Iterator[list[Job]]:
-    issued = {job.cbct.header.identity.issuer: job for job in jobs if job.cbct.header.identity.issuer}
-    return (of_the_same_issuer(job, jobs) for job in list(issued.values()) or jobs[:1])
+def _people(cbcts: Sequence[ShownCbct]) -> list[list[ShownCbct]]:
+    issuers = dict.fromkeys(each.issuer for each in cbcts if each.issuer)
+    return [of_the_issuer(issuer, cbcts) for issuer in issuers or [""]]
 
 
-def _review(session: Session, jobs: Sequence[Job], config: Config) -> PatientReview:
-    """`jobs` are in the order of scanning."""
-    newest, measured = jobs[-1], next(filter(is_measured, reversed(jobs)), None)
-    counted = {job.id: job for job in jobs if job.counts}
-    doses = dict(session.execute(select(DailyDose.job_id, DailyDose.state).where(DailyDose.job_id.in_(counted))).all())
-    dosed = next((job for job in reversed(jobs) if doses.get(job.id) is DoseState.DONE), None)
-    course = stored_course_of(session, newest)
-    headline, current = (course.headline, is_current(course, jobs, doses.values())) if course else (None, False)
+def _reviews(session: Session, people: Sequence[Sequence[ShownCbct]], config: Config) -> list[PatientReview]:
+    """Each person's CBCTs are in the order of scanning. The number of queries does not grow with the people."""
+    newest = _jobs(session, [cbcts[-1].job_id for cbcts in people])
+    measured = _newest_measured(session, people, newest)
+    dosed = list(map(_newest_with_a_dose, people))
+    of_doses, decisions = dose_concerns(session, dosed), decisions_in_force(session, list(filter(None, measured)))
+    courses = select(StoredCourse).where(StoredCourse.patient_id.in_({job.cbct.patient_id for job in newest.values()}))
+    stored = {course.patient_id: course for course in session.scalars(courses)}  # the session now has them at hand
+    return [
+        _review(
+            cbcts,
+            newest[cbcts[-1].job_id],
+            job,
+            stored_course_of(session, newest[cbcts[-1].job_id]) if cbcts[-1].patient_id in stored else None,
+            of_doses.get(dosed_id, ()),
+            decisions.get(job.id) if job else None,
+            config,
+        )
+        for cbcts, job, dosed_id in zip(people, measured, dosed, strict=True)
+    ]
+
+
+def _jobs(session: Session, job_ids: Collection[int]) -> dict[int, Job]:
+    return {
+        job.id: job for job in session.scalars(select(Job).where(Job.id.in_(job_ids)).options(joinedload(Job.cbct)))
+    }
+
+
+def _newest_measured(
+    session: Session, people: Sequence[Sequence[ShownCbct]], newest: Mapping[int, Job]
+) -> list[Job | None]:
+    """Only a job's result tells, and that is large. So each round reads one more of those who still lack one."""
+    found, jobs, back = dict[int, Job](), newest, 1
+    while jobs:
+        for place, cbcts in enumerate(people):
+            if place not in found and back <= len(cbcts) and is_measured(job := jobs[cbcts[-back].job_id]):
+                found[place] = job
+        back += 1
+        earlier = [
+            cbcts[-back].job_id for place, cbcts in enumerate(people) if place not in found and back <= len(cbcts)
+        ]
+        jobs = _jobs(session, earlier) if earlier else {}
+    return [found.get(place) for place in range(len(people))]
+
+
+def _counts(cbct: ShownCbct) -> bool:
+    return cbct.in_planning_system or cbct.state is not State.CANCELLED
+
+
+def _newest_with_a_dose(cbcts: Sequence[ShownCbct]) -> int:
+    """Its job's number, or 0."""
+    return next((each.job_id for each in reversed(cbcts) if each.dose is DoseState.DONE and _counts(each)), 0)
+
+
+def _review(
+    cbcts: Sequence[ShownCbct],
+    newest: Job,
+    measured: Job | None,
+    course: StoredCourse | None,
+    of_the_dose: Sequence[Concern],
+    decision: CourseDecision | None,
+    config: Config,
+) -> PatientReview:
+    doses = [each.dose for each in cbcts if each.dose and _counts(each)]
+    headline, current = (course.headline, is_current(course, cbcts, doses)) if course else (None, False)
     concerns = (
         *goal_concerns(headline.goals if headline else ()),
         *(anatomy_concerns(measured, config.replanning) if measured else ()),
-        *(dose_concerns(session, dosed) if dosed else ()),
+        *of_the_dose,
     )
-    decision = decision_in_force(session, measured) if measured else None
     warnings = tuple(unanswered(concerns, decision))
     waiting = tuple(
-        WaitingCbct(job.id, scanned_at(job.cbct), job.state, job.flag is not None)
-        for job in jobs
-        if job.flag or not (job.in_planning_system or job.state is State.CANCELLED)
+        WaitingCbct(each.job_id, each.scanned, each.state, each.flag is not None)
+        for each in cbcts
+        if each.flag or not (each.in_planning_system or each.state is State.CANCELLED)
     )
     judged = measured and headline and current and headline.goals and not headline.unknown_goals
     states = {
         ReviewState.WARNING: warnings,
         ReviewState.WAITING: waiting,
         ReviewState.DECIDED: decision and (concerns or decision.choice is not Choice.GO_ON),
-        ReviewState.INCOMPLETE: not judged or (measured and measured is not dosed),
+        ReviewState.INCOMPLETE: not judged or (measured and measured.id != _newest_with_a_dose(cbcts)),
     }
     return PatientReview(
         job_id=newest.id,
