@@ -52,18 +52,20 @@ class DoseResult:
 
 def jobs_to_queue(session: Session, after_instance_id: int, now: datetime) -> list[int]:
     """Newly delivered jobs, and those whose patient has got a plan, structures or a dose since that instance."""
-    delivered = select(Job.id).where(
-        Job.state == State.DELIVERED, Job.in_planning_system, Job.state_since > now - LOOK_BACK
-    )
-    revived = (
-        select(DailyDose.job_id)
+    # It is asked every few seconds, so neither query may read every job's row, or every dose that was ever computed.
+    recent = select(Job.id).where(Job.state == State.DELIVERED, Job.state_since > now - LOOK_BACK)
+    without_a_dose = recent.where(~exists().where(DailyDose.job_id == Job.id)).correlate(None)
+    delivered = session.scalars(select(Job.id).where(Job.id.in_(without_a_dose), Job.in_planning_system)).all()
+    come = Instance.id > after_instance_id, Instance.kind.in_(PLAN_KINDS), Instance.received_at > now - LOOK_BACK
+    overtaken = (
+        select(DailyDose.job_id, DailyDose.state)
         .join(Job)
         .join(Series, Series.id == Job.cbct_id)
         .join(Instance, Instance.patient_id == Series.patient_id)
-        .where(Instance.id > after_instance_id, Instance.kind.in_(PLAN_KINDS), Instance.received_at > now - LOOK_BACK)
-        .where(DailyDose.state.in_(SETTLED), Instance.id > DailyDose.seen_instance_id, Job.in_planning_system)
+        .where(*come, Series.patient_id.in_(select(Instance.patient_id).where(*come).correlate(None)))
+        .where(Instance.id > DailyDose.seen_instance_id, Job.in_planning_system)
     )
-    return list(session.scalars(delivered.where(~exists().where(DailyDose.job_id == Job.id)).union(revived)))
+    return sorted({*delivered, *(job_id for job_id, state in session.execute(overtaken) if state in SETTLED)})
 
 
 def queue(session: Session, job_ids: Sequence[int], config: Config, now: datetime) -> None:
