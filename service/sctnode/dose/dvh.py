@@ -2,8 +2,10 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
 from sctnode.config.goals import MAXIMUM, Metric
@@ -11,8 +13,8 @@ from sctnode.dose.course_records import Dvh, DvhFigures
 from sctnode.dose.distribution import Dose
 from sctnode.dose.records import DoseFigures
 from sctnode.imaging.contours import Structure
-from sctnode.imaging.resampling import resized
-from sctnode.imaging.volume import Floats, Grid, Mask
+from sctnode.imaging.resampling import AlongAxes, box_around, resized
+from sctnode.imaging.volume import Box, Floats, Grid, Mask
 
 BINS = 10_000
 LEAST_VOXEL_SHARE = 1e-3  # a voxel that a structure covers less is not counted
@@ -59,6 +61,7 @@ class Samples:
     counted: Mask
     shares: Floats  # of each voxel, inside the structure
     covered_percent: float  # of its volume, inside the dose grid
+    dose_grid: Grid  # of which `grid` is a part, with each voxel split
 
     @classmethod
     def of(cls, structure: Structure, dose_grid: Grid, most: int = MOST_COURSE_SAMPLES) -> "Samples | None":
@@ -68,7 +71,7 @@ class Samples:
         shares = structure.coverage(grid)
         inside_cc = float(shares.sum(dtype=float) * np.prod(grid.spacing_mm)) / 1000
         covered_percent = min(100 * inside_cc / max(structure.volume_cc, 1e-9), 100)
-        return cls(grid, shares > LEAST_VOXEL_SHARE, shares, covered_percent).where(np.True_)
+        return cls(grid, shares > LEAST_VOXEL_SHARE, shares, covered_percent, dose_grid).where(np.True_)
 
     def where(self, wanted: Mask | np.bool_) -> "Samples | None":
         counted = self.counted & wanted
@@ -76,19 +79,32 @@ class Samples:
 
     def histogram(self, dose: Dose) -> Histogram:
         """The dose counts as zero beyond its grid."""
-        return self.histogram_of(np.nan_to_num(dose.on(self.grid), copy=False))
+        if dose.grid is not self.dose_grid:
+            return self.histogram_of(np.nan_to_num(dose.on(self.grid), copy=False))
+        # A course reads each structure once for each fraction, and this way is several times as quick.
+        box, interpolate = self._interpolation
+        return self.histogram_of(interpolate(torch.from_numpy(dose.values[box].copy()), slice(None)).numpy())
+
+    @cached_property
+    def _interpolation(self) -> tuple[Box, AlongAxes]:
+        sides = zip(box_around(self.grid, self.dose_grid), self.dose_grid.shape, strict=True)
+        box = tuple(slice(max(side.start - 1, 0), min(side.stop + 1, size)) for side, size in sides)
+        return box, AlongAxes.between(self.dose_grid.cropped(box), self.grid)
+
+    @cached_property
+    def _counted_shares(self) -> Floats:
+        return self.shares[self.counted]
 
     def histogram_of(self, values: Floats) -> Histogram:
-        doses, shares = values[self.counted], self.shares[self.counted]
-        weights, edges = np.histogram(doses.astype(float), BINS, (0, max(float(doses.max()), 1e-9)), weights=shares)
-        at_least = np.append(weights[::-1].cumsum(dtype=float)[::-1], 0)
+        doses, shares = values[self.counted].astype(float), self._counted_shares.astype(float)
+        edges = np.linspace(0, max(doses.max(), 1e-9), BINS + 1)
+        weights = np.bincount((doses / edges[1]).astype(np.intp).clip(0, BINS - 1), shares, BINS)
+        at_least = np.append(weights[::-1].cumsum()[::-1], 0)
         volume_cc = float(at_least[0] * np.prod(self.grid.spacing_mm)) / 1000
         at_least = at_least / at_least[0] * 100
         # A sample that lies mostly outside must not set the maximum.
         dmax = float(doses[shares >= shares.max() / 2].max())
-        figures = DoseFigures(
-            _dose_to(95, edges, at_least), float(np.average(doses, weights=shares.astype(float))), dmax
-        )
+        figures = DoseFigures(_dose_to(95, edges, at_least), float(np.average(doses, weights=shares)), dmax)
         return Histogram(figures, edges, at_least, volume_cc)
 
 
