@@ -48,8 +48,8 @@ class WebBench(Bench):
 
 
 @contextmanager
-def web_bench(data_dir):
-    config = config_for(data_dir, web={"port": free_port()}, limits={"old_cbcts": 1000})
+def web_bench(data_dir, database_url=None):
+    config = config_for(data_dir, database_url=database_url, web={"port": free_port()}, limits={"old_cbcts": 1000})
     with open_database(config) as database, serving(create_app(database, config, list), config.web):
         with database.writing() as session:
             maria = users.Person("maria", AccountRole.ADMIN)
