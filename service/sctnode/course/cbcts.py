@@ -1,9 +1,9 @@
 """A patient's CBCTs, each as one job."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, select, type_coerce
 from sqlalchemy.orm import Session, contains_eager, undefer
@@ -50,9 +50,10 @@ def shown_cbcts(session: Session, which: ColumnElement[bool]) -> list[ShownCbct]
     ours = Series.patient_id, Job.state, Job.state_since, Job.in_planning_system, Job.flag, DailyDose.state
     versions = select(Job.cbct_id, Job.id, _BRIEF_HEADER, Series.last_image_at, *ours).select_from(Job).join(Job.cbct)
     versions = versions.outerjoin(DailyDose).where(which).order_by(Job.in_planning_system, Job.version)
+    rows: Iterable[Sequence[Any]] = session.execute(versions)
     shown = {
         cbct_id: ShownCbct(_on_the_sites_clock(header.acquired, last_image_at), job_id, header.identity.issuer, *rest)
-        for cbct_id, job_id, header, last_image_at, *rest in session.execute(versions)
+        for cbct_id, job_id, header, last_image_at, *rest in rows
     }
     return sorted(shown.values())
 
