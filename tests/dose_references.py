@@ -3,7 +3,7 @@
 import numpy as np
 from pydicom import dcmread
 
-from rt import shifted, tank, write
+from rt import shifted, write
 from sctnode.config.dose import DoseSettings
 from sctnode.demo.example_plans import beam, rtplan
 from sctnode.dicom.structures import read_structures
@@ -34,8 +34,9 @@ def at(dose, *point):
 
 
 def depth_doses(width, folder):
-    water, side = tank(5, (width + 110, 340, width + 130), air_mm=10), (-width / 2, width / 2)
-    dose = dose_in(folder, beam(side, side, isocentre=(0, -160, 0)), water)
+    across, side = (width + 110) // 5, (-width / 2, width / 2)
+    grid = Grid.axial((across, 128, across), (5, 2.5, 5))  # the build-up needs the voxels that a patient's dose has
+    dose = dose_in(folder, beam(side, side, isocentre=(0, -160, 0)), Volume(np.zeros(grid.shape, np.float32), grid))
     return np.array([at(dose, 0, depth - 160, 0) for depth in DEPTHS_MM])
 
 

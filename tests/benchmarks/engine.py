@@ -1,9 +1,9 @@
 """The dose engine against pyRadMC, an independent Monte Carlo: in slabs, and for two plans in a thorax.
 
-    python tests/benchmarks/engine.py [--thorax CASE_DIR] [--timed RTPLAN] [--photons N] [--cache DIR]
+    python tests/benchmarks/engine.py [--thorax CASE_DIR] [--timed RTPLAN] [--cache DIR]
 
 As in a clinic, the beam model gets its TPR20,10 and its calibration from a 10 cm field in water, here a simulated one.
-Only water has served to fit the engine. Both see water of varying density, and the same apertures, with no head.
+Both see water of varying density, and the same apertures, with no head.
 """
 
 import argparse
@@ -15,7 +15,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from engine_cases import SLABS, TANK, open_field, slabs, thorax, thorax_plans
+from engine_cases import SLABS, TANK, TUMOUR_SLABS, open_field, slabs, thorax, thorax_plans
 from monte_carlo import BARE_HEAD, monte_carlo
 
 from sctnode.config.beams import BeamModel
@@ -30,6 +30,8 @@ from sctnode.imaging.volume import Volume
 
 DEPTHS_MM = np.arange(5, 250, 10)
 SCORED = (DEPTHS_MM > 30) & (DEPTHS_MM < 210)  # beyond the build-up, and short of the tank's end
+SLAB_CASES = ((SLABS, 30, 2), (SLABS, 50, 1), (SLABS, 100, 1), (TUMOUR_SLABS, 40, 1))  # with the field's mm, and runs
+PLAN_RUNS = {"IMRT": 4, "VMAT": 1}  # sliding windows put fewer photons into the target
 LINEAR = ((-1000, 0), (9000, 10))
 
 
@@ -62,10 +64,10 @@ def commissioned(energy, cache):
 
 
 def in_slabs(model, gy, cache):
-    for width in (30, 50, 100):
-        field = open_field(model.energy_mv, width)
-        batches = gy * on_axis(monte_carlo(field, slabs(), TANK, 4_000_000, cache), width)[:, SCORED]
-        off = 100 * (on_axis(ours(field, slabs(), TANK, model), width)[SCORED] / batches.mean(0) - 1)
+    for layers, width, runs in SLAB_CASES:
+        field, density = open_field(model.energy_mv, width), slabs(layers)
+        batches = gy * on_axis(monte_carlo(field, density, TANK, 4_000_000, cache, runs), width)[:, SCORED]
+        off = 100 * (on_axis(ours(field, density, TANK, model), width)[SCORED] / batches.mean(0) - 1)
         sigma = 100 * (noise(batches) / batches.mean(0)).mean()
         print(f"  {width} mm: worst {abs(off).max():.1f}%, noise {sigma:.1f}%:", *(f"{each:+.1f}" for each in off))
 
@@ -75,11 +77,12 @@ def halved(values):
     return values.reshape(*lead, z // 2, 2, y // 2, 2, x // 2, 2).mean((-5, -3, -1))
 
 
-def in_the_thorax(name, beams, model, gy, case, photons, cache):
+def in_the_thorax(name, beams, model, gy, case, cache):
     grid, densities, target = case
     inside, means = target.coverage(grid), {}
     for scan, density in densities.items():
-        batches = gy * monte_carlo(beams, density, grid, photons if scan == "planning" else photons // 4, cache)
+        photons, runs = (8_000_000, PLAN_RUNS[name]) if scan == "planning" else (2_000_000, 1)
+        batches = gy * monte_carlo(beams, density, grid, photons, cache, runs)
         found = ours(beams, density, grid, model)
         means[scan] = [np.tensordot(each, inside, 3) / inside.sum() for each in (found, batches)]
         if scan == "planning":
@@ -113,7 +116,6 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--thorax", type=Path, help="holds planning/, week4/ and week5/")
     parser.add_argument("--timed", type=Path, help="a plan to move to the thorax's target and time")
-    parser.add_argument("--photons", type=int, default=8_000_000, help="for a plan; a quarter for each fraction")
     parser.add_argument("--cache", type=Path, help="keeps the Monte Carlo's doses between runs")
     options = parser.parse_args()
     case = thorax(options.thorax) if options.thorax else None
@@ -121,12 +123,13 @@ def main():
         timed(options.timed, case)
     with tempfile.TemporaryDirectory() as scratch:
         cache, models = options.cache or Path(scratch), {}
-        print(f"Slabs (mm, density): {SLABS}. Differences at each 10 mm from a depth of 35 mm, in percent.")
+        print(f"Slabs (mm, density): {SLABS}; for the 40 mm field, {TUMOUR_SLABS}.")
+        print("Differences at each 10 mm from a depth of 35 mm, in percent.")
         for energy in (6, 10):
             models[energy] = commissioned(energy, cache)
             in_slabs(*models[energy], cache)
         for name, beams in (thorax_plans(case[2]) if case else {}).items():
-            in_the_thorax(name, beams, *models[beams[0].energy_mv], case, options.photons, cache)
+            in_the_thorax(name, beams, *models[beams[0].energy_mv], case, cache)
 
 
 if __name__ == "__main__":

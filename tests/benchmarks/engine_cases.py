@@ -15,11 +15,12 @@ from sctnode.imaging.volume import Grid, Volume
 AIR = 0.0012
 TANK = Grid.axial((80, 100, 80), (2.5, 2.5, 2.5))
 SLABS = ((30, 1), (20, 1.7), (20, 1), (80, 0.25), (100, 1))  # mm, and density relative to water
+TUMOUR_SLABS = ((40, 1), (60, 0.2), (20, 1), (40, 0.3), (90, 1))
 LEAF_EDGES_MM = np.arange(-70.0, 71, 5)
 MARGIN_MM = 7
 
 
-def slabs(layers=SLABS):
+def slabs(layers):
     column = np.concatenate([np.full(round(mm / 2.5), density, np.float32) for mm, density in layers])
     return np.broadcast_to(column[:, None], TANK.shape).copy()
 

@@ -12,7 +12,7 @@ from sctnode.config.beams import BeamModel
 from sctnode.dose.fluence import FOCAL_SPOT_SIGMA_MM, fluences
 
 ARC_STEP_DEGREES = 2  # finer than the engine's
-BARE_HEAD = {"leaf_gap_mm": 0, "head_scatter": 0}
+BARE_HEAD = {"leaf_gap_mm": 0, "head_scatter": 0, "profile": ((0, 1), (300, 1))}
 BATCHES = 8
 
 
@@ -49,21 +49,26 @@ class PlanSource(Source):
         return {name: values.astype(np.float32) for name, values in columns} | {"particle_type": np.ones(n, np.int32)}
 
 
-def monte_carlo(beams, density, grid, histories, cache):
+def monte_carlo(beams, density, grid, histories, cache, runs=1):
     """The energy in each voxel of an axial grid, over its density, from each of a few batches: [batch, z, y, x].
 
-    The unit is arbitrary, and the same for every plan of one energy.
+    The unit is arbitrary, and the same for every plan of one energy. Each run has that many histories, and is cached.
     """
     source = PlanSource(beams)
     inputs = density.tobytes(), source.summed.round(-1).tobytes(), repr((histories, round(beams[0].energy_mv))).encode()
-    file = cache / f"{hashlib.sha256(b''.join(inputs)).hexdigest()[:16]}.npy"
-    if not file.exists():
-        spacing, started = np.array(grid.spacing_mm[::-1]) / 10, time.process_time()
-        corner = grid.index_to_patient[:3, 3] / 10 - spacing / 2
-        water = np.ascontiguousarray(density.T, float), np.zeros(grid.shape[::-1], np.int32)
-        phantom = pyradmc.VoxelGrid(grid.shape[::-1], tuple(spacing), *water, tuple(corner))
-        engine = pyradmc.WarpEngine(phantom, pyradmc.AnalyticCrossSections(phantom.max_density_by_material()))
-        doses = [engine.run(source, histories // BATCHES, 1, seed).dose.T for seed in range(BATCHES)]
-        np.save(file, (np.array(doses) * source.summed[-1]).astype(np.float32))
-        print(f"  (Monte Carlo: {histories:,} photons in {time.process_time() - started:.0f} CPU s)", flush=True)
-    return np.load(file)
+    files = [cache / f"{hashlib.sha256(b''.join(inputs)).hexdigest()[:16]}-{run}.npy" for run in range(runs)]
+    for run, file in enumerate(files):
+        if not file.exists():
+            np.save(file, _run(source, density, grid, histories, range(run * BATCHES, (run + 1) * BATCHES)))
+    return sum(map(np.load, files)) / runs
+
+
+def _run(source, density, grid, histories, seeds):
+    spacing, started = np.array(grid.spacing_mm[::-1]) / 10, time.process_time()
+    corner = grid.index_to_patient[:3, 3] / 10 - spacing / 2
+    water = np.ascontiguousarray(density.T, float), np.zeros(grid.shape[::-1], np.int32)
+    phantom = pyradmc.VoxelGrid(grid.shape[::-1], tuple(spacing), *water, tuple(corner))
+    engine = pyradmc.WarpEngine(phantom, pyradmc.AnalyticCrossSections(phantom.max_density_by_material()))
+    doses = [engine.run(source, histories // len(seeds), 1, seed).dose.T for seed in seeds]
+    print(f"  (Monte Carlo: {histories:,} photons in {time.process_time() - started:.0f} CPU s)", flush=True)
+    return (np.array(doses) * source.summed[-1]).astype(np.float32)

@@ -2,7 +2,7 @@
 
 The cones are fixed to the grid and not to a beam, so one pass serves all beams: each voxel feeds each cone by that
 cone's angle to the beams that released energy there. Each face of the grid has its own cones, which advance together,
-plane by plane.
+plane by plane. Between two legs, the directions in each voxel are kept as a few spherical harmonics.
 """
 
 import itertools
@@ -14,7 +14,8 @@ from torch import Tensor
 from torch.nn.functional import conv2d
 
 from sctnode.dicom.completeness import Values
-from sctnode.dose.kernels import POLAR_EDGES, Kernel
+from sctnode.dose.kernels import Kernel
+from sctnode.dose.legs import DEGREES, POLAR_EDGES, Leg
 
 SIDE = 5  # cones along each side of a face, so 150 in all
 SLOPES = (2 * np.arange(SIDE) + 1) / SIDE - 1  # in voxels aside for each plane
@@ -25,8 +26,8 @@ THINNEST = 1e-3  # air's density
 FLOOR_GY = 1e-15  # keeps what decays out of the denormal numbers, which are slow
 
 
-def cone_shares(kernel: Kernel, axes: Sequence[Values], spacing_mm: Sequence[float]) -> Values:
-    """The share of each [face, cone, range], for the mean of beams along those unit vectors of the grid's (z, y, x)."""
+def _cone_shares(axes: Sequence[Values], spacing_mm: Sequence[float]) -> Values:
+    """Each [face, cone]'s share of each polar angle, for the mean of beams along those unit vectors."""
     within = (np.arange(POLAR_SAMPLES) + 0.5) / POLAR_SAMPLES
     polar = (POLAR_EDGES[:-1, None] + np.diff(POLAR_EDGES)[:, None] * within)[..., None, None]
     azimuth = 2 * np.pi / AZIMUTHS * (np.arange(AZIMUTHS) + within[:, None])[..., None]
@@ -42,40 +43,82 @@ def cone_shares(kernel: Kernel, axes: Sequence[Values], spacing_mm: Sequence[flo
         cell = ((aside + 1) * SIDE / 2).astype(int).clip(0, SIDE - 1)
         face, polar_bin = 2 * main + (lead[..., 0] < 0), np.arange(len(polar))[:, None, None]
         np.add.at(counts, (face, cell[..., 0], cell[..., 1], polar_bin), 1)
-    return (counts / counts.sum((0, 1, 2))).reshape(len(FACES), SIDE**2, -1) @ kernel.shares.T
+    return (counts / counts.sum((0, 1, 2))).reshape(len(FACES), SIDE**2, -1)
 
 
 def transported(
-    released: Tensor, shares: Values, kernel: Kernel, density: Tensor, spacing_mm: Sequence[float]
+    released: Tensor, axes: Sequence[Sequence[Values]], kernel: Kernel, density: Tensor, spacing_mm: Sequence[float]
 ) -> Tensor:
-    """The dose from `released` Gy, as [z, y, x, group of beams]. `shares` has `cone_shares` of each group."""
-    dose, density = released.sum(-1), density.clamp(min=THINNEST)
-    for face, (axis, way) in enumerate(FACES):
-        across_mm = np.delete(spacing_mm, axis)
-        step_mm = np.sqrt(spacing_mm[axis] ** 2 + np.add.outer(*(np.outer(across_mm, SLOPES) ** 2))).reshape(-1, 1)
-        opacity = released.new_tensor((step_mm / kernel.ranges_mm).ravel())
-        taps = _taps(kernel.ranges_mm.max() / spacing_mm[axis])
-        onward = np.einsum("ai,bj->abij", taps, taps).reshape(-1, 9) * np.exp(-kernel.dilution_per_mm * step_mm)
-        stencil = released.new_tensor(onward.repeat(len(kernel.ranges_mm), 0)).view(-1, 1, 3, 3)
-        feeding = released.new_tensor(shares[:, face].reshape(len(shares), -1))
-        planes = list(zip(released.unbind(axis), density.unbind(axis), dose.unbind(axis), strict=True))
-        _sweep(planes[::way], feeding, opacity, stencil)
+    """The dose from `released` Gy, as [z, y, x, group of beams]. `axes` has each group's beams as (z, y, x)."""
+    by_angle = np.array([_cone_shares(each, spacing_mm) for each in axes])
+    steps_mm, solid_angles, harmonics = _cones(spacing_mm)
+    dose, density = released.sum(-1) * (1 - sum(leg.shares.sum() for leg in kernel.legs)), density.clamp(min=THINNEST)
+    sources, deflected = released, np.zeros((0, *solid_angles.shape, len(kernel.legs[0].ranges_mm)))
+    for leg in kernel.legs:
+        shares = np.concatenate([by_angle @ leg.shares.T, deflected])
+        wanted = harmonics if leg.onward.any() else harmonics[:1]
+        ended = _flown(sources, shares, wanted, leg, kernel.dilution_per_mm, density, steps_mm, spacing_mm)
+        dose.add_(ended[..., 0], alpha=1 - leg.onward[0])
+        if leg.onward.any():
+            sources = torch.cat([released, ended], -1)
+            deflected = (leg.onward.repeat(2 * DEGREES + 1)[:, None, None] * harmonics * solid_angles)[..., None]
     return dose.clamp_(min=0)
+
+
+def _cones(spacing_mm: Sequence[float]) -> tuple[Values, Values, Values]:
+    """Each [face, cone]'s step from plane to plane, its share of the sphere, and the harmonics in its direction."""
+    slopes = np.array(list(itertools.product(SLOPES, SLOPES)))
+    steps = np.array([np.insert(slopes, axis, way, 1) for axis, way in FACES]) * spacing_mm
+    steps_mm = np.linalg.norm(steps, axis=-1)
+    z, y, x = np.moveaxis(steps, -1, 0) / steps_mm
+    solid_angles = steps_mm**-3 / (steps_mm**-3).sum()
+    # Made orthonormal over these very cones, so that a deflection keeps all the energy.
+    polynomials = np.array([np.ones_like(x), x, y, z, x * y, x * z, y * z, x**2 - y**2, z**2])
+    products = np.einsum("afc,bfc,fc->ab", polynomials, polynomials, solid_angles)
+    return steps_mm, solid_angles, np.tensordot(np.linalg.inv(np.linalg.cholesky(products)), polynomials, 1)
+
+
+def _flown(
+    sources: Tensor,
+    shares: Values,
+    harmonics: Values,
+    leg: Leg,
+    dilution_per_mm: float,
+    density: Tensor,
+    steps_mm: Values,
+    spacing_mm: Sequence[float],
+) -> Tensor:
+    """The Gy whose leg ends in each voxel, times each harmonic. `shares` are [source, face, cone, range]."""
+    ended = sources @ sources.new_tensor(np.einsum("sfcr,hfc->sh", shares, harmonics))
+    for face, (axis, way) in enumerate(FACES):
+        step_mm, ranges = steps_mm[face, :, None], len(leg.ranges_mm)
+        opacity = sources.new_tensor((step_mm / leg.ranges_mm).ravel())
+        taps = _taps(leg.ranges_mm.max() / spacing_mm[axis])
+        onward = np.einsum("ai,bj->abij", taps, taps).reshape(-1, 9) * np.exp(-dilution_per_mm * step_mm)
+        stencil = sources.new_tensor(onward.repeat(ranges, 0)).view(-1, 1, 3, 3)
+        feeding = sources.new_tensor(shares[:, face].reshape(len(shares), -1))
+        scoring = sources.new_tensor(harmonics[:, face].T.repeat(ranges, 0)) / opacity[:, None]
+        planes = list(zip(sources.unbind(axis), density.unbind(axis), ended.unbind(axis), strict=True))
+        _sweep(planes[::way], feeding, opacity, stencil, scoring)
+    return ended
 
 
 def _taps(range_planes: float) -> Values:
     """How each slope's flow is shared among three voxels of the next plane.
 
-    Sharing widens a cone. A flow along an axis would stay a line and overdose small fields at depth, so it is widened
-    to what the cone's own width comes to over its range.
+    Each is widened by what the cone's own width comes to over its range. A flow along an axis would otherwise stay a
+    line, and overdose small fields at depth. Plain interpolation would widen a slanting one too much, and underdose
+    them in lung, so a tap can be negative.
     """
     slopes = SLOPES[:, None]
     wanted = min(2 * range_planes * (2 / SIDE) ** 2 / 12, WIDEST_VARIANCE)
-    more = (wanted - abs(slopes) * (1 - abs(slopes))).clip(0, 1 - abs(slopes))
+    more = (wanted - abs(slopes) * (1 - abs(slopes))).clip(max=1 - abs(slopes))
     return (1 - abs(slopes + np.array([-1, 0, 1]))).clip(0) + more * [0.5, -1, 0.5]
 
 
-def _sweep(planes: Sequence[tuple[Tensor, Tensor, Tensor]], feeding: Tensor, opacity: Tensor, stencil: Tensor) -> None:
+def _sweep(
+    planes: Sequence[tuple[Tensor, Tensor, Tensor]], feeding: Tensor, opacity: Tensor, stencil: Tensor, scoring: Tensor
+) -> None:
     """Add to each plane's dose what flows into its voxels, less what flows out.
 
     A cone's flow is kept as the dose that it would give. In a voxel it relaxes towards what is released there.
@@ -86,6 +129,6 @@ def _sweep(planes: Sequence[tuple[Tensor, Tensor, Tensor]], feeding: Tensor, opa
     for released, density, dose in planes:
         torch.outer(density.flatten(), -opacity, out=absorbed).expm1_()
         torch.addmm(flow, released.flatten(0, 1) + FLOOR_GY, feeding, alpha=-1, out=excess).mul_(absorbed)
-        dose.addcdiv_((excess @ opacity.reciprocal()).view(shape), density, value=-1)
+        dose.addcdiv_((excess @ scoring).view(dose.shape), density[..., None], value=-1)
         leaving = flow.add_(excess).view(1, *shape, cones).permute(0, 3, 1, 2)
         flow = conv2d(leaving, stencil, padding=1, groups=cones).permute(0, 2, 3, 1).reshape(-1, cones)

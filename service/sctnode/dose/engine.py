@@ -19,7 +19,7 @@ from sctnode.dicom.completeness import Values
 from sctnode.dicom.structures import StructureSet
 from sctnode.dose.beam_frame import Direction
 from sctnode.dose.beam_models import model_note, model_of
-from sctnode.dose.collapsed_cone import cone_shares, transported
+from sctnode.dose.collapsed_cone import transported
 from sctnode.dose.distribution import Dose
 from sctnode.dose.fluence import fluences, leaving_the_head
 from sctnode.dose.kernels import DEPTH_STEP_MM, Kernel, kernels_of
@@ -29,7 +29,7 @@ from sctnode.dose.ray_tracing import SOLID_DENSITY, RayTracer
 from sctnode.imaging.resampling import averaged_for, box_around, no_finer_than, values_on
 from sctnode.imaging.volume import Floats, Grid, Mask, Volume
 
-ENGINE_VERSION = 3  # raise it with any change in the doses, since stored ones are found by it
+ENGINE_VERSION = 4  # raise it with any change in the doses, since stored ones are found by it
 CPU = torch.device("cpu")
 FINEST_MM = 2.0
 AIR_MARGIN_MM = 15  # around all matter; further out there is no dose
@@ -51,16 +51,16 @@ def plan_dose(
     device: torch.device = CPU,
 ) -> Dose:
     """The dose of the whole plan in Gy at the voxels of `grid` in `region`, with the overrides of `structures`."""
-    alike: defaultdict[tuple[BeamModel, frozenset[int]], list[Beam]] = defaultdict(list)
+    alike: defaultdict[tuple[BeamModel, float, frozenset[int]], list[Beam]] = defaultdict(list)
     for beam in plan.beams:
-        alike[model_of(beam, settings), beam.boli].append(beam)
+        alike[model_of(beam, settings), beam.source_axis_mm, beam.boli].append(beam)
     total = np.zeros(grid.shape, np.float32)
-    for (model, boli), beams in alike.items():
+    for (model, source_axis_mm, boli), beams in alike.items():
         overrides, body = overrides_in(structures, boli), structures.body if structures else None
         density, lattice = _on_lattice(*density_of(scan, settings.density_curve, overrides, body), grid)
         step_mm = min(lattice.spacing_mm)
         fields = [(direction, leaving_the_head(each, model, step_mm)) for direction, each in fluences(beams, model)]
-        dose = _dose(fields, kernels_of(model), RayTracer(density.to(device), lattice))
+        dose = _dose(fields, kernels_of(model, source_axis_mm), RayTracer(density.to(device), lattice))
         total += values_on(grid, dose, lattice, 0).cpu().numpy()
     return Dose(total * region, grid)
 
@@ -99,8 +99,7 @@ def _dose(fields: Sequence[Field], kernels: tuple[Kernel, Kernel], tracer: RayTr
     if not len(lit):
         return torch.zeros_like(density)
     axes = [[_axis_on(tracer.grid, direction) for direction, _ in group] for group in groups]
-    near, far = (np.array([cone_shares(kernel, each, spacing_mm) for each in axes]) for kernel in kernels)
-    scattered = transported(torch.stack(by_photons, -1), far, kernels[1], coarse, coarse_mm)
+    scattered = transported(torch.stack(by_photons, -1), axes, kernels[1], coarse, coarse_mm)
     dose = interpolate(scattered[None, None], scale_factor=SCATTER_VOXELS, mode="trilinear")[0, 0]
     dose = dose[tuple(map(slice, density.shape))].contiguous()
 
@@ -109,7 +108,7 @@ def _dose(fields: Sequence[Field], kernels: tuple[Kernel, Kernel], tracer: RayTr
     box = bounding_box(reached, [round(ELECTRON_REACH_MM / step) for step in spacing_mm])
     in_box = density.new_zeros(*density[box].shape, len(groups))
     in_box[tuple((tracer.solid[lit] - lit.new_tensor([side.start for side in box])).T)] = released[lit]
-    dose[box] += transported(in_box, near, kernels[0], density[box], spacing_mm)
+    dose[box] += transported(in_box, axes, kernels[0], density[box], spacing_mm)
     return dose
 
 

@@ -6,10 +6,12 @@ from dataclasses import dataclass
 
 import cv2
 import numpy as np
+from scipy.special import erf
 
 from sctnode.config.beams import BeamModel
 from sctnode.dicom.completeness import Values
 from sctnode.dose.beam_frame import Direction
+from sctnode.dose.kernels import REFERENCE_FIELD_MM
 from sctnode.dose.plans import Beam, BeamLimitingDevice
 from sctnode.imaging.volume import Floats
 
@@ -19,6 +21,9 @@ HALF_FIELD_MM = 200  # no machine opens further
 # Generic blurs in the isocentre's plane: the focal spot's, and that of the scatter from the filter and the collimator.
 FOCAL_SPOT_SIGMA_MM, HEAD_SCATTER_SIGMA_MM = 0.7, 20
 BLUR_MARGIN_MM = 45
+# Wider jaws bare the rim of the filter, and scatter less back into the monitor chamber. With this width, a flattened
+# beam's output in air has the typical 0.97, 1.02 and 1.04 of a 10 cm field's at 5, 20 and 40 cm.
+JAW_OUTPUT_SIGMA_MM = 70
 
 
 def fluences(
@@ -78,7 +83,7 @@ def _fluence(segments: list[_Segment], model: BeamModel) -> Floats:
     edges = np.arange(-half, half + 1, dtype=np.float32)
     by_collimator: dict[float, Floats] = defaultdict(lambda: np.zeros((2 * half, 2 * half), np.float32))
     for segment in segments:
-        passing: Floats = np.full((1, 1), segment.monitor_units, np.float32)
+        passing: Floats = np.full((1, 1), segment.monitor_units * _jaw_output(segment, model), np.float32)
         for device in segment.beam.limiting_devices:
             passing = passing * _opening(device, segment.of(device.positions_mm), edges, model)
         by_collimator[round(float(segment.of(segment.beam.collimator_degrees)), 1)] += passing
@@ -90,6 +95,16 @@ def _fluence(segments: list[_Segment], model: BeamModel) -> Floats:
         matrix[:, 2] += size / 2 - half
         total += np.asarray(cv2.warpAffine(image, matrix, (size, size)), np.float32)
     return total
+
+
+def _jaw_output(segment: _Segment, model: BeamModel) -> float:
+    """Relative to the reference field's. Leaves count where they take the place of jaws."""
+    devices = sorted(segment.beam.limiting_devices, key=lambda device: not device.has_leaves)
+    widths_mm = list({each.along_x: np.diff(segment.of(each.positions_mm), axis=0).max() for each in devices}.values())
+    first, second, reference = erf(
+        np.array([widths_mm[0], widths_mm[-1], REFERENCE_FIELD_MM]) / JAW_OUTPUT_SIGMA_MM / 8**0.5
+    )
+    return float(1 + model.head_scatter * (first * second - reference**2))
 
 
 def _half_width_mm(beam: Beam) -> int:

@@ -43,6 +43,17 @@ def attenuation_per_mm(mev: Values) -> Values:
     return sum(_channels_per_mm(mev), np.zeros_like(mev))
 
 
+def electron_mev(range_mm: Values) -> Values:
+    return np.interp(range_mm, *ELECTRON_RANGE_MM[::-1])
+
+
+def transport_per_mm(mev: Values) -> Values:
+    """The rate at which an electron's mean cosine to its former direction falls."""
+    total = 1 + mev / ELECTRON_MEV
+    momentum_squared = (total**2 - 1).clip(1e-3)
+    return RUTHERFORD_PER_MM * (total / momentum_squared) ** 2 * (np.log1p(momentum_squared / SCREENING) - 1)
+
+
 def deposits(mev: Values) -> tuple[Deposits, Deposits]:
     """One interaction of each photon: what its electrons leave, and what the scattered photon leaves."""
     random, forward = np.random.default_rng(0), np.repeat([[0.0], [0.0], [1.0]], len(mev), 1)
@@ -72,7 +83,7 @@ def _interact(mev: Values, direction: Values, random: Generator) -> tuple[Values
     kept, cosine = _compton(mev / ELECTRON_MEV, random)
     left = np.where(count == 2, ELECTRON_MEV, mev * kept)
     cosine = np.where(count == 2, random.uniform(-1, 1, len(mev)), cosine)
-    return mev - count * left, left, count, _turned(direction, cosine, random)
+    return mev - count * left, left, count, turned(direction, cosine, random)
 
 
 def _compton(k: Values, random: Generator) -> tuple[Values, Values]:
@@ -85,7 +96,7 @@ def _compton(k: Values, random: Generator) -> tuple[Values, Values]:
     return kept, cosine
 
 
-def _turned(direction: Values, cosine: Values, random: Generator) -> Values:
+def turned(direction: Values, cosine: Values, random: Generator) -> Values:
     aside = random.standard_normal(direction.shape)
     aside -= direction * (aside * direction).sum(0)
     return cosine * direction + aside * np.sqrt((1 - cosine**2).clip(0) / (aside**2).sum(0))
@@ -93,16 +104,13 @@ def _turned(direction: Values, cosine: Values, random: Generator) -> Values:
 
 def _electron_tracks(mev: Values, direction: Values, share: Values, random: Generator) -> Deposits:
     """In equal steps, each with one deflection and one deposit at a random point of it."""
-    energies, ranges_mm = ELECTRON_RANGE_MM
-    step_mm, at, points = np.interp(mev, energies, ranges_mm) / ELECTRON_STEPS, np.zeros_like(direction), []
-    left = np.interp(np.arange(ELECTRON_STEPS, -1, -1)[:, None] * step_mm, ranges_mm, energies)
-    for total in 1 + (left[:-1] + left[1:]) / (2 * ELECTRON_MEV):
-        momentum_squared = (total**2 - 1).clip(1e-3)
-        transport = RUTHERFORD_PER_MM * (total / momentum_squared) ** 2 * (np.log1p(momentum_squared / SCREENING) - 1)
+    step_mm, at, points = np.interp(mev, *ELECTRON_RANGE_MM) / ELECTRON_STEPS, np.zeros_like(direction), []
+    left = electron_mev(np.arange(ELECTRON_STEPS, -1, -1)[:, None] * step_mm)
+    for transport in transport_per_mm((left[:-1] + left[1:]) / 2):
         cosine = (1 + np.expm1(-transport * step_mm) * random.exponential(size=len(mev))).clip(-1)
         before_mm = random.random(len(mev)) * step_mm
         points.append(at + before_mm * direction)
-        direction = _turned(direction, cosine, random)
+        direction = turned(direction, cosine, random)
         at = points[-1] + (step_mm - before_mm) * direction
     return Deposits(KNOCK_ON_SHORTENING * np.stack(points, 1), -np.diff(left, axis=0) * share / mev)
 

@@ -20,7 +20,7 @@ from sctnode.dose.overrides import override_notes
 from sctnode.dose.plans import read_plan
 from sctnode.dose.rtdose import read_dose
 from sctnode.errors import Refused
-from sctnode.imaging.volume import Volume
+from sctnode.imaging.volume import Grid, Volume
 
 SLICES = tank_slices()
 HEIGHTS = range(-58, 59, 4)
@@ -59,12 +59,12 @@ def overriding(folder, *drawn, **how):
     return read_structures(write(with_densities(*drawn, **how), folder / "structures.dcm"))
 
 
-@pytest.mark.parametrize("width", PUBLISHED)
-def test_depth_doses_in_water_are_the_published_ones(tmp_path, width):
-    found = depth_doses(width, tmp_path)
-    assert 100 * found / found[3] == pytest.approx(PUBLISHED[width], rel=0.025)
-    # Typical output factors. The engine's head scatter stops rising at about 10 cm, so the widest field is 3% low.
-    assert found[0] == pytest.approx({50: 0.95, 100: 1, 200: 1.05}[width], abs=0.04 if width > 100 else 0.02)
+def test_depth_doses_and_output_factors_in_water_are_the_published_ones(tmp_path):
+    found = {width: depth_doses(width, tmp_path) for width in PUBLISHED}
+    for width, gy in found.items():
+        assert 100 * gy / gy[3] == pytest.approx(PUBLISHED[width], rel=0.025)
+    assert found[100][0] == pytest.approx(1, abs=0.02)
+    assert [found[width][0] / found[100][0] for width in (50, 200)] == pytest.approx([0.95, 1.05], abs=0.01)
 
 
 def test_a_small_field_loses_dose_inside_lung_and_spreads_it_aside(dose):
@@ -74,6 +74,15 @@ def test_a_small_field_loses_dose_inside_lung_and_spreads_it_aside(dose):
     assert at(lung, 0, 0, 0) < 0.9 * at(solid, 0, 0, 0)
     assert at(lung, 26, 0, 0) > 2 * at(solid, 26, 0, 0)
     assert at(lung, 0, 64, 0) > 1.15 * at(solid, 0, 64, 0)
+
+
+def test_electrons_turn_aside_so_a_small_field_loses_its_dose_soon_after_it_enters_lung(dose):
+    grid, densities = Grid.axial((28, 44, 28), (2.5,) * 3), np.repeat([1, 1.7, 1, 0.25], [12, 8, 8, 16])
+    slabs = Volume(np.broadcast_to(1000 * (densities[:, None] - 1), grid.shape).astype("f4"), grid)
+    field = beam((-15, 15), (-15, 15), isocentre=(0, -55, 0), energy=10)
+    found = dose(field, slabs, density_curve=[[-1000, 0], [1000, 2]]).values[11:17, :, 11:17]
+    # The first 10 mm of lung, as pyRadMC has them in the benchmark. Straight paths give 0.85.
+    assert found[:, 28:32].mean() / found[:, 20:24].mean() == pytest.approx(0.806, rel=0.03)
 
 
 def test_dose_goes_on_falling_beyond_400_mm(dose):
@@ -144,21 +153,26 @@ def test_each_machine_has_its_own_model_and_a_generic_one_says_so(tmp_path):
         field.TreatmentMachineName, field.Manufacturer = machine, maker
         field.PrimaryFluenceModeSequence = [item(FluenceMode="NON_STANDARD", FluenceModeID="FFF")]
     beams = read_plan(write(rtplan(fields), tmp_path / "plan.dcm")).beams
-    settings = DoseSettings(beams=[{"machine": "C", "energy_mv": 6, "fff": True, "tpr_20_10": 0.68, "gy_per_mu": 0.01}])
+    model = {"machine": "C", "energy_mv": 6, "fff": True, "tpr_20_10": 0.68, "gy_per_mu": 0.01}
+    with pytest.raises(ValueError, match="with fff, give the beam's profile"):
+        DoseSettings(beams=[model])
+    settings = DoseSettings(beams=[model | {"profile": [[0, 1], [180, 0.5]]}])
     assert [model_of(each, settings).tpr_20_10 for each in beams] == [0.63, 0.675, 0.68]
     _, generic, own = (model_note(each, settings) for each in beams)
     assert "beams of B have a generic Elekta-like model" in generic and own is None
 
 
-def test_the_dose_is_the_calibrations_where_that_was_taken(dose):
+@pytest.mark.parametrize("source_axis_mm", [1000, 900])
+def test_the_dose_is_the_calibrations_where_that_was_taken(dose, source_axis_mm):
     model = {
         "energy_mv": 6,
         "tpr_20_10": 0.67,
         "gy_per_mu": 0.008,
         "calibration_depth_mm": 100,
-        "calibration_ssd_mm": 900,
+        "calibration_ssd_mm": source_axis_mm - 100,
     }
     field = beam((-50, 50), (-50, 50), isocentre=(0, -10, 0))
+    field.SourceAxisDistance = source_axis_mm
     assert at(dose(field, tank(5, (240, 240, 260), 10), beams=[model]), 0, -10, 0) == pytest.approx(0.8, rel=0.015)
 
 

@@ -13,7 +13,7 @@ from sctnode.dose.fluence import fluences as fluences_of
 from sctnode.dose.plans import read_plan
 from sctnode.errors import Refused
 
-MODEL = BeamModel(energy_mv=6, tpr_20_10=0.67, leaf_gap_mm=0)
+MODEL = BeamModel(energy_mv=6, tpr_20_10=0.67, leaf_gap_mm=0, head_scatter=0)
 fluences = partial(fluences_of, model=MODEL)
 
 
