@@ -60,6 +60,7 @@ def transported(
         ended = _flown(sources, shares, wanted, leg, kernel.dilution_per_mm, density, steps_mm, spacing_mm)
         dose.add_(ended[..., 0], alpha=1 - leg.onward[0])
         if leg.onward.any():
+            del sources  # so that two are never in memory
             sources = torch.cat([released, ended], -1)
             deflected = (leg.onward.repeat(2 * DEGREES + 1)[:, None, None] * harmonics * solid_angles)[..., None]
     return dose.clamp_(min=0)

@@ -56,7 +56,7 @@ def test_the_command_reports_only_the_change_and_says_what_it_is_not(files, tmp_
     command = ["recalculate", plan, "--planning", planning, "--synthetic", today, "--structures", structures]
     printed = json.loads(CliRunner().invoke(dose_commands(), [*command, "--json"], catch_exceptions=False).stdout)
     target, aside = printed["structures"]
-    assert target["mean_change"] == pytest.approx(4.4, abs=0.6)  # TG-71's 5 cm field, from 64 to 52 mm: 4.6%
+    assert target["mean_change"] == pytest.approx(4.75, abs=0.5)  # TG-71's TPR of a 5 cm field, at 52 and 64 mm
     assert abs(aside["mean_change"]) < 0.3 and printed["gamma_1_1"] < 60
     table = CliRunner().invoke(dose_commands(), command, catch_exceptions=False).stdout
     assert NO_SUBSTITUTE in table and PLANNING_CONTOURS in table and " Gy" not in table
