@@ -9,7 +9,7 @@ from sctnode.commissioning.catphan.geometry import CATPHANS, CENTRE, PIN_DISTANC
 from sctnode.config.qa import QaSettings
 from sctnode.dicom.imaging_protocol import ImagingProtocol
 
-# The plain plastics of a drawn CT are a guess, which moved Teflon by up to 60 HU on the real scans.
+# The plain plastics of a drawn CT are a guess, and on the real scans an insert lay up to 32 HU off.
 _DRAWN, _DRAWN_TOLERANCES = "drawn CT", 2
 
 
