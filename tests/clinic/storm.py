@@ -25,6 +25,7 @@ from clinic.site import SCTNODE, Site, megabytes, workers_of
 from sctnode.config import load_config
 from sctnode.db.database import DatabaseUnavailable, open_database
 from sctnode.db.tables import Job, Series
+from sctnode.imaging.review import open_review
 
 SENDERS = 8
 STALLED_S, LEASE_S = 900, 4
@@ -95,6 +96,7 @@ class Storm:
             finally:
                 self._over = True
         self._until(lambda: self._delivered() == len(self._acknowledged))
+        self._until(lambda: not any(job.review_lease_until for job in self._jobs()))
         self._check()
         return self.report
 
@@ -197,7 +199,7 @@ class Storm:
 
     def _jobs(self):
         with self.database.reading() as session:
-            columns = Job.id, Job.state, Job.reason, Job.series_uid, Series.uid
+            columns = Job.id, Job.state, Job.reason, Job.series_uid, Job.review_lease_until, Job.result, Series.uid
             return session.execute(select(*columns).join(Job.cbct).where(~Job.superseded)).all()
 
     def _delivered(self):
@@ -222,6 +224,8 @@ class Storm:
         assert sorted(cbct_uid for cbct_uid, _ in held) == sorted(self._acknowledged), "not one series for each CBCT"
         assert set(held) == {(job.uid, job.series_uid) for job in self._jobs()}
         assert {len(copies) for copies in held.values()} == {self.slices}, "a series is incomplete"
+        for job in self._jobs():
+            assert open_review(self.site.folder / "data" / job.result.review).shift is not None
         for name in self.parts:
             assert "sctnode/" not in _tracebacks(self.site.log(name)), self.site.log(name)
 

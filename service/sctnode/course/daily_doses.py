@@ -24,7 +24,6 @@ from sctnode.dose.alerts import alerts_for, exceeded_by
 from sctnode.dose.course_records import DayDose
 from sctnode.dose.records import DoseChange
 from sctnode.errors import Refused, SctnodeError
-from sctnode.imaging.review import is_announced
 
 log = logging.getLogger(__name__)
 
@@ -75,7 +74,7 @@ def queue(session: Session, job_ids: Sequence[int], config: Config, now: datetim
         dose = known.get(job.id)
         if dose and dose.state is DoseState.DONE and _has_its_plan(session, dose, config):
             dose.seen_instance_id = _newest_plan_id(session, job)
-        elif dose.state in SETTLED if dose else _is_complete(job, config):
+        elif dose.state in SETTLED if dose else _is_complete(job):
             _start_over(session, job.id, now)
 
 
@@ -86,7 +85,7 @@ def catch_up(session: Session, job_ids: Sequence[int], config: Config, now: date
         dose = known.get(job.id)
         in_percent = dose and dose.state is DoseState.DONE and dose.basis is None
         can_be_in_gy = in_percent and (inputs := _inputs_now(session, job, config)) and inputs.plan.basis
-        if can_be_in_gy or (dose is None and _is_complete(job, config)):
+        if can_be_in_gy or (dose is None and _is_complete(job)):
             _start_over(session, job.id, now)
 
 
@@ -159,9 +158,9 @@ def finish_dose(
     return True
 
 
-def _is_complete(job: Job, config: Config) -> bool:
+def _is_complete(job: Job) -> bool:
     """A job's deformation and contours may be stored a little after its series has been sent."""
-    return not (job.result and job.result.review and is_announced(config.data_dir / job.result.review))
+    return job.review_lease_until is None
 
 
 def _more_has_come(session: Session, dose: DailyDose) -> bool:

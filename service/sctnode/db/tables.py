@@ -246,6 +246,7 @@ class Job(Base):
 
     series_uid: Mapped[str | None] = mapped_column(unique=True)  # of the result; both are written once
     result: Mapped[Result | None] = mapped_column(JsonRecord(Result))
+    review_lease_until: Mapped[datetime | None] = mapped_column(index=True)  # while its review is still to be written
     uncompressed: Mapped[bool] = mapped_column(server_default=false(), index=True)  # its files wait for compression
     # Of the destinations that it is meant for, by name.
     addresses: Mapped[dict[str, str]] = mapped_column(JsonRecord(dict[str, str]), default=dict, server_default="{}")

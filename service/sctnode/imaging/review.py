@@ -142,7 +142,7 @@ def end_announcement(folder: Path) -> None:
     (folder / _PENDING).unlink(missing_ok=True)
 
 
-def is_announced(folder: Path) -> bool:
+def _is_announced(folder: Path) -> bool:
     with suppress(OSError):
         return abs(time.time() - (folder / _PENDING).stat().st_mtime) < _LONGEST_PENDING_S
     return False
@@ -186,7 +186,7 @@ def _layers(folder: Path, index: dict[str, Any]) -> dict[str, Any]:
 
 def open_review(folder: Path) -> Review[NDArray]:
     """The volumes are read when they are used: a single axial slice alone, and for anything else the whole layer."""
-    while is_announced(folder):
+    while _is_announced(folder):
         time.sleep(0.05)
     with _reading():
         index = json.loads((folder / _INDEX).read_bytes())

@@ -18,7 +18,7 @@ from sctnode.db.uptime import open_outage
 log = logging.getLogger(__name__)
 
 # The columns, of any table, that say when something is to happen next.
-TIMERS = ("due_at", "fetch_at", "free_at", "lease_until")
+TIMERS = ("due_at", "fetch_at", "free_at", "lease_until", "review_lease_until")
 
 
 def keep_time(session: Session, now: datetime) -> None:

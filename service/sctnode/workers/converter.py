@@ -2,6 +2,7 @@
 
 import faulthandler
 import logging
+import shutil
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext, suppress
@@ -22,13 +23,14 @@ from sctnode.conversion import Conversion, convert
 from sctnode.conversion.review import ReviewWriter
 from sctnode.coverage import Coverage
 from sctnode.db.database import Database, DatabaseUnavailable
-from sctnode.db.records import Companion, Result, StoredOutput
+from sctnode.db.records import Companion, Inputs, Result, StoredOutput
 from sctnode.db.states import State
 from sctnode.db.tables import Job, StoredModel
 from sctnode.dicom.profiles import Output
 from sctnode.dicom.reader import Reader
 from sctnode.errors import SctnodeError
 from sctnode.imaging.contour_report import ContourReport
+from sctnode.imaging.review import announce_review
 from sctnode.method import METHOD_VERSION
 from sctnode.registry.bundles import keep_copy, load_stored, tried_bundle
 from sctnode.registry.model_coverage import coverage_of
@@ -38,7 +40,7 @@ from sctnode.store.damage import require_intact_inputs
 from sctnode.workers.converting import Claim
 from sctnode.workers.presence import Presence
 from sctnode.workers.reading_ahead import ReadAhead
-from sctnode.workers.reviewing import Unreviewed
+from sctnode.workers.reviewing import Unreviewed, add_review, claim_lost_review
 
 log = logging.getLogger(__name__)
 
@@ -79,6 +81,30 @@ class ModelConverter:
             finally:
                 checked.result()  # damage outranks whatever the conversion made of it
 
+    def make_lost_review(self, job_id: int) -> None:
+        """If the job's worker died before it had written the review, convert once more for that alone."""
+        with self._database.writing() as session:
+            job = claim_lost_review(session, job_id, self._config, utc_now())
+            if not (job and job.result and job.inputs):
+                return
+            result, inputs, stored = job.result, job.inputs, model_with_hash(session, job.result.model_hash)
+        assert stored and result.review
+        review = self._config.data_dir / result.review
+
+        def write() -> ContourReport | None:
+            if result.method != METHOD_VERSION:
+                raise SctnodeError("Its series was made by another method. Compute it again.")
+            announce_review(review)
+            shutil.rmtree(series := review / "series", ignore_errors=True)
+            with self._watchdog():
+                require_intact_inputs(self._database, self._config.data_dir, job_id, inputs)
+                report = self._conversion(inputs)(series, self._model(stored)[0], review=review).contours
+            shutil.rmtree(series)
+            return report
+
+        log.warning("Job %d: its worker died before it wrote the review, which is made again", job_id)
+        add_review(self._database, self._config, job_id, Unreviewed(result, write))
+
     @contextmanager
     def _watchdog(self) -> Iterator[None]:
         """It ends the process even if that hangs inside a library. The lease then runs out."""
@@ -105,25 +131,30 @@ class ModelConverter:
         log.info("Using model %s (%s) on %s", stored.name, stored.sha256[:12], device)
         return model, self._self_tester.tested(coverage_of(stored, self._config.data_dir), model)
 
+    def _conversion(self, inputs: Inputs) -> partial[Conversion]:
+        """`convert`, with all but the model that decides the images and the contours."""
+        config = self._config
+        return partial(
+            convert,
+            [config.data_dir / name for name in inputs.cbct],
+            [config.data_dir / name for name in (*inputs.planning, *inputs.grey_scale)],
+            density_curve=config.dose.density_curve,
+            pairing=inputs.pairing,
+            structure_rules=config.structures,
+        )
+
     def _convert(self, claim: Claim, model: Model, coverage: Coverage, out: Path, reader: Reader) -> Unreviewed:
         data_dir = self._config.data_dir
-        cbct = [data_dir / name for name in claim.inputs.cbct]
-        planning = [data_dir / name for name in (*claim.inputs.planning, *claim.inputs.grey_scale)]
         destinations, review = self._config.destinations_for(claim.source), out / "review"
         profiles, on_step = {to.name: to.profile for to in destinations}, partial(self._enter, claim)
         writers: list[ReviewWriter] = []
-        conversion = convert(
-            cbct,
-            planning,
+        conversion = self._conversion(claim.inputs)(
             out,
             model,
             version=claim.version,
             profiles=profiles,
             review=review,
             on_step=on_step,
-            density_curve=self._config.dose.density_curve,
-            pairing=claim.inputs.pairing,
-            structure_rules=self._config.structures,
             reader=reader,
             postpone=writers.append,
             coverage=coverage,

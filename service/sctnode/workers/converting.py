@@ -75,6 +75,8 @@ def convert_job(database: Database, config: Config, converter: Converter, wake: 
         job = session.get(Job, job_id)
         if job is None or isinstance(outcome, TransientFailure):
             return kept, ()
+        if kept and unreviewed:
+            job.review_lease_until = after(utc_now(), config.limits.lease_s)
         return kept, attend(session, job, config, utc_now())
 
     kept, messages = database.write_with_retry(record)
@@ -85,7 +87,7 @@ def convert_job(database: Database, config: Config, converter: Converter, wake: 
     elif claim.again:
         remove_other_attempts(out)
     if kept and unreviewed:
-        add_review(database, config.data_dir, job_id, unreviewed)
+        add_review(database, config, job_id, unreviewed)
     if isinstance(outcome, TransientFailure) and outcome.spends_the_worker:
         raise WorkerSpent(outcome.reason)
     return True

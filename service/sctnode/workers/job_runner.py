@@ -92,4 +92,5 @@ def _waiting_since(session: Session, queue: Queue, before: datetime) -> list[int
     if queue is Queue.SEND:
         return overdue_job_ids(session, before)
     queued = select(Job.id).where(Job.state == State.QUEUED, Job.state_since < before)
-    return list(session.scalars(queued.order_by(Job.old_scan, Job.state_since)))
+    unreviewed = select(Job.id).where(Job.review_lease_until < before)
+    return [*session.scalars(queued.order_by(Job.old_scan, Job.state_since)), *session.scalars(unreviewed)]

@@ -61,8 +61,15 @@ def _converting(app: Celery, database: Database, config: Config, presence: Prese
     from sctnode.workers.reading_ahead import LOOK_S
 
     converter = ModelConverter(database, config, presence)
+
+    def task(job_id: int) -> bool:
+        taken = convert_job(database, config, converter, partial(wake_worker, app), job_id)
+        if not taken:
+            converter.make_lost_review(job_id)
+        return taken
+
     with repeating("Reading ahead", LOOK_S, lambda: converter.read_ahead.look(utc_now())):
-        yield partial(convert_job, database, config, converter, partial(wake_worker, app))
+        yield task
 
 
 def _consume(app: Celery, runner: JobRunner, name: str, on_ready: Callable[[], object]) -> None:

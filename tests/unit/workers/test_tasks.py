@@ -11,7 +11,6 @@ from sctnode.clock import utc_now
 from sctnode.demo.examples import save
 from sctnode.errors import Refused
 from sctnode.imaging.contour_report import ContourReport
-from sctnode.imaging.review import is_announced
 from sctnode.jobs import actions
 from sctnode.jobs.broker import Queue
 from sctnode.workers.converting import convert_job
@@ -53,7 +52,7 @@ def test_only_a_series_that_will_be_held_waits_for_its_review(bench, hold_reason
     seen, report = [], ContourReport((), ())
     run_convert(bench, write_review=lambda: seen.extend(bench.states) or report, hold_reasons=hold_reasons)
     assert (seen, bench.job.result.contours) == ([state], report)
-    assert not is_announced(bench.config.data_dir / bench.job.result.review)
+    assert bench.job.review_lease_until is None
 
 
 def test_a_review_that_fails_after_the_sender_was_woken_changes_nothing_else(bench, caplog):
