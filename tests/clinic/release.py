@@ -28,6 +28,15 @@ GIT = "git", "-C", Path(__file__).parents[2]
 PASSWORD = "correct horse battery"
 RECIPE = 'extends = "starter"\n[design]\nwidths = [4, 4, 4, 4]\n'
 
+# The release's engine needs a library that is not among today's. What it stores does not depend on the physics.
+ENGINE = """
+import numpy as np
+from sctnode.dose.distribution import Dose
+
+def compute_doses(beams, scans, grid, region, settings):
+    return [Dose(np.float32(2 + number / 50) * region, grid) for number in range(len(scans))]
+"""
+
 
 def run(site, *arguments, stdin=""):
     done = site.run(*map(str, arguments), stdin=stdin)
@@ -133,6 +142,8 @@ def install(folder):
     folder.mkdir()
     source = subprocess.check_output([*GIT, "archive", COMMIT, "service", "models"])
     subprocess.run(["tar", "-x", "-C", folder], input=source, check=True)
+    (folder / "service/sctnode/dose/engine.py").write_text(ENGINE)
+    (folder / "service/pydosert.py").touch()
     path = shlex.quote(f"{folder / 'service'}:{folder / 'models'}")
     program = folder / "sctnode"
     program.write_text(f'#!/bin/sh\nPYTHONPATH={path} exec {shlex.quote(str(clinic.site.SCTNODE))} "$@"\n')

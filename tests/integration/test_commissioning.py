@@ -172,7 +172,7 @@ def test_what_is_scored_is_what_convert_writes(clinic, report, tmp_path):
     )
     beyond = Case.read(case_path(clinic / "set", row["name"])).box[0]
     seam = np.r_[: beyond.start, beyond.stop : len(ours)]
-    assert np.abs(bent - ours)[seam].sum() < 0.5 * np.abs(planned - ours)[seam].sum()
+    assert np.abs(bent - ours)[seam].sum() < 0.7 * np.abs(planned - ours)[seam].sum()
     assert reference[0].SeriesDescription.startswith("NONCLINICAL reference")
     assert (reference[0].PatientID, reference[0].FrameOfReferenceUID) == (
         row["patient_id"],

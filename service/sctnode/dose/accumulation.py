@@ -25,7 +25,7 @@ from sctnode.dose.rtdose_writing import encode_dose
 from sctnode.dose.summing import DEFORMED, RIGID, CourseSum, GivenFraction
 from sctnode.dose.wording import in_ranges
 from sctnode.imaging.contours import Structure
-from sctnode.imaging.structure_rules import StructureRule, action_for
+from sctnode.imaging.structure_rules import StructureRule, action_for, name_fits
 from sctnode.imaging.volume import Floats
 
 MOST_OUTSIDE_PERCENT = 5  # of a structure, outside the field of view without a word
@@ -87,7 +87,7 @@ def accumulate(
     figures = CourseDose(
         given=len(course.fractions),
         total=course.total,
-        assumptions=(*assumptions, *_assumptions(course, outside)),
+        assumptions=(*assumptions, *_assumptions(course, outside), *_unused(goals, current)),
         fractions=tuple(_fraction(number, each) for number, each in enumerate(course.fractions, 1)),
         dose_axis_gy=axis_gy,
         structures=tuple(rows),
@@ -185,6 +185,14 @@ class _Followed:
 def _fraction(number: int, given: GivenFraction) -> CourseFraction:
     job_id = given.dose.job_id if given.dose else None
     return CourseFraction(number, given.day, given.planning.label, job_id, given.scanned, given.share)
+
+
+def _unused(goals: Sequence[Goal], plan: Planning) -> Iterator[str]:
+    """Most are for other body sites. One may be for a structure that this plan spells otherwise."""
+    for_the_plan = [goal for goal in goals if name_fits(goal.plan, plan.header.label)]
+    patterns = dict.fromkeys(goal.structure for goal in for_the_plan)
+    if unused := [each for each in patterns if not any(name_fits(each, drawn.name) for drawn in plan.structures)]:
+        yield f"No structure has the name in these goals, so they are not judged: {', '.join(unused)}."
 
 
 def _assumptions(course: CourseSum, outside: Sequence[str]) -> Iterator[str]:

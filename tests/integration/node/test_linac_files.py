@@ -19,7 +19,7 @@ from sctnode.imaging.review import open_review
 
 pytestmark = [broken_connections, pytest.mark.filterwarnings("ignore::UserWarning:pydicom")]
 
-WAITS = {"missing_slices_s": 0, "planning_ct_s": 0}
+WAITS = {"missing_slices_s": 0, "planning_ct_s": 0, "old_cbcts": 10}
 NO_PLANNING_CT = "held", "A planning CT for this patient has not come"
 # By PatientID and number of slices.
 OUTCOMES = {

@@ -56,7 +56,8 @@ def test_doctor_passes_a_working_setup_and_names_what_is_down(sctnode, tmp_path,
     monkeypatch.setenv("SCTNODE_MODEL", "nowhere")
     code, said = sctnode("doctor")
     failed = [line.split(":")[0].removeprefix("FAIL  ") for line in said.splitlines() if line.startswith("FAIL")]
-    assert (code, failed) == (1, ["database", "broker", "model", "active models", "backups", "destination tps"])
+    needing_the_database = ["active models", "commissionings", "backups"]
+    assert (code, failed) == (1, ["database", "broker", "model", *needing_the_database, "destination tps"])
     assert "hunter2" not in said
 
 

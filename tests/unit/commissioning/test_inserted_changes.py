@@ -105,6 +105,6 @@ def test_the_report_warns_of_a_change_that_is_lost_unless_a_check_holds_it(
     monkeypatch.setattr(running, "synthesise", synthesise)
     pairs, models = TrainingSet(tmp_path, Preprocessing(), {}), {"ours": starter_model}
     found = running.inserted_change_survivals("p001", case, models, {"ours": method(case.cbct, case.planning)})
-    results = Results(pairs, models, [an_outcome("p001", found["ours"])], {}, CommissioningSettings(), b"")
+    results = Results(pairs, models, [an_outcome("p001", found["ours"])], {"ours": []}, CommissioningSettings(), b"")
     assert any("One lung twice as dense: 0%" in each for each in results.warnings()) == warns
     assert any("changes were lost" in each for each in results.warnings()) == warns

@@ -94,6 +94,8 @@ def test_a_drifting_gland_misses_its_goal_from_the_fraction_that_shows_it(clinic
         Goal(structure="Cord", metric="max", at_most=80),
         Goal(structure="Cord", metric="D1cc", at_most=70),
         Goal(structure="Cord", metric="V50Gy[cc]", at_most=1),
+        Goal(structure="Parotid*", metric="mean", at_most=26),
+        Goal(structure="Heart", metric="mean", at_most=20, plan="Lung*"),
     ]
     summed = accumulate(CourseSum(given(planning, still, near, far, far)), goals)
     course, (ptv, gland, _) = summed.figures, summed.figures.structures
@@ -101,6 +103,7 @@ def test_a_drifting_gland_misses_its_goal_from_the_fraction_that_shows_it(clinic
     assert means == pytest.approx([54, 5.4 + 5.48 + 2 * 5.6, 5.4 + 5.48 + 8 * 5.6], abs=0.01)
     assert gland.rigid_projected.mean_gy == pytest.approx(54, abs=0.01)
     assert ptv.projected.figures.mean_gy == pytest.approx(60, abs=0.01), "a margin stays in the room"
+    assert course.assumptions[-1].endswith("so they are not judged: Parotid*.")
     assert np.interp(55.68, course.dose_axis_gy, gland.projected.volume_percent) == pytest.approx(50, abs=3)
     assert {(goal.structure, goal.metric): goal.status for goal in course.goals} == {
         ("Gland", "mean"): "missed",

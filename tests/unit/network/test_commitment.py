@@ -32,11 +32,15 @@ def request_for(images):
 def ask(address, request, *, wait=True):
     reports, linac = Queue(), AE("LINAC1")
     linac.add_requested_context(StorageCommitmentPushModel)
-    handler = (
-        evt.EVT_N_EVENT_REPORT,
-        lambda event: reports.put((event.event_type, event.event_information)) or (0, None),
-    )
-    association = linac.associate(LOOPBACK, address.port, ae_title="SCTNODE", evt_handlers=[handler])
+    unanswered = []
+    handlers = [
+        (
+            evt.EVT_N_EVENT_REPORT,
+            lambda event: unanswered.append((event.event_type, event.event_information)) or (0, None),
+        ),
+        (evt.EVT_PDU_SENT, lambda _: unanswered and reports.put(unanswered.pop())),
+    ]
+    association = linac.associate(LOOPBACK, address.port, ae_title="SCTNODE", evt_handlers=handlers)
     status, _ = association.send_n_action(request, 1, StorageCommitmentPushModel, StorageCommitmentPushModelInstance)
     report = reports.get(timeout=60) if wait else None
     association.release()
@@ -61,6 +65,8 @@ def test_only_what_is_whole_on_disk_is_committed(bench, tmp_path):
     assert listed(report.FailedSOPSequence) == [damaged.SOPInstanceUID, never_sent.SOPInstanceUID]
 
 
+# The stand-in linac's pynetdicom raises in a thread if it answers the report after it has asked for the release.
+@pytest.mark.filterwarnings("ignore:(?s).*Invalid event 'Evt9':pytest.PytestUnhandledThreadExceptionWarning")
 @pytest.mark.parametrize(("images", "status"), [(1, 0), (0, 0x0115)])
 def test_a_sender_may_leave_at_once_and_an_empty_request_is_refused(bench, images, status):
     with listener(bench, sources=ASKING) as address:

@@ -3,7 +3,7 @@
 import re
 
 from clinic.course import ct, elekta, match, planned, uid_of, varian
-from sctnode.course.daily_doses import claim_dose, finish_dose, queue
+from sctnode.course.daily_doses import DoseResult, claim_dose, finish_dose, queue
 from sctnode.dose.records import Agreement, DoseChange
 
 
@@ -90,8 +90,8 @@ def test_without_an_online_match_the_page_the_report_and_the_dose_say_so(bench, 
     with bench.database.writing() as session:
         queue(session, [1], bench.config, bench.now)
         change = DoseChange(Agreement((), 10, 1, 100, 0, 0), (), ())
-        finish_dose(session, claim_dose(session, bench.config, bench.now), change, bench.config, bench.now)
+        finish_dose(session, claim_dose(session, bench.config, bench.now), DoseResult(change), bench.config, bench.now)
     client, note = visit("viewer"), "The treated position is not known"
     assert (words(client.get("/jobs/1")).count(note), note in words(client.get("/jobs/1/report"))) == (2, True)
     assert note in client.get("/api/jobs/1").json()["dose"]["position_note"]
-    assert "treated position of fraction 1" in words(client.get("/jobs/1/course"))
+    assert "No online match gave its position." in words(client.get("/jobs/1/course"))

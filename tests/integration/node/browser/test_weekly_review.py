@@ -51,7 +51,7 @@ def test_the_list_puts_the_most_worrying_first_and_a_held_cbct_is_never_green(be
     expect(page.locator("#course")).to_contain_text(re.compile("is held.*-9 % in body volume.*beyond the thr", re.S))
     expect(page.locator("#course")).not_to_contain_text("Within the thresholds")
     page.goto(fine.url)
-    expect(page.locator("#course .good")).to_contain_text("every goal is projected to be met")
+    expect(page.locator("#course .good")).to_contain_text("is projected to be met")
 
     page.get_by_label("Fractions given").fill("4")
     page.get_by_role("button", name="Correct").click()
