@@ -1,5 +1,6 @@
 """Running a model on a volume, plane by plane."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
@@ -20,6 +21,7 @@ from sctmodels.devices import choose_device, inference_precision
 # A CPU is quickest while a batch's features stay in its cache; a GPU wants few, large batches.
 _BATCH_PIXELS = {"cpu": 120_000, "cuda": 3_000_000}
 _CONTEXT_PIXELS = 1  # around the region, whose own edge is where the answer is faded out
+_SIZE_STEP = 32  # pixels. torch compiles kernels for each size of crop, which takes longer than a few more pixels do.
 _SAMPLE_STEP, _FEWEST_SAMPLES = 16, 10_000  # slices, voxels
 # From simulated heads, chests and pelvises. Up to this mean difference, sparing two planes adds under 1 HU of error.
 _AGREEING_HU = 25
@@ -142,7 +144,10 @@ def _sampled(volume: Tensor, plane: str) -> Tensor:
 def _around(used: NDArray[np.intp], size: int, cell: int) -> slice:
     """In whole cells of the coarsest level, so that a pixel's answer does not depend on where its crop starts."""
     start, stop = max(int(used[0]) - _CONTEXT_PIXELS, 0), min(int(used[-1]) + 1 + _CONTEXT_PIXELS, size)
-    return slice(start - start % cell, stop + -stop % cell)
+    start, whole, step = start - start % cell, size + -size % cell, math.lcm(cell, _SIZE_STEP)
+    length = min(stop - start + (start - stop) % step, whole)
+    start -= min(max(start + length - whole, (start + length - stop) // 2 // cell * cell), start)
+    return slice(start, start + length)
 
 
 def ready_to_run(

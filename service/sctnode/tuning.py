@@ -30,6 +30,8 @@ def tune_torch() -> None:
     os.environ.setdefault("GOMP_SPINCOUNT", "3000")
     # numpy's products are too thin to share among threads, which would only compete with torch's.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # The kernels for the crops of a few scans would push each other out of the usual cache.
+    os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "4096")
 
 
 def tune_workers() -> None:

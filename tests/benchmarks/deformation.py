@@ -2,7 +2,7 @@
 
     python tests/benchmarks/deformation.py [NAME...]
 
-Both get the true rigid alignment and the model's answer. Elastix runs its default B-spline registration, with grids of
+Both get the true rigid alignment. Elastix runs its default B-spline registration on the model's answer, with grids of
 20 and 10 mm. It needs TEST_DATA and the `benchmark` extra.
 """
 
@@ -44,9 +44,9 @@ def timed(work):
     return work(), (time.perf_counter() - clock, time.process_time() - cpu)
 
 
-def ours(today_hu, cbct):
+def ours(cbct):
     """For each voxel of the inputs' grid, the index of its tissue in the planning CT; and the time."""
-    deformation, seconds = timed(lambda: registration_to(today_hu, cbct).refined)
+    deformation, seconds = timed(lambda: registration_to(cbct).refined)
     return deformation.origins(cbct.inputs.grid, cbct.inputs.planning.grid), seconds
 
 
@@ -85,7 +85,7 @@ def main():
         cbct = calibrate_cbct(inputs)
         today_hu = on_the_planning_grey_scale(cbct, run_network(cbct, model).hu)
         rigid = positions(inputs.grid.shape, CPU, index_to_index(inputs.grid, inputs.planning.grid))
-        results = {"as planned": (rigid, (0, 0)), "sctnode": ours(today_hu, cbct)}
+        results = {"as planned": (rigid, (0, 0)), "sctnode": ours(cbct)}
         results |= {f"Elastix, {mm} mm": elastix(today_hu, cbct, float(mm)) for mm in (20, 10)}
         for method, (origins, (clock_s, cpu_s)) in results.items():
             print(f"{name}, {method}: {figures(pair, inputs, origins)}; {clock_s:.1f} s, CPU {cpu_s:.1f} s", flush=True)

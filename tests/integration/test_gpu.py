@@ -9,6 +9,7 @@ import torch
 
 import scans
 from drawn import GRID, ball, plain_head, scanned
+from sctmodels.arrays.threads import at_once
 from sctmodels.bundle import STARTER, read_bundle
 from sctmodels.inference import ready_to_run
 from sctnode.conversion import convert
@@ -80,7 +81,7 @@ def test_a_second_planning_ct_and_none_at_all():
     head = Volume(plain_head(), GRID)
     with gpu():
         model = starter_on_the_gpu()
-        assert inputs_for(model, scanned(head.hu), head, np.eye(4), head).real_hu.is_cuda
+        assert inputs_for(model, scanned(head.hu), head, np.eye(4), head, at_once).real_hu.is_cuda
         raw = replace(model.card, preprocessing=replace(model.card.preprocessing, calibrate=False))
         volume, _ = synthesise_alone(scanned(head.hu), replace(model, card=raw))
     assert np.isfinite(volume.hu).all() and volume.hu.max() > 0

@@ -27,7 +27,7 @@ class Deformed:
 
 def deform(planning: Volume, calibrated: CalibratedCbct) -> Deformed:
     inputs, device = calibrated.inputs, calibrated.hu.device
-    deformation = registration_to(calibrated.hu, calibrated).refined
+    deformation = registration_to(calibrated).refined
     wide = box_around(deformation.grid, planning.grid)
     source, planning_hu = planning.grid.cropped(wide), torch.from_numpy(planning.hu[wide]).to(device)
     hu = sample_sharp(planning_hu, deformation.origins(planning.grid.cropped(inputs.box), source).to(device))

@@ -28,6 +28,24 @@ _CONDITION_RANGES = ((-0.4, 2.2), (-1.1, 0.9), (0.0, 1.5))
 
 
 @dataclass(frozen=True)
+class CoarsePatient:
+    """On the grid of the calibration's scans."""
+
+    hu: Tensor  # calibrated, whatever the model gets
+    body: Tensor
+    either_body: Tensor  # today's or the planned one
+
+    @classmethod
+    def of(cls, hu: Tensor, inputs: AlignedInputs) -> "CoarsePatient":
+        grid = inputs.scan_pair.grid
+        hu = shrunk(hu, grid.shape)
+        body, planned = side_by_side(
+            [partial(find_body, hu, grid.spacing_mm), lambda: inputs.planned_body().on(grid)], hu.device
+        )
+        return cls(hu, body, filled(body | planned))
+
+
+@dataclass(frozen=True)
 class CalibratedCbct:
     """The network's input. The tensors are on the inputs' grid."""
 
@@ -38,6 +56,7 @@ class CalibratedCbct:
     in_view: Tensor  # 1 inside the usable field of view, falling to 0 at its edge
     patient: Tensor  # 1 in the patient of either day, falling to 0 just outside the skin
     conditions: tuple[float, ...]
+    coarse: CoarsePatient
 
     @cached_property
     def region(self) -> Tensor:
@@ -54,12 +73,9 @@ class CalibratedCbct:
         return torch.where(self.usable, self.inputs.raw, self.inputs.planning_hu)
 
 
-def _patient_of_either_day(hu: Tensor, inputs: AlignedInputs) -> Tensor:
-    coarse = inputs.scan_pair.grid
-    either = filled(find_body(shrunk(hu, coarse.shape), coarse.spacing_mm) | inputs.planned_body.on(coarse))
-    return voxelwise(
-        partial(ramp, levels=_PATIENT_LEVELS), hu.shape, gaussian_mm(either.float(), _FADE_MM, coarse.spacing_mm)
-    )
+def _patient_of_either_day(coarse: CoarsePatient, inputs: AlignedInputs) -> Tensor:
+    blurred = gaussian_mm(coarse.either_body.float(), _FADE_MM, inputs.scan_pair.grid.spacing_mm)
+    return voxelwise(partial(ramp, levels=_PATIENT_LEVELS), inputs.grid.shape, blurred)
 
 
 def _in_view(usable: Tensor, grid: Grid) -> Tensor:
@@ -79,9 +95,9 @@ def calibrate_cbct(inputs: AlignedInputs) -> CalibratedCbct:
     usable = inputs.measured & calibration.usable(inputs.measured.shape)
     hu = calibration.hu(inputs.raw)
     torch.where(usable, hu, inputs.planning_hu, out=hu)
-    masks = partial(_in_view, usable, inputs.grid), partial(_patient_of_either_day, hu, inputs)
+    coarse, conditions = CoarsePatient.of(hu, inputs), _conditions(calibration, inputs.grid)
+    masks = partial(_in_view, usable, inputs.grid), partial(_patient_of_either_day, coarse, inputs)
     in_view, patient = side_by_side(masks, hu.device)
-    if inputs.preprocessing.calibrate:
-        return CalibratedCbct(inputs, calibration, hu, usable, in_view, patient, _conditions(calibration, inputs.grid))
-    raw = torch.where(usable, inputs.raw, inputs.planning_hu)
-    return CalibratedCbct(inputs, calibration, raw, usable, in_view, patient, (0.0,) * CONDITIONS)
+    if not inputs.preprocessing.calibrate:
+        hu, conditions = torch.where(usable, inputs.raw, inputs.planning_hu), (0.0,) * CONDITIONS
+    return CalibratedCbct(inputs, calibration, hu, usable, in_view, patient, conditions, coarse)

@@ -1,7 +1,9 @@
 """Step 3: find what the CBCT has seen, and carry it onto the planning CT's grid."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import cv2
 import numpy as np
@@ -10,6 +12,7 @@ from torch import Tensor
 
 from sctmodels.arrays.filters import bounding_box, resize
 from sctmodels.arrays.slabs import shrunk
+from sctmodels.arrays.threads import Meanwhile, when_needed
 from sctmodels.design import Preprocessing
 from sctnode.conversion.working_grid import reached_box, working_grid
 from sctnode.errors import NoOverlap
@@ -58,7 +61,7 @@ class AlignedInputs:
     reorientation: Reorientation  # upright, the network sees the same arrays however the patient lay
     given_grid: Grid  # the planning CT's, before that
     planning: Volume
-    planned_body: PlannedBody
+    planned_body: Callable[[], PlannedBody]
     box: Box
     grid: Grid
     planning_hu: Tensor
@@ -110,6 +113,7 @@ def aligned_inputs(
     preprocessing: Preprocessing,
     device: torch.device,
     grey_scale_ct: Volume | None = None,
+    meanwhile: Meanwhile = when_needed,
 ) -> AlignedInputs:
     """All volumes are in one frame. The calibration gets `grey_scale_ct`, or else the planning CT."""
     reorientation, given_grid = Reorientation.upright(planning.grid), planning.grid
@@ -117,8 +121,8 @@ def aligned_inputs(
     whole, wider = _whole_slices(planning, cbct.grid, device)
     if whole.hu.max() <= _SOLID_HU:
         raise NoOverlap
-    body = PlannedBody.find(wider, device)
-    seen = find_field_of_view(cbct, lambda: body.shadow_on(cbct.grid))
+    body = meanwhile(partial(PlannedBody.find, wider, device))
+    seen = find_field_of_view(cbct, lambda: body().shadow_on(cbct.grid))
     seen_grid = cbct.grid.cropped(bounding_box(torch.from_numpy(seen), (0, 0, 0)))
     box, grid = working_grid(cbct.grid, seen, planning.grid, preprocessing)
     planning_hu = resize(torch.from_numpy(planning.hu[box]).to(device), grid.shape)

@@ -1,14 +1,14 @@
 """Today's body and the field of view, as contours for the planning system."""
 
-from functools import cache
+from collections.abc import Callable
 
 import cv2
 import numpy as np
 import torch
 from torch import Tensor
 
-from sctmodels.arrays.filters import gaussian_mm
-from sctmodels.arrays.slabs import shrunk, voxelwise
+from sctmodels.arrays.filters import bounding_box, gaussian_mm
+from sctmodels.arrays.slabs import for_each_slab, shrunk
 from sctnode.conversion.coarse_volumes import COARSE_MM
 from sctnode.conversion.synthesis import Synthesis
 from sctnode.dicom.rois import Roi
@@ -17,7 +17,7 @@ from sctnode.imaging.carrying import carry, on_slices, polygons_on
 from sctnode.imaging.contours import Points, Structure
 from sctnode.imaging.level_sets import zero_contours
 from sctnode.imaging.new_air import SKIN_HU
-from sctnode.imaging.resampling import coarsened
+from sctnode.imaging.resampling import AlongAxes, box_around, coarsened
 from sctnode.imaging.structure_rules import FIELD_OF_VIEW_NAME
 from sctnode.imaging.volume import Box, Grid, Mask, Volume
 
@@ -27,14 +27,16 @@ _SMALLEST_MM2 = 10  # a smaller island or hole gets no contour
 _PLANNERS_MARGIN_MM = 3  # by which today's body may pass the planned outline, where the planning CT is solid too
 # The coarse body is blurred by so much. Between these two shares of it, each voxel's own HU place the skin.
 _SKIN_BLUR_MM, _OUTSIDE_SHARE, _INSIDE_SHARE = 2, 0.2, 0.9
+_MARGIN_VOXELS = (0, 4, 4)  # coarse ones
 _SMOOTHING_PIXELS, _TOLERANCE_PIXELS = 1, 0.35  # they take the pixels' steps out of the skin
 
 
 def todays_outlines(synthesis: Synthesis, planned_body: Structure | None) -> tuple[Roi, ...]:
     grid, new = synthesis.synthetic.grid, UNPLANNED_BODY
     mask = planned_body.mask(grid) if planned_body else np.zeros(grid.shape, np.bool_)
-    box = _redrawn_box(synthesis, planned_body)
-    mask[box] = _todays_body(synthesis, planned_body, box)
+    box, redrawn = _todays_body(synthesis, planned_body)
+    mask[box[0]] = False
+    mask[box] = redrawn
     body, seen = (Roi.around(each, grid, _SMALLEST_MM2) for each in (mask, synthesis.field_of_view))
     return (
         Roi(new.name, new.kind, body, new.colour, "The outline in the synthetic CT"),
@@ -44,9 +46,9 @@ def todays_outlines(synthesis: Synthesis, planned_body: Structure | None) -> tup
 
 def smooth_body(synthesis: Synthesis, planned: Structure | None) -> Structure:
     """The same body, with smooth contours, and under the planned one's name."""
-    grid, box = synthesis.synthetic.grid, _redrawn_box(synthesis, planned)
-    mask, along = _todays_body(synthesis, planned, box), box[0]
-    traced = {at: each for at, image in enumerate(mask, along.start) if (each := _smooth_contours(image, at, grid))}
+    grid, (box, mask) = synthesis.synthetic.grid, _todays_body(synthesis, planned)
+    along, part = box[0], grid.cropped(box)
+    traced = {along.start + at: each for at, image in enumerate(mask) if (each := _smooth_contours(image, at, part))}
     drawn = polygons_on(carry(planned, grid, None).structure, grid) if planned else None
     beyond = {index: each for index, each in (drawn or {}).items() if not along.start <= index < along.stop}
     return on_slices(planned or UNPLANNED_BODY, beyond | traced, grid)
@@ -61,37 +63,47 @@ def _smooth_contours(image: Mask, index: int, grid: Grid) -> tuple[Points, ...]:
     return zero_contours(level[None], part, tolerance_mm, _SMALLEST_MM2).get(0, ())
 
 
-def _redrawn_box(synthesis: Synthesis, planned: Structure | None) -> Box:
-    """The slices that differ from the planning CT's. On the others, the planner's outline stands if there is one."""
+def _redrawn_slices(synthesis: Synthesis, planned: Structure | None) -> slice:
+    """Those that differ from the planning CT's. On the others, the planner's outline stands if there is one."""
     today, planning = synthesis.synthetic.hu, synthesis.planning.hu
-    changed = [at for at in range(len(today)) if not planned or not np.array_equal(today[at], planning[at])] or [0]
-    return slice(changed[0], changed[-1] + 1), *(slice(0, size) for size in today.shape[1:])
+
+    def differs(at: int) -> bool:
+        return not planned or not np.array_equal(today[at], planning[at])
+
+    first, last = (next(filter(differs, order), 0) for order in (range(len(today)), range(len(today))[::-1]))
+    return slice(first, last + 1)
 
 
-def _todays_body(synthesis: Synthesis, planned: Structure | None, box: Box) -> Mask:
-    """What the planner left out, such as a couch, stays out."""
-    grid = synthesis.synthetic.grid.cropped(box)
-    body = _body(Volume(synthesis.synthetic.hu[box], grid))
+def _todays_body(synthesis: Synthesis, planned: Structure | None) -> tuple[Box, Mask]:
+    """In a box around it, on the redrawn slices. What the planner left out, such as a couch, stays out."""
+    today, along = synthesis.synthetic, _redrawn_slices(synthesis, planned)
+    coarse = coarsened(today.grid.cropped((along, *(slice(0, size) for size in today.grid.shape[1:]))), COARSE_MM)
+    rough = find_body(shrunk(torch.from_numpy(today.hu[along]), coarse.shape), coarse.spacing_mm)
+    box = along, *box_around(coarse.cropped(bounding_box(rough | ~rough.any(), _MARGIN_VOXELS)), today.grid)[1:]
+    grid = today.grid.cropped(box)
+    in_todays = _skin(rough, coarse, Volume(today.hu[box], grid))
+    body = np.concatenate(for_each_slab(in_todays, grid.shape, rough.device))
     if planned is None:
-        return body
-    drawn = planned.mask(grid)
+        return box, body
     width = 2 * max(round(_PLANNERS_MARGIN_MM / grid.spacing_mm[1]), 1) + 1
-    planned_body = cache(lambda: _body(Volume(synthesis.planning.hu[box], grid)))
-    for at, (image, outlined) in enumerate(zip(body, drawn, strict=True)):
+    found = synthesis.cbct.inputs.planned_body()
+    in_planned = _skin(found.mask.cpu(), found.grid, Volume(synthesis.planning.hu[box], grid))
+    for at, (image, outlined) in enumerate(zip(body, planned.mask(grid), strict=True)):
         if not outlined.any():
             image &= synthesis.field_of_view[box][at]
         elif (far := image & (cv2.dilate(outlined.view(np.uint8), np.ones((width, width), np.uint8)) == 0)).any():
-            image &= ~(far & planned_body()[at])
-    return filled(torch.from_numpy(body)).numpy()
+            image &= ~(far & in_planned(slice(at, at + 1))[0])
+    return box, filled(torch.from_numpy(body)).numpy()
 
 
-def _body(volume: Volume) -> Mask:
-    hu, coarse = torch.from_numpy(volume.hu), coarsened(volume.grid, COARSE_MM)
-    rough = find_body(shrunk(hu, coarse.shape), coarse.spacing_mm).float()
+def _skin(rough: Tensor, coarse: Grid, image: Volume) -> Callable[[slice], Mask]:
+    """For any slices of the image, the voxels within the skin, which lies near the edge of a body in coarse voxels."""
+    blurred = gaussian_mm(rough.float(), _SKIN_BLUR_MM, coarse.spacing_mm)
+    on_image = AlongAxes.between(coarse, image.grid)
 
-    def inside(nearby: Tensor, hu: Tensor) -> Tensor:
-        return filled((nearby > _INSIDE_SHARE) | (nearby > _OUTSIDE_SHARE) & (hu > SKIN_HU))
+    def inside(slices: slice) -> Mask:
+        nearby = on_image(blurred, slices).numpy()
+        solid = (nearby > _INSIDE_SHARE) | (nearby > _OUTSIDE_SHARE) & (image.hu[slices] > SKIN_HU)
+        return filled(torch.from_numpy(solid)).numpy()
 
-    return voxelwise(
-        inside, hu.shape, gaussian_mm(rough, _SKIN_BLUR_MM, coarse.spacing_mm), hu, dtype=torch.bool
-    ).numpy()
+    return inside

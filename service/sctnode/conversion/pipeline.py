@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from sctmodels.arrays.threads import in_the_background, when_needed
+from sctmodels.arrays.threads import in_the_background
 from sctmodels.density import GENERIC_CURVE, DensityCurve
 from sctmodels.inference import Model, load_model
 from sctnode.conversion.alignment import AlignmentSource, align
@@ -45,12 +45,11 @@ class Conversion:
     scan_types: tuple[ScanType, ...]  # looked for only if the model is commissioned for any
     nonclinical_reason: str | None  # why the series is marked NONCLINICAL
     contours: ContourReport | None = None  # if a companion needs them, or a review with planned structures
+    imager: ImagerFigures | None = None
 
     @property
     def commissioned(self) -> bool:
         return self.nonclinical_reason is None
-
-    imager: ImagerFigures | None = None
 
     @property
     def files(self) -> tuple[Path, ...]:
@@ -112,9 +111,9 @@ def convert(
             alignment = align(export, cbct_volume, planning_volume, meanwhile)
         with step("synthesise"):  # steps 3 to 7
             model = model or load_model()
-            inputs = inputs_for(model, cbct_volume, planning_volume, alignment.cbct_to_planning, real_ct)
+            inputs = inputs_for(model, cbct_volume, planning_volume, alignment.cbct_to_planning, real_ct, meanwhile)
             del cbct_volume, planning_volume, real_ct  # before the network takes its memory
-            synthesis = synthesise_from(inputs, model, meanwhile if needs_contours else when_needed)
+            synthesis = synthesise_from(inputs, model, meanwhile, refine=needs_contours)
             targets = planned.targets if planned else ()
             changes = report_changes(synthesis.coarse, targets, density_curve)
             findings += [readable, *alignment.findings, *synthesis.findings, *changes]

@@ -60,7 +60,7 @@ def review_of(
     grid, on_planning_ct, computed = planning.grid.cropped(box), _within(shown, box), _within(inputs.box, box)
     beyond_hu, seen_beyond = np.array(AIR_HU), np.array(False)
     if aligned_cbct and box != shown:
-        beyond_hu, seen_beyond = cbct_on(grid, aligned_cbct(), inputs.planned_body)
+        beyond_hu, seen_beyond = cbct_on(grid, aligned_cbct(), inputs.planned_body())
         beyond_hu[on_planning_ct], seen_beyond[on_planning_ct] = AIR_HU, False
 
     def set_in(inner: NDArray, where: Box, outside: NDArray | float) -> Iterator[NDArray[np.int16]]:

@@ -3,21 +3,20 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from torch import Tensor
 
 from sctmodels.arrays.filters import resize
-from sctmodels.arrays.threads import Meanwhile, when_needed
+from sctmodels.arrays.threads import Meanwhile, in_the_background, when_needed
 from sctmodels.inference import Model
 from sctnode.conversion.calibration import CalibratedCbct, calibrate_cbct
 from sctnode.conversion.checks import check_images
 from sctnode.conversion.coarse_volumes import CoarseVolumes
-from sctnode.conversion.deformation import registration_to
 from sctnode.conversion.field_of_view import AlignedInputs, aligned_inputs
 from sctnode.conversion.network import run_network
-from sctnode.conversion.stitching import on_the_planning_grey_scale, stitch_into_planning_ct
+from sctnode.conversion.stitching import BentPlanningCt, on_the_planning_grey_scale, stitch_into
 from sctnode.imaging.deformable import Deformation, Registration
 from sctnode.imaging.deformable.match import local_match
 from sctnode.imaging.findings import Finding
@@ -75,21 +74,26 @@ class Synthesis:
 
 
 def inputs_for(
-    model: Model, cbct: Volume, planning: Volume, cbct_to_planning: Matrix, grey_scale_ct: Volume | None = None
+    model: Model,
+    cbct: Volume,
+    planning: Volume,
+    cbct_to_planning: Matrix,
+    grey_scale_ct: Volume | None,
+    meanwhile: Meanwhile,
 ) -> AlignedInputs:
     """`grey_scale_ct` is the real CT in the same frame, where `planning` is itself a synthetic one."""
-    return aligned_inputs(cbct.moved(cbct_to_planning), planning, model.card.preprocessing, model.device, grey_scale_ct)
+    aligned = cbct.moved(cbct_to_planning)
+    return aligned_inputs(aligned, planning, model.card.preprocessing, model.device, grey_scale_ct, meanwhile)
 
 
-def synthesise_from(inputs: AlignedInputs, model: Model, refine: Meanwhile = when_needed) -> Synthesis:
-    """`refine` gets the fine registration, which the images do not depend on."""
+def synthesise_from(inputs: AlignedInputs, model: Model, meanwhile: Meanwhile, *, refine: bool = False) -> Synthesis:
+    """The images do not depend on the fine registration. It begins at once only with `refine`."""
     cbct = calibrate_cbct(inputs)
+    around = meanwhile(partial(BentPlanningCt.meeting, cbct))
+    refined = (meanwhile if refine else when_needed)(lambda: around().registration.refined)
     prediction = run_network(cbct, model)
     today_hu = on_the_planning_grey_scale(cbct, prediction.hu)
-    registration = registration_to(today_hu, cbct)
-    _ = registration.rough  # before two threads can ask for it
-    refined = refine(lambda: registration.refined)
-    synthetic = stitch_into_planning_ct(cbct, today_hu, registration)
+    synthetic, registration = stitch_into(around(), cbct, today_hu), around().registration
     coarse = CoarseVolumes.of(cbct, prediction.hu, synthetic, registration)
     findings = check_images(cbct, prediction, synthetic, coarse, model.card.covers)
     return Synthesis(cbct, prediction.disagreement, synthetic, registration, coarse, findings, refined)
@@ -98,4 +102,6 @@ def synthesise_from(inputs: AlignedInputs, model: Model, refine: Meanwhile = whe
 def synthesise(
     cbct: Volume, planning: Volume, cbct_to_planning: Matrix, model: Model, grey_scale_ct: Volume | None = None
 ) -> Synthesis:
-    return synthesise_from(inputs_for(model, cbct, planning, cbct_to_planning, grey_scale_ct), model)
+    with in_the_background() as meanwhile:
+        inputs = inputs_for(model, cbct, planning, cbct_to_planning, grey_scale_ct, meanwhile)
+        return synthesise_from(inputs, model, meanwhile)

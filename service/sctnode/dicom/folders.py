@@ -48,14 +48,15 @@ def publish(folder: Path, contents: Iterable[tuple[str, bytes]]) -> tuple[Path, 
 
 
 def _write(folder: Path, contents: Iterable[tuple[str, bytes]]) -> list[str]:
-    syncs = {}
+    def write(path: Path, content: bytes) -> None:
+        path.write_bytes(content)
+        sync(path)
+
     with ThreadPoolExecutor(PARALLEL_SYNCS) as pool:
-        for name, content in contents:
-            (folder / name).write_bytes(content)
-            syncs[name] = pool.submit(sync, folder / name)
-    for pending in syncs.values():
+        writes = {name: pool.submit(write, folder / name, content) for name, content in contents}
+    for pending in writes.values():
         pending.result()
-    return list(syncs)
+    return list(writes)
 
 
 def _move_files(source: Path, target: Path, names: list[str]) -> None:

@@ -11,10 +11,9 @@ from torch import Tensor
 from sctmodels.design import Preprocessing
 from sctnode.commissioning.cases import Case
 from sctnode.conversion.calibration import calibrate_cbct
-from sctnode.conversion.deformation import registration_to
 from sctnode.conversion.field_of_view import aligned_inputs
+from sctnode.conversion.stitching import BentPlanningCt
 from sctnode.imaging.resampling import values_on
-from sctnode.imaging.stitching import bent
 from sctnode.imaging.volume import Box, Volume
 
 
@@ -30,8 +29,7 @@ class Surroundings:
     def of(cls, case: Case, preprocessing: Preprocessing, device: torch.device) -> "Surroundings":
         planning, box = case.planning, case.box
         cbct = calibrate_cbct(aligned_inputs(case.cbct, planning, preprocessing, device))
-        registration, view = registration_to(cbct.hu, cbct), cbct.inputs.grid
-        hu = bent(planning, registration.planned, registration.rough, cbct.in_view, view)
+        hu, view = BentPlanningCt.meeting(cbct).hu, cbct.inputs.grid
         planned_share = 1 - values_on(planning.grid.cropped(box), cbct.share, view, 0).cpu()
         return cls(Volume(hu, planning.grid), box, torch.from_numpy(hu[box] - planning.hu[box]) * planned_share)
 
