@@ -19,7 +19,7 @@ import numpy as np
 import torch
 from deformed_pairs import SCENARIOS, deformed_pair
 
-from sctmodels.arrays.sampling import positions, sample, sample_points
+from sctmodels.arrays.sampling import positions, sample
 from sctmodels.inference import load_model
 from sctnode.conversion.calibration import calibrate_cbct
 from sctnode.conversion.deformation import registration_to
@@ -66,7 +66,7 @@ def elastix(today_hu, cbct, spacing_mm):
 
 def figures(pair, inputs, origins):
     todays = np.linalg.inv(inputs.grid.index_to_patient) @ np.c_[pair.todays_points, np.ones(len(pair.todays_points))].T
-    found = sample_points(origins, torch.tensor(todays[[2, 1, 0]]).float()).flip(0).numpy()
+    found = sample(origins, torch.tensor(todays[[2, 1, 0]]).float()).flip(0).numpy()
     to_patient = inputs.planning.grid.index_to_patient[:3]
     errors_mm = np.linalg.norm((to_patient[:, :3] @ found + to_patient[:, 3:]).T - pair.planned_points, axis=1)
     home = positions(inputs.grid.shape, CPU, index_to_index(inputs.grid, inputs.planning.grid))

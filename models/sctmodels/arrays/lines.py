@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-_BAND_ROWS = (8, 8, 32)  # along z, y and x
+_BAND_ROWS = (8, 8, 24)  # the fewest, along z, y and x
 _FEW_VOXELS = 50_000
 
 
@@ -41,7 +41,8 @@ class LineMap:
     def _by_bands(self, lines: NDArray[np.float32], axis: int, wanted: slice, result: NDArray[np.float32]) -> None:
         """Skipping the zeros keeps the time in proportion to the voxels. numpy is quicker at this than torch."""
         matrix, (starts, stops) = self.matrix[wanted], (ends[wanted] for ends in self._reach)
-        step = len(matrix) if max(lines.size, result.size) < _FEW_VOXELS else _BAND_ROWS[axis]
+        middle, small = len(matrix) // 2, max(lines.size, result.size) < _FEW_VOXELS
+        step = len(matrix) if small else max(_BAND_ROWS[axis], stops[middle] - starts[middle])
         with np.errstate(all="ignore"):
             for first in range(0, len(matrix), step):
                 rows = slice(first, first + step)

@@ -9,6 +9,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import embedding_bag, pad
 
+from sctmodels.arrays.lines import LineMap
+
 _TERMS_AT_ONCE = 4_000_000
 
 
@@ -50,14 +52,14 @@ def project(volume: Tensor, views: int, rays: int) -> Tensor:
 
 def ramp_filtered(sinogram: Tensor, blur_variance: float) -> Tensor:
     """The filter's window adds `blur_variance`; a negative one sharpens."""
-    rays, device = sinogram.shape[1], sinogram.device
+    rays = sinogram.shape[1]
     length = 2 ** math.ceil(math.log2(2 * rays))
-    lag = torch.fft.fftfreq(length, 1 / length, device=device).round()
+    lag = torch.fft.fftfreq(length, 1 / length).round()
     ramp = torch.where(lag == 0, 0.25, -(lag % 2) / (math.pi * lag) ** 2)
-    frequency = torch.fft.rfftfreq(length, device=device)
+    frequency = torch.fft.rfftfreq(length)
     window = torch.exp(-2 * math.pi**2 * blur_variance * frequency**2).clamp(max=2.5)
-    taps, ray = math.pi * torch.fft.irfft(torch.fft.rfft(ramp).real * window), torch.arange(rays, device=device)
-    return taps[(ray[:, None] - ray).abs()] @ sinogram
+    taps, ray = math.pi * torch.fft.irfft(torch.fft.rfft(ramp).real * window), torch.arange(rays)
+    return LineMap(taps[(ray[:, None] - ray).abs()].numpy()).along(sinogram, 1)
 
 
 def back_project(sinogram: Tensor, y: Tensor, x: Tensor) -> Tensor:

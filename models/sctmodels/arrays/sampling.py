@@ -22,41 +22,52 @@ def positions(shape: Sequence[int], device: torch.device, matrix: NDArray[np.flo
 
 def sample(volume: Tensor, at: Tensor, outside: float | None = None) -> Tensor:
     """Trilinear values at the indices `at`. Beyond the outer voxels' faces: `outside`, or else the edge's value."""
-    sizes = volume.shape[-3:]
-    grid = torch.stack([(at[axis] + 0.5) * (2 / sizes[axis]) - 1 for axis in (2, 1, 0)], -1)
-    return _sampled(volume, grid, outside)
+    channels, points = volume.reshape(-1, *volume.shape[-3:]).contiguous(), at.flatten(1)
+    result = volume.new_empty(len(channels), points.shape[1])
 
+    def fill(part: slice) -> None:
+        result[:, part] = _sampled(channels, points[:, part], outside)
 
-def sample_points(volume: Tensor, at: Tensor, outside: float | None = None) -> Tensor:
-    """`sample` at a list of points, whose z, y and x are the rows of `at`."""
-    return sample(volume, at[:, None, None], outside)[..., 0, 0, :]
+    if result.numel():
+        for_each_slab(fill, (points.shape[1], 1, 1), volume.device)
+    return result.view(*volume.shape[:-3], *at.shape[1:])
 
 
 def sample_affine(volume: Tensor, shape: Sequence[int], matrix: NDArray[np.float64], outside: float) -> Tensor:
     """`sample` at the `positions` of that shape and matrix, in much less time and memory."""
-    sizes = np.array(volume.shape[::-1])
-    to_unit = np.r_[np.c_[np.diag(2 / sizes), 1 / sizes - 1], [[0, 0, 0, 1]]] @ matrix
-    first = positions((1, *shape[1:]), volume.device, to_unit).flip(0).movedim(0, -1).flatten()
-    step = volume.new_tensor(to_unit[:3, 2]).repeat(shape[1] * shape[2])
-    result, z = volume.new_empty(*shape), torch.arange(shape[0], device=volume.device).float()[:, None]
+    channels, result = volume[None].contiguous(), volume.new_empty(*shape)
+    first, step = positions((1, *shape[1:]), volume.device, matrix), volume.new_tensor(matrix[2::-1, 2].copy())
+    along = (step[:, None] * torch.arange(shape[0], device=volume.device))[..., None, None]
 
     def fill(slices: slice) -> None:
-        result[slices] = _sampled(volume, torch.addcmul(first, z[slices], step).view(-1, *shape[1:], 3), outside)
+        result[slices] = _sampled(channels, (first + along[:, slices]).flatten(1), outside).view(-1, *shape[1:])
 
     for_each_slab(fill, shape, volume.device)
     return result
 
 
-def _sampled(volume: Tensor, grid: Tensor, outside: float | None) -> Tensor:
-    """`grid` holds (x, y, z) last, from -1 to 1 across the volume. It is overwritten."""
-    channels = volume.reshape(1, -1, *volume.shape[-3:])
-    # torch shares this work among threads by batch only, so each slice is one entry.
-    values = grid_sample(channels.expand(len(grid), -1, -1, -1, -1), grid[:, None], "bilinear", "border", False)
-    values = values[:, :, 0].transpose(0, 1).reshape(*volume.shape[:-3], *grid.shape[:-1])
+def _sampled(channels: Tensor, points: Tensor, outside: float | None) -> Tensor:
+    """On a CPU, torch is five times as quick in two dimensions as in three.
+
+    So the slices that are needed are read as one tall image, whose second channel lies a slice farther on.
+    """
+    count, depth, height, width = channels.shape
+    z, y, x = points
+    past = z.clamp(0, depth - 1)
+    below = past.floor().clamp_(max=max(depth - 2, 0)).nan_to_num_()
+    first, last = (int(end) for end in below.aminmax())
+    rows, area = (last + 1 - first) * height, height * width
+    tall = channels[:, first:].as_strided((count, 2, rows, width), (depth * area, area * (depth > 1), width, 1))
+    grid = channels.new_empty(len(z), 2)
+    torch.mul(x + (1 - width) / 2, 2 / width, out=grid[:, 0])
+    row = y.clamp(0, height - 1).add_((below - first).mul_(height).add_((1 - rows) / 2))
+    torch.mul(row, 2 / rows, out=grid[:, 1])
+    lower, upper = grid_sample(tall, grid.expand(count, 1, -1, 2), "bilinear", "border", False)[:, :, 0].unbind(1)
+    values = torch.lerp(lower, upper, past.sub_(below).to(lower))
     if outside is None:
         return values
-    x, y, z = grid.abs_().unbind(-1)
-    return values.masked_fill_(torch.maximum(torch.maximum(x, y), z) > 1, outside)
+    half = points.new_tensor([depth, height, width])[:, None] / 2
+    return values.masked_fill_((points + (0.5 - half)).abs_().sub_(half).amax(0) > 0, outside)
 
 
 def sample_sharp(volume: Tensor, at: Tensor) -> Tensor:

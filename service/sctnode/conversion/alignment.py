@@ -7,7 +7,7 @@ from typing import Literal
 
 import numpy as np
 
-from sctmodels.arrays.threads import Meanwhile, at_once
+from sctmodels.arrays.threads import when_needed
 from sctnode.dicom.exports import Export
 from sctnode.dicom.reg import read_transform
 from sctnode.dicom.resolver.regs import RegKind, kind_of
@@ -35,30 +35,24 @@ class Alignment:
         return self.checks()
 
 
-def align(export: Export, cbct: Volume, planning: Volume, meanwhile: Meanwhile = at_once) -> Alignment:
-    """`meanwhile` gets the test of an alignment that was given."""
+def align(export: Export, cbct: Volume, planning: Volume) -> Alignment:
     choice, problem = export.pairing.chosen_alignment, export.pairing.reg.doubt or None
     if reg := export.companion(export.pairing.reg.uid):
         matrix = read_transform(reg.header, export.cbct.scan, export.planning.scan)
         assert matrix is not None  # or the resolver would not have taken the REG
-        return given(REG_SOURCES[kind_of(reg.header)], matrix, cbct, planning, problem, meanwhile)
+        return given(REG_SOURCES[kind_of(reg.header)], matrix, cbct, planning, problem)
     if choice and choice.cbct_to_planning:
-        return given("typed shifts", np.reshape(choice.cbct_to_planning, (4, 4)), cbct, planning, None, meanwhile)
+        return given("typed shifts", np.reshape(choice.cbct_to_planning, (4, 4)), cbct, planning)
     if not choice and export.cbct.first.frame_uid == export.planning.first.frame_uid:
-        return given("shared frame", np.eye(4), cbct, planning, problem, meanwhile)
+        return given("shared frame", np.eye(4), cbct, planning, problem)
     return registered(cbct, planning, problem)
 
 
 def given(
-    source: AlignmentSource,
-    cbct_to_planning: Matrix,
-    cbct: Volume,
-    planning: Volume,
-    problem: str | None = None,
-    meanwhile: Meanwhile = at_once,
+    source: AlignmentSource, cbct_to_planning: Matrix, cbct: Volume, planning: Volume, problem: str | None = None
 ) -> Alignment:
     """An alignment from elsewhere, tested against the images. `problem` is what the files left in doubt."""
-    return Alignment(source, cbct_to_planning, meanwhile(partial(_judged, cbct, planning, cbct_to_planning, problem)))
+    return Alignment(source, cbct_to_planning, when_needed(partial(_judged, cbct, planning, cbct_to_planning, problem)))
 
 
 def _judged(cbct: Volume, planning: Volume, cbct_to_planning: Matrix, problem: str | None) -> tuple[Finding, ...]:

@@ -85,7 +85,9 @@ def _whole_slices(ct: Volume, cbct: Grid, device: torch.device) -> tuple[Volume,
         part = thin[slices.start - wider.start : slices.stop - wider.start]
         return Volume(resize(part, grid.shape).cpu().numpy(), grid)
 
-    return coarse(reached), coarse(wider)
+    if (whole := coarse(reached)).hu.max() <= _SOLID_HU:
+        raise NoOverlap
+    return whole, coarse(wider)
 
 
 def _resampled(cbct: Volume, seen: Mask, grid: Grid, device: torch.device) -> tuple[Tensor, Tensor]:
@@ -118,11 +120,10 @@ def aligned_inputs(
     """All volumes are in one frame. The calibration gets `grey_scale_ct`, or else the planning CT."""
     reorientation, given_grid = Reorientation.upright(planning.grid), planning.grid
     cbct, planning = without_file_rounding(Reorientation.upright(cbct.grid).of(cbct), reorientation.of(planning))
-    whole, wider = _whole_slices(planning, cbct.grid, device)
-    if whole.hu.max() <= _SOLID_HU:
-        raise NoOverlap
-    body = meanwhile(partial(PlannedBody.find, wider, device))
+    slices = meanwhile(partial(_whole_slices, planning, cbct.grid, device))
+    body = when_needed(lambda: PlannedBody.find(slices()[1], device))
     seen = find_field_of_view(cbct, lambda: body().shadow_on(cbct.grid))
+    whole, _ = slices()
     seen_grid = cbct.grid.cropped(bounding_box(torch.from_numpy(seen), (0, 0, 0)))
     box, grid = working_grid(cbct.grid, seen, planning.grid, preprocessing)
     planning_hu = resize(torch.from_numpy(planning.hu[box]).to(device), grid.shape)
@@ -146,7 +147,7 @@ def aligned_inputs(
         reorientation,
         given_grid,
         planning,
-        body,
+        meanwhile(body),
         box,
         grid,
         planning_hu,

@@ -1,7 +1,7 @@
 """The conversion from files to files: the one path of the command line, the worker and Python users."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -108,10 +108,11 @@ def convert(
         planned, readable = planned_structures(export, reader.structures)
     with in_the_background() as meanwhile:
         with step("align"):
-            alignment = align(export, cbct_volume, planning_volume, meanwhile)
+            alignment = align(export, cbct_volume, planning_volume)
         with step("synthesise"):  # steps 3 to 7
             model = model or load_model()
             inputs = inputs_for(model, cbct_volume, planning_volume, alignment.cbct_to_planning, real_ct, meanwhile)
+            alignment = replace(alignment, checks=meanwhile(alignment.checks))  # the calibration leaves a core idle
             del cbct_volume, planning_volume, real_ct  # before the network takes its memory
             synthesis = synthesise_from(inputs, model, meanwhile, refine=needs_contours)
             targets = planned.targets if planned else ()

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from io import BytesIO
 
-import numpy as np
+import cv2
 from pydicom import DataElement, Dataset, FileMetaDataset, dcmread
 from pydicom.dataelem import RawDataElement
 from pydicom.filebase import DicomBytesIO
@@ -61,9 +61,9 @@ def _encoded(element: DataElement | RawDataElement) -> bytes:
 
 
 def _pixel_data(hu: Floats, rescale: Rescale) -> bytes:
-    stored = hu - rescale.intercept
-    stored /= rescale.slope
-    return np.rint(stored, out=stored).clip(0, MAX_STORED, out=stored).astype("<u2").tobytes()
+    """OpenCV scales, rounds and clips in one pass."""
+    stored = cv2.addWeighted(hu, 1 / rescale.slope, hu, 0, -rescale.intercept / rescale.slope, dtype=cv2.CV_16U)
+    return stored.astype("<u2", copy=False).tobytes()
 
 
 def _image(series: Dataset, grid: Grid, rescale: Rescale) -> Dataset:

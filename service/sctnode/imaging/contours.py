@@ -151,7 +151,8 @@ class Structure:
             weights = overlap if fractional else (low <= centres) & (centres < high)
             if len(touched := np.flatnonzero(weights > 1e-4)):
                 image = (_area_shares if fractional else _centres_inside)(polygons, out.shape[1:])
-                out[touched] += weights[touched, None, None] * image
+                for at in touched:
+                    out[at] += np.float32(weights[at]) * image
 
     def _drawn_obliquely(self, grid: Grid, fractional: bool) -> Floats:
         """Draw on a grid that lies as the planes do, and interpolate; for shares, at eight points a voxel."""

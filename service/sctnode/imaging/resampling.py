@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from sctmodels.arrays.lines import LineMap
-from sctmodels.arrays.sampling import sample_affine, sample_points
+from sctmodels.arrays.sampling import sample, sample_affine
 from sctnode.imaging.volume import AIR_HU, Box, Floats, Grid, Matrix, Volume, in_single_precision
 
 _ROUNDING_VOXELS = (1e-5, 1e-5, 1e-5, 1e-3)  # of a step, and of a position
@@ -69,7 +69,7 @@ def values_at(points_mm: NDArray[np.float64], values: Tensor, source: Grid, outs
     """Trilinear values of a volume on `source`, at (n, 3) points. Beyond it: `outside`, or else its edge's value."""
     to_index = np.linalg.inv(source.index_to_patient)[2::-1]
     at = values.new_tensor(to_index[:, :3] @ points_mm.T + to_index[:, 3:])
-    return sample_points(values, at, outside).numpy()
+    return sample(values, at, outside).numpy()
 
 
 def resample(volume: Volume, grid: Grid) -> Volume:

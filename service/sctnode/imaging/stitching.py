@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from sctmodels.arrays.filters import bounding_box, gaussian, ramp, resized_slices
-from sctmodels.arrays.sampling import positions, sample_points
+from sctmodels.arrays.sampling import positions, sample
 from sctmodels.arrays.slabs import for_each_slab
 from sctnode.imaging.deformable import Deformation, Patient
 from sctnode.imaging.resampling import AlongAxes, box_around, index_to_index, values_on
@@ -43,8 +43,8 @@ def bent(planning: Volume, patient: Patient, deformation: Deformation, in_view: 
         volumes = *values[:3], from_patient(outline, slices), part[slices]
         picked = torch.from_numpy(np.stack([volume.numpy()[chosen] for volume in volumes]))
         at, left, hu = picked[:3], ramp(picked[3], _MOVING_LEVELS), picked[4]
-        come = ramp(sample_points(outline, to_patient[:, :3] @ at + to_patient[:, 3:]), _MOVING_LEVELS)
-        staying, coming = ((each - AIR_HU).clamp_(min=0) for each in (hu, sample_points(planning_hu, at)))
+        come = ramp(sample(outline, to_patient[:, :3] @ at + to_patient[:, 3:]), _MOVING_LEVELS)
+        staying, coming = ((each - AIR_HU).clamp_(min=0) for each in (hu, sample(planning_hu, at)))
         share = torch.maximum(left, come)
         part[slices].numpy()[chosen] = torch.where(
             share > 0, AIR_HU + staying * (1 - share) + coming * come, hu

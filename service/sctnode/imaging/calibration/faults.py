@@ -6,6 +6,8 @@ attenuation relative to water, on a coarse grid. A column is all its voxels alon
 
 import math
 from dataclasses import dataclass
+from functools import partial
+from itertools import chain
 
 import torch
 from torch import Tensor
@@ -13,6 +15,7 @@ from torch.nn.functional import softplus
 
 from sctmodels.arrays.filters import gaussian
 from sctmodels.arrays.projector import back_project, centred, project, ramp_filtered
+from sctmodels.arrays.threads import side_by_side
 from sctnode.imaging.calibration.scans import ScanPair
 from sctnode.imaging.resampling import values_on
 from sctnode.imaging.volume import AIR_HU, Grid
@@ -84,14 +87,16 @@ class FaultProjector:
         """For hardening and scatter: the logarithm of the unwanted signal over the primary one."""
         thick = integrals[::4, self._rays // 2].flatten().quantile(_THICK)
         behind_it, scattering = integrals[::4, ::2] > _THICK * thick, torch.exp(-integrals).mul_(integrals)
-        excesses = [integrals - (thick + knee) for knee in _HARDENING_KNEES]
-        for width_mm, bow_tie, ratios in _SCATTER:
+
+        def scattered(width_mm: float, bow_tie: float, ratios: tuple[float, ...]) -> list[Tensor]:
             flood = torch.exp(-bow_tie * across.clamp(-1, 1) ** 2)
             scatter = gaussian(flood * scattering, (0, width_mm / self._pixel_mm, width_mm / self._slice_mm))
             log_ratio = scatter.div_(flood).clamp_(min=1e-9).log_().add_(integrals)
             log_ratio -= log_ratio[::4, ::2][behind_it].median().nan_to_num()
-            excesses += [log_ratio + math.log(ratio) for ratio in ratios]
-        return excesses
+            return [log_ratio + math.log(ratio) for ratio in ratios]
+
+        kinds = side_by_side([partial(scattered, *kind) for kind in _SCATTER], integrals.device)
+        return [*(integrals - (thick + knee) for knee in _HARDENING_KNEES), *chain(*kinds)]
 
     def _truncations(self, integrals: Tensor, across: Tensor) -> list[Tensor]:
         first, beyond = max(round(self._rays / 2 - self.radius), 0), (across.abs() - 1).clamp(min=0)
@@ -102,8 +107,13 @@ class FaultProjector:
     def reconstruct(self, faults: Faults, columns: Tensor | slice) -> tuple[Tensor, Tensor]:
         """The shading and the gain that each fault adds, as [fault, z, column]."""
         count, views, rays, slices = faults.added.shape
-        added, slopes = (each.permute(1, 2, 0, 3).reshape(views, rays, -1) for each in (faults.added, faults.slopes))
-        filtered = ramp_filtered(added, 0) / (self._pixel_mm * _WATER_PER_MM)
-        both = back_project(torch.cat([filtered, slopes], 2), self.y[columns], self.x[columns])
-        images, gains = both.view(2, count, slices, -1)
+
+        def image_of(sinograms: Tensor, filtered: bool) -> Tensor:
+            stacked = sinograms.permute(1, 2, 0, 3).reshape(views, rays, -1)
+            stacked = ramp_filtered(stacked, 0) if filtered else stacked
+            return back_project(stacked, self.y[columns], self.x[columns]).view(count, slices, -1)
+
+        both = partial(image_of, faults.added, True), partial(image_of, faults.slopes, False)
+        images, gains = side_by_side(both, faults.added.device)
+        images /= self._pixel_mm * _WATER_PER_MM
         return images - gains * images[0], gains

@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from sctmodels.arrays.filters import gaussian, gaussian_mm, gradient, length_squared, ramp, resize
-from sctmodels.arrays.sampling import positions, sample, sample_points
+from sctmodels.arrays.sampling import positions, sample
 from sctmodels.arrays.slabs import for_each_slab, shrunk
 from sctnode.imaging.deformable.folding import determinant, unfolded
 from sctnode.imaging.resampling import index_to_index, resized, values_at
@@ -112,7 +112,7 @@ class Deformation:
             if not len(open_nodes):
                 break
             guess_mm = forward_mm[:, open_nodes]
-            miss_mm = guess_mm + sample_points(self.shift_mm, home[:, open_nodes] + guess_mm / step_mm)
+            miss_mm = guess_mm + sample(self.shift_mm, home[:, open_nodes] + guess_mm / step_mm)
             # Whole steps are quickest where the strain is small; damped ones also converge where it is large.
             forward_mm[:, open_nodes] = guess_mm - miss_mm / (1 + math.sqrt(attempt) / 3)
             open_nodes = open_nodes[length_squared(miss_mm) > _INVERSE_TOLERANCE_MM**2]
