@@ -19,7 +19,7 @@ from sctmodels.design import PLANES
 from sctmodels.devices import choose_device, inference_precision
 
 # A CPU is quickest while a batch's features stay in its cache; a GPU wants few, large batches.
-_BATCH_PIXELS = {"cpu": 120_000, "cuda": 3_000_000}
+_BATCH_PIXELS = {"cpu": 400_000, "cuda": 3_000_000}
 _CONTEXT_PIXELS = 1  # around the region, whose own edge is where the answer is faded out
 _SIZE_STEP = 32  # pixels. torch compiles kernels for each size of crop, which takes longer than a few more pixels do.
 _SAMPLE_STEP, _FEWEST_SAMPLES = 16, 10_000  # slices, voxels
@@ -115,7 +115,7 @@ class Model:
         """A few slices each, with the rows and columns that they need. These may reach past the end."""
         design, (count, height, width) = self.card.design, wanted.shape
         step = max(_BATCH_PIXELS[self.device.type] // (height * width * design.bulk), 1) if every == 1 else 1
-        shadows = [wanted.view(torch.uint8).amax(axis).cpu().numpy() for axis in (2, 1)]
+        shadows = [wanted.cpu().numpy().any(axis) for axis in (2, 1)]
         for start in range(every // 2, count, step * every):
             slices = slice(start, min(start + step, count))
             rows, columns = (np.flatnonzero(shadow[slices].any(0)) for shadow in shadows)
