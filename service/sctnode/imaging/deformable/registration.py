@@ -1,6 +1,5 @@
 """The registration from coarse to fine."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,15 +7,17 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from sctmodels.arrays.filters import gaussian, gaussian_mm, ramp, resize
-from sctmodels.arrays.sampling import positions, sample
+from sctmodels.arrays.filters import gaussian_mm, ramp, resize
 from sctnode.imaging.body import filled
 from sctnode.imaging.deformable.deformation import NODE_MM, Deformation
 from sctnode.imaging.deformable.elasticity import Elasticity
 from sctnode.imaging.deformable.hollow_organs import distended, wall_equations
+from sctnode.imaging.deformable.moving import Moving
+from sctnode.imaging.deformable.patient import Patient
 from sctnode.imaging.deformable.step import Matching, improved
+from sctnode.imaging.deformable.viscera import with_viscera_followed
 from sctnode.imaging.neighbourhoods import Neighbourhoods
-from sctnode.imaging.resampling import index_to_index, no_finer_than, values_on
+from sctnode.imaging.resampling import no_finer_than, values_on
 from sctnode.imaging.volume import AIR_HU, Grid
 
 
@@ -48,25 +49,8 @@ _BONE_RIGIDITY = 5  # times the resistance to stretching
 _HOLLOW_MM = 4  # the voxels in which hollow organs are looked for
 _PLEURA_FIRMNESS, _PLEURA_MM = 0.4, 3
 
-_BONE_HU, _SKIN_HU, _LUNG_HU, _HIGHEST_HU = (130, 230), -500, -450, 2200
+_BONE_HU, _SKIN_HU, _LUNG_HU = (130, 230), -500, -450
 _MOSTLY_SEEN = 0.7
-_OUTLINE_BLUR_MM, _KEPT_LEVELS = 2, (0.06, 0.19)  # of the blurred body: all up to 2 or 3 mm outside the skin is kept
-
-
-@dataclass(frozen=True)
-class Patient:
-    """One day's patient without couch and mask, which do not move with the skin."""
-
-    grid: Grid
-    hu: Tensor
-    outline: Tensor  # the body, blurred: one half at the skin
-
-    @classmethod
-    def of(cls, hu: Tensor, body: Tensor, grid: Grid) -> "Patient":
-        outline = gaussian_mm(body.float(), _OUTLINE_BLUR_MM, grid.spacing_mm)
-        return cls(
-            grid, (hu.clamp(AIR_HU, _HIGHEST_HU) - AIR_HU).mul_(ramp(outline, _KEPT_LEVELS)).add_(AIR_HU), outline
-        )
 
 
 class _Detail:
@@ -110,7 +94,8 @@ class Registration:
 
     @cached_property
     def refined(self) -> Deformation:
-        return self.rough.with_shift(self._through(_FINE, self._rough_mm), self.seen)
+        fine_mm, seen = self._through(_FINE, self._rough_mm), ramp(self.seen, (_MOSTLY_SEEN, 1))
+        return self.rough.with_shift(with_viscera_followed(fine_mm, self.planned, self.today, seen), self.seen)
 
     @cached_property
     def _rough_mm(self) -> Tensor:
@@ -123,31 +108,19 @@ class Registration:
         today_hu, seen = (resize(volume, grid.shape) for volume in (self.today.hu, self.seen))
         return distended(today_hu, planned_hu, seen > _MOSTLY_SEEN, grid.spacing_mm)
 
-    def _planned_for(self, grid: Grid, voxel_mm: float) -> tuple[Tensor, Grid]:
-        """As blurred as voxels of that grid are, but on a finer one, so that reading between voxels blurs no more."""
-        source = no_finer_than(self.planned.grid, (voxel_mm / 2,) * 3)
-        # The variance of a box is a twelfth of its squared width. Reading between voxels adds two more twelfths.
-        sigmas = [
-            math.sqrt(max((new / own) ** 2 - 3, 0) / 12)
-            for new, own in zip(grid.spacing_mm, source.spacing_mm, strict=True)
-        ]
-        return gaussian(resize(self.planned.hu, source.shape), sigmas), source
-
     def _through(self, levels: Sequence[_Level], shift_mm: Tensor) -> Tensor:
         for level in levels:
             grid = no_finer_than(self.today.grid, (level.voxel_mm,) * 3)
             local = Neighbourhoods(grid.shape, grid.spacing_mm, level.cell_mm)
-            planned_hu, source = self._planned_for(grid, level.voxel_mm)
+            moving = Moving(self.planned.hu, self.planned.grid, grid, level.voxel_mm)
             today_hu, seen = resize(self.today.hu, grid.shape), ramp(resize(self.seen, grid.shape), (_MOSTLY_SEEN, 1))
             trust = seen * (1 - (1 - level.change_weight) * resize(self.changed, grid.shape).clamp(0, 1))
             detail = _Detail(seen, grid, level.voxel_mm)
             matching = Matching(_FAINT_PER_VOXEL / level.voxel_mm, level.reach_mm, level.strictness)
             hollow = None if self._hollow is None else resize(self._hollow, grid.shape).clamp(0, 1) * seen
-            home = positions(grid.shape, seen.device, index_to_index(grid, source))
-            step_mm = home.new_tensor(source.spacing_mm).view(3, 1, 1, 1)
             today, shift_mm, tissue = detail(today_hu), resize(shift_mm, local.lattice), None
             for _ in range(level.steps):
-                moved_hu = sample(planned_hu, local.spread(shift_mm / step_mm).add_(home))
+                moved_hu = moving(shift_mm)
                 tissue = tissue or _tissue(today_hu, moved_hu, local, level)
                 equations = [matching.equations(today, detail(moved_hu), trust, local)]
                 if hollow is not None:
