@@ -39,10 +39,8 @@ class CoarsePatient:
     def of(cls, hu: Tensor, inputs: AlignedInputs) -> "CoarsePatient":
         grid = inputs.scan_pair.grid
         hu = shrunk(hu, grid.shape)
-        body, planned = side_by_side(
-            [partial(find_body, hu, grid.spacing_mm), lambda: inputs.planned_body().on(grid)], hu.device
-        )
-        return cls(hu, body, filled(body | planned))
+        body = find_body(hu, grid.spacing_mm)
+        return cls(hu, body, filled(body | inputs.planned_body().on(grid)))
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from sctnode.config.web import Replanning
-from sctnode.course.fractions import anatomy_exceeded, replanning_reasons
+from sctnode.course.anatomy_changes import anatomy_exceeded, replanning_reasons
 from sctnode.db.decision_tables import Concern, CourseDecision
 from sctnode.db.dose_tables import DailyDose
 from sctnode.db.tables import Job, Series

@@ -1,7 +1,6 @@
-"""A patient's fractions side by side, and whether their changes suggest a new plan."""
+"""A patient's fractions side by side."""
 
-import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -10,6 +9,7 @@ from sqlalchemy.orm import Session
 
 from sctnode.config import Config
 from sctnode.config.web import Replanning
+from sctnode.course.anatomy_changes import AnatomyChanges, anatomy_exceeded, replanning_reasons
 from sctnode.course.cbcts import ShownCbct, jobs_of_patient, scanned_at
 from sctnode.course.dose_views import DoseView, dose_views
 from sctnode.db.dose_tables import Correction, DoseState, StoredCourse, UnusedCbct
@@ -18,17 +18,11 @@ from sctnode.db.tables import Instance, Job
 from sctnode.dicom.headers import Kind
 from sctnode.dose.course_records import CourseDose
 from sctnode.dose.records import Exceeded
-from sctnode.imaging.findings import BODY_VOLUME, BODY_VOLUME_CHANGE, LARGEST_PATH_CHANGE, Finding
 
 NOT_SUMMED, DISABLED = (
     "The dose role has not summed this course yet.",
     "The node computes no dose: `dose.enabled` is off.",
 )
-WORDING = {
-    "body volume": "The body's volume has changed by {change:+.1f}% since planning; the threshold is {threshold:g}%.",
-    "WEPL": "The water-equivalent path length (WEPL) has changed by {change:+.1f} mm since planning; "
-    "the threshold is {threshold:g} mm.",
-}
 
 
 @dataclass(frozen=True)
@@ -111,36 +105,10 @@ def is_current(course: StoredCourse, jobs: Iterable[Job | ShownCbct], doses: Ite
     return course.changes == course.changes_summed and not (computing or moved)
 
 
-def replanning_reasons(job: Job, thresholds: Replanning) -> tuple[str, ...]:
-    """The changes since planning that pass the thresholds.
-
-    They name no patient and no structure, so an alert may quote them.
-    """
-    return tuple(
-        WORDING[each.metric].format(change=each.value, threshold=abs(each.threshold))
-        for each in anatomy_exceeded(job, thresholds)
-    )
-
-
-def anatomy_exceeded(job: Job, thresholds: Replanning) -> tuple[Exceeded, ...]:
-    checks = () if _is_in_doubt(job) else _trusted_checks(job)
-    volume, path = _value(checks, BODY_VOLUME_CHANGE), _largest_path_change(checks)
-    changes = (
-        ("", "body volume", volume, "%", thresholds.body_volume_percent),
-        (_target_of(path) or "", "WEPL", path.value if path else None, "mm", thresholds.path_length_mm),
-    )
-    return tuple(
-        Exceeded(structure, metric, change, unit, math.copysign(threshold, change))
-        for structure, metric, change, unit, threshold in changes
-        if change is not None and abs(change) > threshold
-    )
-
-
 def _fraction(
     number: int, job: Job, dose: DoseView | None, plan_labels: Mapping[str, str], thresholds: Replanning
 ) -> Fraction:
-    checks = _trusted_checks(job)
-    path = _largest_path_change(checks)
+    changes = AnatomyChanges.of(job)
     return Fraction(
         number=number,
         job_id=job.id,
@@ -153,38 +121,12 @@ def _fraction(
         in_planning_system=job.in_planning_system,
         flagged=job.flag is not None,
         nonclinical=bool(job.counts and job.result and not job.result.commissioned),
-        body_volume_cc=_value(checks, BODY_VOLUME),
-        body_volume_change_percent=_value(checks, BODY_VOLUME_CHANGE),
-        path_change_mm=path.value if path else None,
-        path_to=_target_of(path),
-        in_doubt=_is_in_doubt(job),
+        body_volume_cc=changes.body_volume_cc,
+        body_volume_change_percent=changes.body_volume_percent,
+        path_change_mm=changes.path_mm,
+        path_to=changes.path_to,
+        in_doubt=changes.in_doubt,
         replanning=replanning_reasons(job, thresholds),
         exceeded=anatomy_exceeded(job, thresholds),
         dose=dose,
     )
-
-
-def is_measured(job: Job) -> bool:
-    """Whether it has changes since planning that count."""
-    return _value(_trusted_checks(job), BODY_VOLUME_CHANGE) is not None and not _is_in_doubt(job)
-
-
-def _is_in_doubt(job: Job) -> bool:
-    return bool(job.result and job.result.hold_reasons and not job.approved_by)
-
-
-def _trusted_checks(job: Job) -> Sequence[Finding]:
-    return job.result.checks if job.result and job.counts else ()
-
-
-def _value(checks: Sequence[Finding], name: str) -> float | None:
-    return next((finding.value for finding in checks if finding.check == name), None)
-
-
-def _largest_path_change(checks: Sequence[Finding]) -> Finding | None:
-    paths = [finding for finding in checks if finding.check.endswith(LARGEST_PATH_CHANGE)]
-    return max(paths, key=lambda finding: abs(finding.value or 0), default=None)
-
-
-def _target_of(path: Finding | None) -> str | None:
-    return path.check.rpartition(":")[0] if path else None

@@ -11,9 +11,10 @@ from sqlalchemy.orm import Session, joinedload
 
 from sctnode.accounts import audit
 from sctnode.config import Config
+from sctnode.course.anatomy_changes import is_measured
 from sctnode.course.cbcts import ShownCbct, cbcts_of_patient, of_the_issuer, scanned_at, shown_cbcts
 from sctnode.course.concerns import anatomy_concerns, decisions_in_force, dose_concerns, goal_concerns, unanswered
-from sctnode.course.fractions import is_current, is_measured, stored_course_of
+from sctnode.course.fractions import is_current, stored_course_of
 from sctnode.db.decision_tables import Choice, Concern, CourseDecision
 from sctnode.db.dose_tables import DoseState, StoredCourse
 from sctnode.db.states import State

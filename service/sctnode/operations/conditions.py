@@ -10,8 +10,8 @@ from sqlalchemy.orm import Session
 
 from sctnode.clock import after, in_words
 from sctnode.config import Config
+from sctnode.course.anatomy_changes import replanning_reasons
 from sctnode.course.concerns import decision_answering
-from sctnode.course.fractions import replanning_reasons
 from sctnode.course.weekly_review import review_of
 from sctnode.db.dose_tables import DailyDose, DoseDelivery, DoseState, StoredCourse
 from sctnode.db.states import NEEDS_A_PERSON, UNDER_WAY, Burst, State

@@ -11,9 +11,9 @@ from sqlalchemy.orm import Session, joinedload, selectinload
 from sctnode.accounts import audit
 from sctnode.clock import utc_now
 from sctnode.config.web import Replanning
+from sctnode.course.anatomy_changes import replanning_reasons
 from sctnode.course.concerns import decision_answering
 from sctnode.course.dose_views import dose_alerts
-from sctnode.course.fractions import replanning_reasons
 from sctnode.db.database import Database
 from sctnode.db.decision_tables import Choice
 from sctnode.db.states import DeliveryState, State
