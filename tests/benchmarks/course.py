@@ -38,7 +38,7 @@ from courses import plan_rtdose
 from rt import coordinates
 from sctnode.demo.example_plans import course_plan
 
-SPACING_MM, LOST_MM, POSTURE_MM, LIMIT_GY = (2.5, 1.25, 1.25), 9, 1.2, 0.5
+SPACING_MM, LOST_MM, POSTURE_MM, LIMIT_GY = (3.0, 2.5, 2.5), 9, 1.2, 0.5
 # The centre and the radii in (z, y, x), and the HU of a gland.
 ORGANS = {
     "Parotid_L": ((-22, 6, 46), (20, 12, 8), -10),
