@@ -60,6 +60,7 @@ def copy_jobs(bench, count):
         Series: {
             "id": "i + 10",
             "uid": "'2.25.' || i",
+            "frame_uid": "'2.27.' || i",
             "patient_id": "'P' || (i / 25)",
             "patient_name": "'family' || (i / 25) || '^given'",
             "source": "'LINAC' || (i % 8)",

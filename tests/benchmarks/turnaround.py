@@ -85,7 +85,10 @@ def stored_bytes(site):
 def node_seconds(site, files, objects):
     site.push(*files)
     started = time.perf_counter()
-    wait_for(lambda: len(list(site.inbox.iterdir())) == objects, "the series", seconds=120)
+    try:
+        wait_for(lambda: len(list(site.inbox.iterdir())) == objects, "the series", seconds=30)
+    except AssertionError:
+        sys.exit(f"No series has come: {[(job['state'], job['reason']) for job in site.jobs()]}")
     seconds = time.perf_counter() - started
     wait_for(lambda: {job["state"] for job in site.jobs()} == {"delivered"}, "the delivery")
     for path in site.inbox.iterdir():

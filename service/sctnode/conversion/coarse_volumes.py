@@ -14,11 +14,12 @@ from sctnode.conversion.calibration import CalibratedCbct
 from sctnode.imaging.body import find_body
 from sctnode.imaging.calibration.scans import SOFT_HU
 from sctnode.imaging.deformable import Registration
-from sctnode.imaging.resampling import coarsened
+from sctnode.imaging.resampling import coarsened, values_on
 from sctnode.imaging.volume import Grid, Volume
 
 COARSE_MM = 3
 GAS_HU = -700
+_CLEAR_OF_THE_SKIN = 0.1  # of the blurred outline
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,7 @@ class CoarseVolumes:
     planned_body: Tensor
     body: Tensor
     bent: Tensor  # the planning CT's patient alone, deformed as at the seam
+    unbent: Tensor  # where the planning CT is not its patient. A thick couch may be in the bodies above even so.
 
     @classmethod
     def of(
@@ -47,8 +49,9 @@ class CoarseVolumes:
         )
         planned = registration.planned
         bent = registration.rough.carried(planned.hu, planned.grid, grid)
+        unbent = values_on(grid, planned.outline, planned.grid, 0) < _CLEAR_OF_THE_SKIN
         others = answer, cbct.calibration.hu(raw), in_view, unusable
-        return cls(grid, planning, synthetic, *(volume.cpu() for volume in (*others, *bodies, bent)))
+        return cls(grid, planning, synthetic, *(volume.cpu() for volume in (*others, *bodies, bent, unbent)))
 
     @property
     def voxel_cc(self) -> float:

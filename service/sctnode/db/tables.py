@@ -268,7 +268,8 @@ class Job(Base):
         return self.in_planning_system or not (self.superseded or self.state is State.CANCELLED)
 
 
-FLAGGED = Job.flag.is_not(None) & Job.state.not_in(NEEDS_A_PERSON)  # it needs a person for that alone
+# It needs a person for that alone. The range is there for SQLite, which would otherwise not use the index.
+FLAGGED = Job.flag.is_not(None) & (Job.flag >= "") & Job.state.not_in(NEEDS_A_PERSON)
 AWAITS_PLANNING_CT = (Job.state == State.WAITING) & Job.awaits_planning_ct
 WAITS_FOR_A_PERSON = Job.state.in_(NEEDS_A_PERSON) | FLAGGED | AWAITS_PLANNING_CT
 

@@ -38,7 +38,8 @@ def step_in_values(coarse: CoarseVolumes) -> Finding:
 
 def step_in_outline(coarse: CoarseVolumes) -> Finding:
     """What is left after the planning CT's patient has been bent to meet today's."""
-    where, step_mm = _between_skins(coarse, coarse.bent, filled(coarse.bent > _SKIN_HU))
+    with_couch = torch.where(coarse.unbent, torch.maximum(coarse.bent, coarse.planning), coarse.bent)
+    where, step_mm = _between_skins(coarse, with_couch, filled(coarse.bent > _SKIN_HU))
     problem = (
         f"The skin steps by {{:.1f}} mm on average where the CBCT meets the planning CT, {where} of the field of view. "
         "Look for an arm, a bolus or an artefact there. Use it only if no beam passes there."
