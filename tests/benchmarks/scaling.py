@@ -94,7 +94,7 @@ def main():
     parts = {"convert": (convert, SIZES), "commissioning": (commission, (USUAL, LARGE)), "dose": (dose, (USUAL, LARGE))}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=parts)
-    only, day = parser.parse_args().only, phantom_fraction(seed=1)
+    only, day = parser.parse_args().only, phantom_fraction(seed=2)
     for work, sizes in [parts[only]] if only else parts.values():
         for size in sizes:
             with tempfile.TemporaryDirectory() as folder:
