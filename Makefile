@@ -42,7 +42,7 @@ constraints:
 reference: install
 	$(BIN)/python docs/make_reference.py
 
-# Each beside its peer, on generated data or TEST_DATA. About 25 minutes on two cores; docs/figures.md has the results.
+# Each beside its peer, on generated data or TEST_DATA. Over 15 minutes on two cores; docs/figures.md has the results.
 BENCHMARKS := turnaround conversion inference receiving backlog scheduler status_page many_patients scaling long_course \
 	$(if $(TEST_DATA),deformation)
 
