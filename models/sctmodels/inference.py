@@ -115,7 +115,8 @@ class Model:
         """A few slices each, with the rows and columns that they need. These may reach past the end."""
         design, (count, height, width) = self.card.design, wanted.shape
         step = max(_BATCH_PIXELS[self.device.type] // (height * width * design.bulk), 1) if every == 1 else 1
-        shadows = [np.asarray(wanted.cpu().numpy().any(axis)) for axis in (2, 1)]
+        mask = wanted.cpu().numpy()
+        shadows = [np.asarray(mask.any(axis)) for axis in (2, 1)]
         for start in range(every // 2, count, step * every):
             slices = slice(start, min(start + step, count))
             rows, columns = (np.flatnonzero(shadow[slices].any(0)) for shadow in shadows)

@@ -27,10 +27,11 @@ class AnatomyChanges:
 
     @classmethod
     def of(cls, job: Job) -> "AnatomyChanges":
-        values = {each.check: each.value for each in job.result.checks} if job.result and job.counts else {}
-        paths = [(name.rpartition(":")[0], mm) for name, mm in values.items() if name.endswith(LARGEST_PATH_CHANGE)]
+        checks = [(each.check, each.value) for each in job.result.checks] if job.result and job.counts else []
+        # Two targets may have one name.
+        paths = [(name.rpartition(":")[0], mm) for name, mm in checks if name.endswith(LARGEST_PATH_CHANGE)]
         target, path_mm = max(paths, key=lambda path: abs(path[1] or 0), default=(None, None))
-        in_doubt = bool(job.result and job.result.hold_reasons and not job.approved_by)
+        values, in_doubt = dict(checks), bool(job.result and job.result.hold_reasons and not job.approved_by)
         return cls(values.get(BODY_VOLUME), values.get(BODY_VOLUME_CHANGE), path_mm, target, in_doubt)
 
 

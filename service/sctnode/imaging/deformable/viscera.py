@@ -62,10 +62,8 @@ def with_viscera_followed(shift_mm: Tensor, planned: Patient, today: Patient, se
     regions, more_mm = (_regions(planned.hu), _regions(today.hu)), torch.zeros_like(shift_mm)
     for voxel_mm, cell_mm, steps in _LEVELS:
         grid = no_finer_than(today.grid, (voxel_mm,) * 3)
-        local, moving = (
-            Neighbourhoods(grid.shape, grid.spacing_mm, cell_mm),
-            Moving(regions[0], planned.grid, grid, voxel_mm),
-        )
+        local = Neighbourhoods(grid.shape, grid.spacing_mm, cell_mm)
+        moving, problem = Moving(regions[0], planned.grid, grid, voxel_mm), partial(_problem, voxel_mm)
         fixed, trust = gaussian(resize(regions[1], grid.shape), _BLUR_VOXELS), resize(followed, grid.shape).clamp(0, 1)
         anchor = _ANCHOR * (1 - resize(movable, local.lattice).clamp(0, 1))
         start_mm, more_mm = resize(shift_mm, local.lattice), resize(more_mm, local.lattice)
@@ -73,7 +71,6 @@ def with_viscera_followed(shift_mm: Tensor, planned: Patient, today: Patient, se
             normal, pull = torch.eye(3, device=anchor.device).view(3, 3, 1, 1, 1) * anchor, -anchor * more_mm
             for todays, moved in zip(fixed, gaussian(moving(start_mm + more_mm), _BLUR_VOXELS), strict=True):
                 slope = gradient((todays + moved) / 2, grid.spacing_mm)
-                problem = partial(_problem, _FAINT_PER_VOXEL / voxel_mm)
                 own_normal, own_pull = local.least_squares(problem, slope, todays - moved, trust)
                 normal, pull = normal + own_normal, pull + own_pull
             more_mm = _TISSUE.balanced(more_mm, normal, pull, math.prod(local.lattice_mm) ** (1 / 3))
@@ -81,5 +78,5 @@ def with_viscera_followed(shift_mm: Tensor, planned: Patient, today: Patient, se
     return shift_mm + resize(more_mm, shift_mm.shape[1:])
 
 
-def _problem(faint: float, slope: Tensor, misfit: Tensor, trust: Tensor) -> Problem:
-    return slope.unbind(), misfit, trust / (length_squared(slope) + faint**2)
+def _problem(voxel_mm: float, slope: Tensor, misfit: Tensor, trust: Tensor) -> Problem:
+    return slope.unbind(), misfit, trust / (length_squared(slope) + (_FAINT_PER_VOXEL / voxel_mm) ** 2)
