@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 
 import cv2
 import numpy as np
@@ -16,8 +16,9 @@ from sctmodels.arrays.threads import Meanwhile, when_needed
 from sctmodels.design import Preprocessing
 from sctnode.conversion.working_grid import reached_box, working_grid
 from sctnode.errors import NoOverlap
-from sctnode.imaging.body import find_body
+from sctnode.imaging.body import find_body, without_supports
 from sctnode.imaging.calibration import FIT_SPACING_MM, Gantry, ScanPair
+from sctnode.imaging.deformable import Patient
 from sctnode.imaging.deformable.deformation import REACH_MM
 from sctnode.imaging.field_of_view import find_field_of_view
 from sctnode.imaging.orientation import Reorientation
@@ -31,7 +32,7 @@ _FLOOR_QUANTILE = 0.001  # of the CBCT's values, padding included
 
 @dataclass(frozen=True)
 class PlannedBody:
-    mask: Tensor
+    mask: Tensor  # with any solid supports: where the CBCT shows a change, these may be an arm or a bolus
     hu: Tensor
     grid: Grid
 
@@ -41,6 +42,11 @@ class PlannedBody:
         hu = torch.from_numpy(planning.hu).to(device)
         box = bounding_box(hu > _SOLID_HU, (4, 4, 4))
         return cls(find_body(hu[box], planning.grid.spacing_mm), hu[box].clone(), planning.grid.cropped(box))
+
+    @cached_property
+    def patient(self) -> Patient:
+        """Without the supports. Only this is bent."""
+        return Patient.of(self.hu, without_supports(self.mask, self.grid.spacing_mm), self.grid)
 
     def on(self, grid: Grid) -> Tensor:
         return values_on(grid, self.mask.float(), self.grid, 0) > 0.5

@@ -20,9 +20,8 @@ class BentPlanningCt:
     @classmethod
     def meeting(cls, cbct: CalibratedCbct) -> "BentPlanningCt":
         inputs, registration = cbct.inputs, registration_to(cbct)
-        return cls(
-            bent(inputs.planning, registration.planned, registration.rough, cbct.in_view, inputs.grid), registration
-        )
+        patient = inputs.planned_body().patient
+        return cls(bent(inputs.planning, patient, registration.rough, cbct.in_view, inputs.grid), registration)
 
 
 def on_the_planning_grey_scale(cbct: CalibratedCbct, answer_hu: Tensor) -> Tensor:

@@ -15,6 +15,9 @@ _SOLID_BLUR_MM, _SOLID_DENSITY = 1.9, 0.58
 _THICK_BLUR_MM, _THICK_DENSITY = 8, 0.85
 # What is solid within about 11 mm of the body lies on it.
 _NEAR_BLUR_MM, _NEAR_SHARE = 6, 0.03
+# Under this blur, a limb of over 39 mm keeps the first share, and what lies over 23 mm deep keeps the second.
+_LIMB_BLUR_MM, _LIMB_SHARE, _DEEP_SHARE = 10, 0.85, 0.99
+_PLATE_MM, _OVERHANG_MM = 200, 60  # a plate is at least so wide, and so much of it is clear of anything thick
 
 
 def _pieces_touching(mask: Tensor, seeds: Tensor) -> Tensor:
@@ -46,3 +49,35 @@ def find_body(hu: Tensor, spacing_mm: tuple[float, ...]) -> Tensor:
     solid = density > _SOLID_DENSITY
     body = _pieces_touching(solid, gaussian_mm(density, _THICK_BLUR_MM, spacing_mm) > _THICK_DENSITY)
     return filled(body | solid & (gaussian_mm(body.float(), _NEAR_BLUR_MM, spacing_mm) > _NEAR_SHARE))
+
+
+def _plates(masks: Mask, pixel_mm: float) -> Mask:
+    """The wide, unbroken runs along the last axis that are thin in part and nowhere deep."""
+    body, thin, _ = masks
+    plates, lines = np.zeros_like(body), np.count_nonzero(thin, -1) * pixel_mm >= _OVERHANG_MM
+    runs, count = label(body[lines], [[0, 0, 0], [1, 1, 1], [0, 0, 0]])
+    whole_mm, thin_mm, deep_mm = (np.bincount(runs[mask[lines]], minlength=count + 1) * pixel_mm for mask in masks)
+    plates[lines] = ((whole_mm >= _PLATE_MM) & (thin_mm >= _OVERHANG_MM) & (deep_mm == 0))[runs]
+    return plates
+
+
+def _bulk_and_thin(body: Tensor, spacing_mm: tuple[float, ...]) -> tuple[Tensor, Tensor]:
+    """The blurred body, and its parts that are clear of anything as thick as a limb."""
+    bulk = gaussian_mm(body.float(), _LIMB_BLUR_MM, spacing_mm)
+    return bulk, body & (gaussian_mm((bulk > _LIMB_SHARE).float(), _LIMB_BLUR_MM, spacing_mm) < _NEAR_SHARE)
+
+
+def without_supports(body: Tensor, spacing_mm: tuple[float, ...]) -> Tensor:
+    """What `find_body` has found in whole slices, less a solid couch top or base plate, and the clamps on it.
+
+    A plate is known by where it reaches past the patient, and is cut from under them too.
+    """
+    bulk, thin = _bulk_and_thin(body, spacing_mm)
+    masks = torch.stack([body, thin, bulk > _DEEP_SHARE]).cpu().numpy()
+    # Under a patient who lies on one side, the plate runs along y.
+    found = _plates(masks, spacing_mm[2]) | _plates(masks.swapaxes(-1, -2), spacing_mm[1]).swapaxes(-1, -2)
+    if not found.any():
+        return body
+    plates = torch.from_numpy(found).to(body.device)
+    bulk, thin = _bulk_and_thin(body & ~plates, spacing_mm)
+    return _pieces_touching(body & ~_pieces_touching(thin | plates, plates), bulk > _LIMB_SHARE)

@@ -66,6 +66,19 @@ def test_the_couch_and_all_far_from_the_field_of_view_are_the_planning_cts(chang
     assert np.array_equal(hu[stays].round(), planning[stays])
 
 
+def test_a_solid_base_plate_is_not_bent_with_the_patient(head, starter_model):
+    _, y, x = at = np.indices(GRID.shape).astype(float)
+    at[1:] += 0.08 * np.stack([y - y.mean(), x - x.mean()])
+    back_mm = np.broadcast_to(Y, GRID.shape)[head > -500].max()
+    plate, seen = (Y > back_mm) & (Y < back_mm + 12) & (head < -500), (np.hypot(Y, X) < back_mm - 5) & (abs(Z) < 45)
+    today = np.where(plate, 100, map_coordinates(head, at, order=1, cval=-1000))
+    cbct, planning = np.where(seen, scanned(today).hu, -1024), np.where(plate, np.float32(100), head)
+    hu = synthesise(Volume(cbct, GRID), Volume(planning, GRID), np.eye(4), starter_model).volume.hu
+    stays = np.broadcast_to(Y > back_mm + 4, GRID.shape)
+    assert np.array_equal(hu[stays], planning[stays])
+    assert (hu[~seen] != planning[~seen]).any()
+
+
 def test_a_thinner_patient_in_a_small_field_meets_the_planning_ct_without_a_step(head, starter_model):
     _, y, x = at = np.indices(GRID.shape).astype(float)
     at[1:] += 0.08 * np.stack([y - y.mean(), x - x.mean()])
