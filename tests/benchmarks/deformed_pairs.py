@@ -116,6 +116,31 @@ SCENARIOS = {
         stirring_mm=6,
         churning_mm=7,
     ),
+    "flat stomach": Scenario(
+        "pelvis-002",
+        270,
+        {"stomach": Organ((46, 95, 200), (13, 16, 55), 0.6, (-6, 5, 5), 30, 50, gas=True)},
+        restless_mm=5,
+        stirring_mm=4,
+        churning_mm=5,
+    ),
+    "sunken stomach": Scenario(
+        "pelvis-003",
+        280,
+        {"stomach": Organ((50, 112, 195), (22, 22, 48), 0.25, (-18, 2, -6), 30, 40, gas=True)},
+        restless_mm=6,
+        stirring_mm=4,
+        churning_mm=6,
+    ),
+    "pushed bowel": Scenario(
+        "pelvis-002",
+        270,
+        {"bowel": Organ((40, 110, 235), (24, 24, 36), 0.2, (10, -6, -12), contrast_hu=50)},
+        restless_mm=6,
+        offset_mm=4,
+        stirring_mm=5,
+        churning_mm=6,
+    ),
 }
 
 

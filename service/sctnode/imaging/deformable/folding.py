@@ -10,9 +10,8 @@ from sctmodels.arrays.filters import bounding_box, gaussian
 
 LEAST_JACOBIAN = 0.1
 _SAFE_STRAIN = 0.5  # under this Frobenius norm, the determinant is over 0.35
-_SMOOTHINGS, _ATTEMPTS = 20, 50
-_RETREAT = 0.1
-_MARGIN = (5, 5, 5)
+_SMOOTHINGS, _ATTEMPTS = 12, 50
+_MARGIN_NODES = 5
 
 
 def determinant(along_z: Tensor, along_y: Tensor, along_x: Tensor) -> Tensor:
@@ -47,19 +46,23 @@ def unfolded(
 ) -> Tensor:
     """Smoothed where tissue would fold or all but vanish. Only the `free` nodes change.
 
-    Where smoothing does not help, it falls back toward `safe_mm`, which does not fold, or toward no shift.
+    Where smoothing does not help, that place falls back toward `safe_mm`, which does not fold, or toward no shift.
     """
     shift_mm = shift_mm.clone()
     safe_mm = torch.zeros_like(shift_mm) if safe_mm is None else safe_mm
+    tight = least_jacobian(shift_mm, spacing_mm) < LEAST_JACOBIAN
     for attempt in range(_ATTEMPTS):
-        tight = least_jacobian(shift_mm, spacing_mm) < LEAST_JACOBIAN
         if not tight.any():
             return shift_mm
         nodes = torch.nn.functional.pad(tight, (0, 1) * 3) | torch.nn.functional.pad(tight, (1, 0) * 3)
-        box = bounding_box(nodes, _MARGIN)
+        box = bounding_box(nodes, (_MARGIN_NODES + attempt // 4,) * 3)
         share = gaussian(nodes[box].float(), (1 + attempt / 10,) * 3).mul_(5 + attempt).clamp_(max=1)
         part = shift_mm[:, *box]
-        part.lerp_(gaussian(part, (0.7 + attempt / 20,) * 3), share if free is None else share * free[box])
-        if attempt >= _SMOOTHINGS:
-            shift_mm.lerp_(safe_mm, _RETREAT)
+        if attempt < _SMOOTHINGS:
+            better_mm = gaussian(part, (0.7 + attempt / 20,) * 3)
+        else:
+            better_mm = part.lerp(safe_mm[:, *box], (attempt + 1 - _SMOOTHINGS) / (_ATTEMPTS - _SMOOTHINGS))
+        part.lerp_(better_mm, share if free is None else share * free[box])
+        cells, corners = ([slice(max(side.start - 1, 0), side.stop + more) for side in box] for more in (0, 1))
+        tight[*cells] = least_jacobian(shift_mm[:, *corners], spacing_mm) < LEAST_JACOBIAN
     return safe_mm

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from sctmodels.arrays.filters import gaussian_mm, ramp, resize
 from sctnode.imaging.body import filled
+from sctnode.imaging.deformable.contrast_agent import without_contrast_agent
 from sctnode.imaging.deformable.deformation import NODE_MM, Deformation
 from sctnode.imaging.deformable.elasticity import Elasticity
 from sctnode.imaging.deformable.hollow_organs import distended, wall_equations
@@ -16,7 +17,7 @@ from sctnode.imaging.deformable.moving import Moving
 from sctnode.imaging.deformable.patient import Patient
 from sctnode.imaging.deformable.step import Matching, improved
 from sctnode.imaging.deformable.viscera import with_viscera_followed
-from sctnode.imaging.neighbourhoods import Neighbourhoods
+from sctnode.imaging.neighbourhoods import Equations, Neighbourhoods
 from sctnode.imaging.resampling import no_finer_than, values_on
 from sctnode.imaging.volume import AIR_HU, Grid
 
@@ -30,22 +31,23 @@ class _Level:
     strictness: float
     stretching_mm2: float
     bending_mm4: float
+    bone_rigidity_mm2: float
     change_weight: float = 1  # of what has changed. A shrunken tumour is among that, so it is first followed freely.
 
 
 # Empirical, from the pairs of tests/benchmarks/deformation.py. Coarse levels reach far, and so are stiff.
 _ROUGH = (
-    _Level(16, 24, 10, 14, 0.0, 9.6, 1280),
-    _Level(11, 18, 10, 12, 0.2, 5.0, 660),
-    _Level(8, 14, 8, 7, 0.5, 2.4, 320),
-    _Level(6, 10, 6, 4, 1.0, 1.8, 240),
-    _Level(4, 8, 3, 3, 1.5, 1.2, 160),
+    _Level(16, 24, 10, 14, 0.0, 9.6, 1280, 48),
+    _Level(11, 18, 10, 12, 0.2, 5.0, 660, 25),
+    _Level(8, 14, 8, 7, 0.5, 2.4, 320, 12),
+    _Level(6, 10, 6, 4, 1.0, 1.8, 240, 9),
+    _Level(4, 8, 3, 3, 1.5, 1.2, 160, 6),
 )
-_FINE = _Level(3, 8, 6, 3, 0.8, 0.45, 120), _Level(2, NODE_MM, 4, 3, 1.0, 0.3, 80, change_weight=0.5)
-_BLUR_VOXELS, _CONTRAST_VOXELS = 0.6, 0.8
+_FINE = _Level(3, 8, 6, 3, 0.8, 0.14, 160, 2.3), _Level(2, NODE_MM, 4, 3, 1.0, 0.09, 100, 1.5, change_weight=0.5)
+_BLUR_VOXELS, _CONTRAST_VOXELS = 0.75, 0.8
 _NOISE_HU = 5  # a local contrast that is not worth raising
 _FAINT_PER_VOXEL = 0.16  # a slope of the normalised detail
-_BONE_RIGIDITY = 5  # times the resistance to stretching
+_USUAL_WEIGHT, _MOST_GAIN = 0.45, 4  # of the edges at a node in the body, in a clean scan
 _HOLLOW_MM = 4  # the voxels in which hollow organs are looked for
 _PLEURA_FIRMNESS, _PLEURA_MM = 0.4, 3
 
@@ -75,7 +77,14 @@ def _tissue(today_hu: Tensor, planned_hu: Tensor, local: Neighbourhoods, level: 
     bone = local.pooled(ramp(torch.minimum(today_hu, planned_hu), _BONE_HU)).mul_(2).clamp_(0, 1)
     lung = local.blurred(local.pooled((filled(today_hu > _SKIN_HU) & (today_hu < _LUNG_HU)).float()), _PLEURA_MM)
     firmness = 1 - (1 - _PLEURA_FIRMNESS) * 4 * lung * (1 - lung)
-    return Elasticity(level.stretching_mm2, level.bending_mm4, firmness, _BONE_RIGIDITY * level.stretching_mm2 * bone)
+    return Elasticity(level.stretching_mm2, level.bending_mm4, firmness, level.bone_rigidity_mm2 * bone)
+
+
+def _at_usual_weight(equations: Equations, body: Tensor) -> Equations:
+    """Noise makes every edge doubtful. Unless they are weighted up, the tissue then springs back to its planned shape."""
+    normal, pull = equations
+    gain = (_USUAL_WEIGHT * body.sum() / (normal.diagonal().sum(-1).mul_(body).sum() + 1e-6)).clamp(1, _MOST_GAIN)
+    return normal * gain, pull * gain
 
 
 @dataclass(frozen=True)
@@ -94,12 +103,14 @@ class Registration:
 
     @cached_property
     def refined(self) -> Deformation:
-        fine_mm, seen = self._through(_FINE, self._rough_mm), ramp(self.seen, (_MOSTLY_SEEN, 1))
+        seen = ramp(self.seen, (_MOSTLY_SEEN, 1))
+        planned_hu = without_contrast_agent(self.planned, self.today, resize(self.changed, seen.shape) * seen)
+        fine_mm = self._through(_FINE, planned_hu, self._rough_mm)
         return self.rough.with_shift(with_viscera_followed(fine_mm, self.planned, self.today, seen), self.seen)
 
     @cached_property
     def _rough_mm(self) -> Tensor:
-        return self._through(_ROUGH, self.seen.new_zeros(3, 1, 1, 1))
+        return self._through(_ROUGH, self.planned.hu, self.seen.new_zeros(3, 1, 1, 1))
 
     @cached_property
     def _hollow(self) -> Tensor | None:
@@ -108,21 +119,22 @@ class Registration:
         today_hu, seen = (resize(volume, grid.shape) for volume in (self.today.hu, self.seen))
         return distended(today_hu, planned_hu, seen > _MOSTLY_SEEN, grid.spacing_mm)
 
-    def _through(self, levels: Sequence[_Level], shift_mm: Tensor) -> Tensor:
+    def _through(self, levels: Sequence[_Level], planned_hu: Tensor, shift_mm: Tensor) -> Tensor:
         for level in levels:
             grid = no_finer_than(self.today.grid, (level.voxel_mm,) * 3)
             local = Neighbourhoods(grid.shape, grid.spacing_mm, level.cell_mm)
-            moving = Moving(self.planned.hu, self.planned.grid, grid, level.voxel_mm)
+            moving = Moving(planned_hu, self.planned.grid, grid, level.voxel_mm)
             today_hu, seen = resize(self.today.hu, grid.shape), ramp(resize(self.seen, grid.shape), (_MOSTLY_SEEN, 1))
             trust = seen * (1 - (1 - level.change_weight) * resize(self.changed, grid.shape).clamp(0, 1))
             detail = _Detail(seen, grid, level.voxel_mm)
             matching = Matching(_FAINT_PER_VOXEL / level.voxel_mm, level.reach_mm, level.strictness)
             hollow = None if self._hollow is None else resize(self._hollow, grid.shape).clamp(0, 1) * seen
+            body = local.pooled(seen * (today_hu > _SKIN_HU)) > _MOSTLY_SEEN
             today, shift_mm, tissue = detail(today_hu), resize(shift_mm, local.lattice), None
             for _ in range(level.steps):
                 moved_hu = moving(shift_mm)
                 tissue = tissue or _tissue(today_hu, moved_hu, local, level)
-                equations = [matching.equations(today, detail(moved_hu), trust, local)]
+                equations = [_at_usual_weight(matching.equations(today, detail(moved_hu), trust, local), body)]
                 if hollow is not None:
                     equations.append(wall_equations(today_hu, moved_hu, hollow, local))
                 shift_mm = improved(shift_mm, local, tissue, *equations)
