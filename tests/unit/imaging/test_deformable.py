@@ -12,6 +12,8 @@ from sctmodels.arrays.sampling import positions, sample
 from sctmodels.simulation.canvas import Canvas, ellipsoid, paint
 from sctmodels.simulation.random_source import RandomSource
 from sctnode.imaging.deformable import Deformation, Patient, Registration
+from sctnode.imaging.deformable.contrast_agent import without_contrast_agent
+from sctnode.imaging.deformable.folding import LEAST_JACOBIAN, least_jacobian, unfolded
 from sctnode.imaging.deformable.match import local_match
 from sctnode.imaging.resampling import AlongAxes, coarsened, values_on
 from sctnode.imaging.stitching import bent
@@ -104,6 +106,16 @@ def test_no_shift_however_wild_folds_or_reaches_past_50_mm(seed, size_mm):
     assert np.array_equal(deformation.to_today(far), far)
 
 
+def test_a_fold_that_smoothing_cannot_undo_costs_only_its_own_surroundings():
+    safe_mm, free = torch.zeros(3, 12, 12, 90), torch.ones(12, 12, 90, dtype=torch.bool)
+    free[..., :5] = False
+    shift_mm = torch.zeros_like(safe_mm)
+    shift_mm[2, ..., 5:], shift_mm[0, ..., 60:] = -40 * (1 - torch.arange(85) / 40).relu(), 1
+    found_mm = unfolded(shift_mm, (2, 2, 2), free, safe_mm)
+    assert least_jacobian(found_mm, (2, 2, 2)).min() >= LEAST_JACOBIAN
+    assert torch.equal(found_mm[..., 70:], shift_mm[..., 70:])
+
+
 def test_points_volumes_and_the_displacement_agree_on_a_tilted_grid():
     deformation, grid = random_deformation(1, 3)
     index = positions(grid.shape, CPU).flip(0).flatten(1).T.numpy()
@@ -143,6 +155,15 @@ def test_a_bladder_that_fills_is_followed_although_its_contrast_agent_has_gone()
     found = registered(paint(fat, 250, ball(20)), shifted(paint(fat, 10, ball(20)), shift_mm)).refined
     full = shifted(ball(20), shift_mm)
     assert dice(found.carried(ball(20), GRID, GRID), full) > 0.92 > 0.7 > dice(ball(20), full)
+
+
+def test_contrast_agent_that_has_gone_is_dimmed_and_bone_beside_it_is_not():
+    today_hu = paint(marbled(0), 500, ball(10, 40))
+    planned_hu = paint(today_hu, 400, ball(15))
+    planned, today = (Patient.of(hu, BODY, GRID) for hu in (planned_hu, today_hu))
+    hu = without_contrast_agent(planned, today, torch.maximum(ball(15), ball(10, 40)))
+    assert hu[RADIUS < 15].max() < 60
+    assert torch.allclose(hu[X > 30], planned.hu[X > 30], atol=1)
 
 
 def test_a_tumour_that_shrinks_is_followed():

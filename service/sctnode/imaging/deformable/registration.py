@@ -43,11 +43,11 @@ _ROUGH = (
     _Level(6, 10, 6, 4, 1.0, 1.8, 240, 9),
     _Level(4, 8, 3, 3, 1.5, 1.2, 160, 6),
 )
-_FINE = _Level(3, 8, 6, 3, 0.8, 0.14, 160, 2.3), _Level(2, NODE_MM, 4, 3, 1.0, 0.09, 100, 1.5, change_weight=0.5)
-_BLUR_VOXELS, _CONTRAST_VOXELS = 0.75, 0.8
+_FINE = _Level(3, 8, 6, 2.7, 1.3, 0.14, 160, 2.3), _Level(2, NODE_MM, 4, 2.4, 1.3, 0.09, 100, 1.5, change_weight=0.5)
+_BLUR_VOXELS, _CONTRAST_VOXELS = 0.85, 0.8
 _NOISE_HU = 5  # a local contrast that is not worth raising
 _FAINT_PER_VOXEL = 0.16  # a slope of the normalised detail
-_USUAL_WEIGHT, _MOST_GAIN = 0.45, 4  # of the edges at a node in the body, in a clean scan
+_USUAL_WEIGHT, _MOST_GAIN = 0.45, 8  # of the edges at a node in the body, in a clean scan
 _HOLLOW_MM = 4  # the voxels in which hollow organs are looked for
 _PLEURA_FIRMNESS, _PLEURA_MM = 0.4, 3
 

@@ -17,10 +17,10 @@ from sctnode.imaging.neighbourhoods import Neighbourhoods
 # Empirical, from the pairs with churned bowel of tests/benchmarks/deformation.py.
 _SOFT_HU, _GAS_SCALE = (-200, 150), 0.15  # below soft tissue, differences count so much
 _PATCH_VOXELS, _NOISE_HU = (0.5, 0.5, 0.5), 35
-_GAS_HU, _ORGAN_HU = (-200, -800), (-90, -10)
-_WINDOW_CELLS, _SMOOTHING_CELLS = (0.6, 0.6, 0.6), (0.7, 0.7, 0.7)
+_GAS_HU, _ORGAN_HU = (-200, -800), (-60, 10)
+_WINDOW_CELLS, _SMOOTHING_CELLS = (0.4, 0.4, 0.4), (0.8, 0.8, 0.8)
 # The costs of a shift of one voxel: where tissue may not move, and from the neighbours' shifts, in each round.
-_HOLDING, _COUPLINGS = 0.075, (0.0025, 0.015, 0.075, 0.325)
+_HOLDING, _COUPLINGS = 0.02, (0.001, 0.004, 0.015, 0.05, 0.15, 0.4)
 
 
 def _shifted(padded: Tensor, start: tuple[int, ...], shape: tuple[int, ...]) -> Tensor:
