@@ -19,10 +19,11 @@ from sctmodels.design import PLANES
 from sctmodels.devices import choose_device, inference_precision
 
 # A CPU is quickest while a batch's features stay in its cache; a GPU wants few, large batches.
-_BATCH_PIXELS = {"cpu": 400_000, "cuda": 3_000_000}
+_BATCH_PIXELS = {"cpu": 200_000, "cuda": 3_000_000}
 _CONTEXT_PIXELS = 1  # around the region, whose own edge is where the answer is faded out
-_SIZE_STEP = 32  # pixels. torch compiles kernels for each size of crop, which takes longer than a few more pixels do.
-_SAMPLE_STEP, _FEWEST_SAMPLES = 16, 10_000  # slices, voxels
+_SIZE_STEP = 16  # pixels. torch compiles kernels for each size of crop, which takes longer than a few more pixels do.
+_WIDEST_GAP = 16  # rows. What lies farther from the patient, as a couch does, gets a crop of its own.
+_SAMPLE_STEP, _FEWEST_SAMPLES = 32, 10_000  # slices, voxels
 # From simulated heads, chests and pelvises. Up to this mean difference, sparing two planes adds under 1 HU of error.
 _AGREEING_HU = 25
 _RANGE_OF_THREE = 1.4  # answers, over the mean difference of the axial one from another
@@ -116,15 +117,16 @@ class Model:
         design, (count, height, width) = self.card.design, wanted.shape
         step = max(_BATCH_PIXELS[self.device.type] // (height * width * design.bulk), 1) if every == 1 else 1
         mask = wanted.cpu().numpy()
-        shadows = [np.asarray(mask.any(axis)) for axis in (2, 1)]
+        shadows = np.asarray(mask.any(2))
         for start in range(every // 2, count, step * every):
             slices = slice(start, min(start + step, count))
-            rows, columns = (np.flatnonzero(shadow[slices].any(0)) for shadow in shadows)
-            if not len(rows):
+            if not len(used := np.flatnonzero(shadows[slices].any(0))):
                 continue
             if design.imported:  # it may normalise over the slice, so that a crop would change its answer
                 yield slices, slice(0, height), slice(0, width)
-            else:
+                continue
+            for rows in np.split(used, np.flatnonzero(np.diff(used) > _WIDEST_GAP) + 1):
+                columns = np.flatnonzero(mask[slices, rows[0] : rows[-1] + 1].any((0, 1)))
                 yield slices, _around(rows, height, design.size_multiple), _around(columns, width, design.size_multiple)
 
     def _answer(self, network: nn.Module, hu: Tensor, box: tuple[slice, ...], conditions: Tensor, out: Tensor) -> None:

@@ -14,7 +14,7 @@ def registration_to(cbct: CalibratedCbct) -> Registration:
     either = today.either_body
     box = bounding_box(either | ~either.any(), (len(either), _MARGIN_VOXELS, _MARGIN_VOXELS))
     return Registration(
-        planned=Patient.of(planned.hu, planned.mask, planned.grid),
+        planned=planned.to_register,
         today=Patient.of(today.hu[box], today.body[box], grid.cropped(box)),
         seen=shrunk(cbct.usable, grid.shape)[box].contiguous(),
         changed=resize(cbct.calibration.changed, grid.shape)[box].contiguous(),

@@ -44,8 +44,12 @@ class PlannedBody:
         return cls(find_body(hu[box], planning.grid.spacing_mm), hu[box].clone(), planning.grid.cropped(box))
 
     @cached_property
-    def patient(self) -> Patient:
-        """Without the supports. Only this is bent."""
+    def to_register(self) -> Patient:
+        """With the supports, since today's patient cannot be told from them in a small field of view."""
+        return Patient.of(self.hu, self.mask, self.grid)
+
+    @cached_property
+    def to_bend(self) -> Patient:
         return Patient.of(self.hu, without_supports(self.mask, self.grid.spacing_mm), self.grid)
 
     def on(self, grid: Grid) -> Tensor:

@@ -20,7 +20,7 @@ class BentPlanningCt:
     @classmethod
     def meeting(cls, cbct: CalibratedCbct) -> "BentPlanningCt":
         inputs, registration = cbct.inputs, registration_to(cbct)
-        patient = inputs.planned_body().patient
+        patient = inputs.planned_body().to_bend
         return cls(bent(inputs.planning, patient, registration.rough, cbct.in_view, inputs.grid), registration)
 
 

@@ -13,6 +13,7 @@ from sctmodels.arrays.threads import Meanwhile, in_the_background, when_needed
 from sctmodels.inference import Model
 from sctnode.conversion.calibration import CalibratedCbct, calibrate_cbct
 from sctnode.conversion.checks import check_images
+from sctnode.conversion.checks.extent import covered_by_the_model
 from sctnode.conversion.coarse_volumes import CoarseVolumes
 from sctnode.conversion.field_of_view import AlignedInputs, aligned_inputs
 from sctnode.conversion.network import run_network
@@ -88,6 +89,9 @@ def inputs_for(
 
 def synthesise_from(inputs: AlignedInputs, model: Model, meanwhile: Meanwhile, *, refine: bool = False) -> Synthesis:
     """The images do not depend on the fine registration. It begins at once only with `refine`."""
+    # What needs only the planning CT takes the core that the calibration leaves idle.
+    meanwhile(lambda: (inputs.planned_body().to_register, inputs.planned_body().to_bend))
+    covered = meanwhile(partial(covered_by_the_model, inputs, model.card.covers))
     cbct = calibrate_cbct(inputs)
     around = meanwhile(partial(BentPlanningCt.meeting, cbct))
     refined = (meanwhile if refine else when_needed)(lambda: around().registration.refined)
@@ -95,7 +99,7 @@ def synthesise_from(inputs: AlignedInputs, model: Model, meanwhile: Meanwhile, *
     today_hu = on_the_planning_grey_scale(cbct, prediction.hu)
     synthetic, registration = stitch_into(around(), cbct, today_hu), around().registration
     coarse = CoarseVolumes.of(cbct, prediction.hu, synthetic, registration)
-    findings = check_images(cbct, prediction, synthetic, coarse, model.card.covers)
+    findings = covered(), *check_images(cbct, prediction, synthetic, coarse)
     return Synthesis(cbct, prediction.disagreement, synthetic, registration, coarse, findings, refined)
 
 

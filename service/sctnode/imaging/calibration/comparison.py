@@ -19,8 +19,9 @@ from sctnode.imaging.volume import AIR_HU, Grid
 
 SOFTENING_VOXELS = (0.4, 0.4, 0.4)  # makes the comparison blind to noise and to small misalignment
 # Empirical, from the simulated validation scans of tests/benchmarks/changes.py.
-# After each fit of the grey scale, the steps of registration: the images' blur in mm, and the tissue's firmness.
-_ROUNDS = (((6, 8), (3, 4), (0, 2)), ((0, 1.5), (0, 1), (0, 1)), ())
+# The views of each fit of the grey scale, and the steps of registration after it: the images' blur in mm, and the
+# tissue's firmness.
+_ROUNDS = ((48, ((6, 8), (3, 4), (0, 2))), (48, ((0, 1.5), (0, 1), (0, 1))), (96, ()))
 _CELL_MM, _STRETCHING_MM2, _BENDING_MM4 = 12, 1.0, 300
 # Its slopes are in HU per mm. A stricter one leaves lost tissue unfollowed, which misleads the grey scale.
 MATCHING = Matching(faint=30, reach_mm=3, strictness=0.3)
@@ -75,8 +76,8 @@ def compare(scans: ScanPair) -> Comparison:
     home, shift_mm = positions(grid.shape, cbct.device), cbct.new_zeros(3, *cells.lattice)
     step_mm = cbct.new_tensor(grid.spacing_mm).view(3, 1, 1, 1)
     moved_hu, projected_hu, grey_scale = planning_hu, planning_hu, None
-    for steps in _ROUNDS:
-        grey_scale = fit(projected_hu, moved_hu, grey_scale)
+    for views, steps in _ROUNDS:
+        grey_scale = fit(projected_hu, moved_hu, grey_scale, views)
         planned_hu, above_hu = grey_scale.blurred(moved_hu), (cbct - scans.floor) / grey_scale.gain
         today_hu = grey_scale.without_bone_excess(as_scanned_hu := above_hu + grey_scale.floor_hu)
         shading_hu = _wide_shading(today_hu - planned_hu, planned_hu, seen, grid, scans.gantry)

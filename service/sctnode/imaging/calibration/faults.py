@@ -11,7 +11,6 @@ from itertools import chain
 
 import torch
 from torch import Tensor
-from torch.nn.functional import softplus
 
 from sctmodels.arrays.filters import gaussian
 from sctmodels.arrays.projector import back_project, centred, project, ramp_filtered
@@ -30,7 +29,6 @@ _EXTRAPOLATIONS = (0.1, 0.6)  # how far a scanner continues a truncated projecti
 _THICK = 0.9  # as a quantile of the central rays, and as a share of that
 _FARTHEST_MM = 320  # from the axis; a linac's bore is narrower
 _MATTER = 0.2
-_VIEWS = 96  # 120 gained under 0.5 HU on the validation scans
 
 
 @dataclass(frozen=True)
@@ -72,16 +70,18 @@ class FaultProjector:
         self._around = around[:, *(slice(margin, 2 * reach - margin) for margin in empty)]
         self._box = [slice(side.start - margin, side.stop - margin) for side, margin in zip(box, empty, strict=True)]
 
-    def project(self, today: Tensor) -> Faults:
+    def project(self, today: Tensor, views: int) -> Faults:
         """Around the grid, the patient is as in the planning CT."""
         patient = self._around.clone()
         patient[:, *self._box] = today
-        integrals = project(patient, _VIEWS, self._rays).mul_(self._pixel_mm * _WATER_PER_MM)
+        integrals = project(patient, views, self._rays).mul_(self._pixel_mm * _WATER_PER_MM)
         across = centred(self._rays, today.device)[:, None] / self.radius
         excesses, truncations = self._log_excesses(integrals, across), self._truncations(integrals, across)
-        added = [integrals, *map(softplus, excesses), *truncations]
-        slopes = [torch.ones_like(integrals), *map(torch.sigmoid, excesses), *map(torch.zeros_like, truncations)]
-        return Faults(torch.stack(added), torch.stack(slopes))
+        added = torch.stack([integrals, *excesses, *truncations])
+        slopes, logs = torch.zeros_like(added), added[1 : 1 + len(excesses)]
+        slopes[0] = 1
+        logs -= torch.sigmoid(logs, out=slopes[1 : 1 + len(excesses)]).log()  # softplus, in half the time
+        return Faults(added, slopes)
 
     def _log_excesses(self, integrals: Tensor, across: Tensor) -> list[Tensor]:
         """For hardening and scatter: the logarithm of the unwanted signal over the primary one."""

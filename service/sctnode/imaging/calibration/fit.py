@@ -7,6 +7,7 @@ from torch.nn.functional import max_pool3d
 from sctmodels.arrays.filters import curvature, gaussian_mm, resize
 from sctmodels.arrays.sampling import positions, sample
 from sctmodels.arrays.slabs import voxelwise
+from sctmodels.arrays.threads import leaving_a_core
 from sctmodels.change_detector import detect_changes
 from sctnode.imaging.calibration.arcs import find_crescents
 from sctnode.imaging.calibration.comparison import MATCHING, compare
@@ -58,7 +59,8 @@ def _unchanged(logit: Tensor) -> Tensor:
 
 def calibrate(scans: ScanPair) -> Calibration:
     """The scans have voxels of about FIT_SPACING_MM."""
-    comparison = compare(scans)
+    with leaving_a_core():  # its many small steps gain nothing from one more, and other work is waiting
+        comparison = compare(scans)
     detection = detect_changes(comparison.evidence)
 
     grid, local = scans.grid, Neighbourhoods(scans.grid.shape, scans.grid.spacing_mm)

@@ -121,13 +121,13 @@ class GreyScaleFit:
         )
         return faults[:, None] * hats[..., None, None]
 
-    def __call__(self, today_hu: Tensor, planned_hu: Tensor, last: GreyScale | None) -> GreyScale:
+    def __call__(self, today_hu: Tensor, planned_hu: Tensor, last: GreyScale | None, views: int) -> GreyScale:
         """`today_hu` is the best estimate so far, and `planned_hu` the planning CT as well aligned as it is by now."""
         sampled, soft = self._sampled, self._seen & (planned_hu.abs() < SOFT_HU)
         if sampled(soft).sum() < _FEWEST_SOFT_VOXELS:
             raise NoOverlap
         today, planned = today_hu / 1000 + 1, sampled(planned_hu) / 1000 + 1
-        faults = self._projector.project(today)
+        faults = self._projector.project(today, views)
         shadings, gains = self._projector.reconstruct(faults.in_slices(_FITTED_SLICES), self._columns)
         shading_terms, gain_terms = self._polynomials(_FITTED_SLICES, self._columns)
         bone_and_blur = torch.cat([(planned_hu - BONE_HU).clamp(min=0)[None], _blur_terms(planned_hu)]) / 1000
