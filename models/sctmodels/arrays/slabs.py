@@ -14,7 +14,7 @@ from torch import Tensor
 from sctmodels.arrays.filters import resize, resized_slices
 from sctmodels.arrays.threads import Outcome, side_by_side
 
-_SLAB_VOXELS = 200_000
+_SLAB_VOXELS = 500_000
 
 
 def for_each_slab(work: Callable[[slice], Outcome], shape: Sequence[int], device: torch.device) -> list[Outcome]:
