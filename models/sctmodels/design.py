@@ -38,6 +38,7 @@ class Preprocessing:
 @dataclass(frozen=True)
 class Design:
     widths: tuple[int, ...] = (16, 32, 64, 96)
+    centre_blocks: int = 5  # of a ResUNet
     planes: tuple[str, ...] = tuple(PLANES)
     neighbours: int = 2  # slices on each side that the network sees as channels
     clip_hu: tuple[float, ...] = (-1500, 3500)
@@ -54,8 +55,8 @@ class Design:
     dropout: float = 0.2
 
     def __post_init__(self) -> None:
-        if len(self.widths) != 4 or not all(0 < width <= 1024 for width in self.widths):
-            raise ModelError("`widths` must hold four channel counts from 1 to 1024.")
+        if not 2 <= len(self.widths) <= 4 or not all(0 < width <= 1024 for width in self.widths):
+            raise ModelError("`widths` must hold two to four channel counts from 1 to 1024.")
         if not self.planes or len(set(self.planes) & set(PLANES)) != len(self.planes):
             raise ModelError(f"`planes` must name some of {', '.join(PLANES)}, each once.")
         if len(self.clip_hu) != 2 or not self.clip_hu[0] < self.clip_hu[1]:
@@ -64,7 +65,7 @@ class Design:
             raise ModelError("`output_scaling` must hold the HU of an output of zero, and the HU for each unit.")
         if not 2 <= len(self.dense_layers) <= 7:
             raise ModelError("`dense_layers` must hold 2 to 7 numbers, one for each scale.")
-        require_within(self, 0, 16, "neighbours")
+        require_within(self, 0, 16, "neighbours", "centre_blocks")
         require_within(self, 1e-3, 1e5, "hu_per_unit")
         require_within(self, 1, 32, "dense_layers", "growth")
         require_within(self, 0, 0.9, "dropout")
@@ -100,7 +101,7 @@ class Design:
 
         inputs = 2 * self.neighbours + 1 + CONDITIONS
         if self.network == "resunet":
-            return ResUNet(inputs, self.widths)
+            return ResUNet(inputs, self.widths, self.centre_blocks)
         dense = self.network == "fc-densenet"
         network = DenseNet(inputs, self.dense_layers, self.growth, self.dropout) if dense else UNet(inputs, self.widths)
         if self.correction:  # start from no change, as the ResUNet does

@@ -12,14 +12,18 @@ from drawn import GRID, ball, plain_head, scanned
 from sctmodels.arrays.threads import at_once
 from sctmodels.bundle import STARTER, read_bundle
 from sctmodels.inference import ready_to_run
+from sctmodels.simulation.random_source import RandomSource
 from sctnode.conversion import convert
 from sctnode.conversion.synthesis import inputs_for
 from sctnode.conversion.without_planning import synthesise_alone
 from sctnode.demo.examples import Patient, cbct_slices, online_match, planning_ct_slices, structure_set
 from sctnode.dicom.profiles import Profile
 from sctnode.dicom.rois import Roi
+from sctnode.imaging import deformable
+from sctnode.imaging.body import without_supports
+from sctnode.imaging.deformable.viscera import with_viscera_followed
 from sctnode.imaging.review import open_review
-from sctnode.imaging.volume import Volume
+from sctnode.imaging.volume import Grid, Volume
 from shapes import ball_polygons, heights_of
 from simulated_gpu import CUDA, simulated_gpu
 
@@ -85,3 +89,24 @@ def test_a_second_planning_ct_and_none_at_all():
         raw = replace(model.card, preprocessing=replace(model.card.preprocessing, calibrate=False))
         volume, _ = synthesise_alone(scanned(head.hu), replace(model, card=raw))
     assert np.isfinite(volume.hu).all() and volume.hu.max() > 0
+
+
+def test_a_base_plate_and_churned_bowel_give_what_the_cpu_gives():
+    grid = Grid.axial((30, 60, 70), (4, 4, 4))
+    body = torch.zeros(grid.shape, dtype=torch.bool)
+    body[:, 2:55, 12:58] = body[:, 55:58] = True
+    days = [
+        torch.where(body, 150 * RandomSource(seed).field(grid.shape, (2, 2, 2)).sign() - 50, -1000) for seed in (1, 2)
+    ]
+
+    def found(device):
+        patient = without_supports(body.to(device), grid.spacing_mm)
+        planned, today = (deformable.Patient.of(hu.to(device), patient, grid) for hu in days)
+        still, seen = torch.zeros(3, *grid.shape, device=device), torch.ones(grid.shape, device=device)
+        return patient.cpu(), with_viscera_followed(still, planned, today, seen).cpu()
+
+    patient, shift_mm = found("cpu")
+    with gpu():
+        gpu_patient, gpu_shift_mm = found(CUDA)
+    assert torch.equal(gpu_patient, patient) and not patient[:, 55:].any()
+    assert (gpu_shift_mm - shift_mm).abs().mean() < 0.2 * shift_mm.abs().mean()

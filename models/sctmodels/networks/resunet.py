@@ -35,15 +35,15 @@ class AttentiveSkip(nn.Module):
 
 
 class ResUNet(nn.Module):
-    """Three levels down and up around five residual blocks. `widths` holds the channels at the four scales."""
+    """`widths` holds the channels at each scale. The paper has four scales, and five residual blocks at the centre."""
 
-    def __init__(self, inputs: int, widths: Sequence[int]) -> None:
+    def __init__(self, inputs: int, widths: Sequence[int], centre_blocks: int) -> None:
         super().__init__()
         steps = list(pairwise(widths))
         self.stem = Convolution(inputs, widths[0], gain=2)
         self.encoder = nn.ModuleList(ResidualBlock(width) for width, _ in steps)
         self.down = nn.ModuleList(Convolution(width, deep, stride=2) for width, deep in steps)
-        self.centre = nn.Sequential(*(ResidualBlock(widths[-1]) for _ in range(5)))
+        self.centre = nn.Sequential(*(ResidualBlock(widths[-1]) for _ in range(centre_blocks)))
         self.skips = nn.ModuleList(AttentiveSkip(deep, width) for width, deep in reversed(steps))
         self.decoder = nn.ModuleList(ResidualBlock(width) for width, _ in reversed(steps))
         self.head = Convolution(widths[0], 1, gain=0.02)

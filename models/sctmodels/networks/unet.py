@@ -16,7 +16,7 @@ def _two_convolutions(inputs: int, outputs: int) -> nn.Sequential:
 
 
 class UNet(nn.Module):
-    """Three levels down and up. `widths` holds the channels at the four scales."""
+    """`widths` holds the channels at each scale. The paper has four."""
 
     def __init__(self, inputs: int, widths: Sequence[int]) -> None:
         super().__init__()

@@ -70,11 +70,11 @@ def test_a_solid_base_plate_is_not_bent_with_the_patient(head, starter_model):
     _, y, x = at = np.indices(GRID.shape).astype(float)
     at[1:] += 0.08 * np.stack([y - y.mean(), x - x.mean()])
     back_mm = np.broadcast_to(Y, GRID.shape)[head > -500].max()
-    plate, seen = (Y > back_mm) & (Y < back_mm + 12) & (head < -500), (np.hypot(Y, X) < back_mm - 5) & (abs(Z) < 45)
+    plate, seen = (back_mm < Y) & (back_mm + 12 > Y) & (head < -500), (np.hypot(Y, X) < back_mm - 5) & (abs(Z) < 45)
     today = np.where(plate, 100, map_coordinates(head, at, order=1, cval=-1000))
     cbct, planning = np.where(seen, scanned(today).hu, -1024), np.where(plate, np.float32(100), head)
     hu = synthesise(Volume(cbct, GRID), Volume(planning, GRID), np.eye(4), starter_model).volume.hu
-    stays = np.broadcast_to(Y > back_mm + 4, GRID.shape)
+    stays = np.broadcast_to(back_mm + 4 < Y, GRID.shape)
     assert np.array_equal(hu[stays], planning[stays])
     assert (hu[~seen] != planning[~seen]).any()
 

@@ -43,6 +43,12 @@ def test_the_planes_are_averaged_and_their_range_is_kept(shape):
     assert torch.allclose(prediction.disagreement(), 150.0 * region, atol=0.01)
 
 
+def test_parts_that_lie_far_apart_are_each_computed():
+    hu, region = torch.zeros(20, 150, 90), torch.zeros(20, 150, 90, dtype=torch.bool)
+    region[2:9, 5:40, 3:30] = region[4:15, 140:150, 50:90] = True
+    assert torch.allclose(constant_model(150).predict(hu, region, CONDITIONS).hu, 100.0 * region, atol=0.01)
+
+
 def test_the_quick_network_gives_what_plain_convolutions_give(noisy_head):
     hu, region = (volume[12:28, 11:60, 15:68] for volume in noisy_head)
     card, networks = read_bundle(STARTER)

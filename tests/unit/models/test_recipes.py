@@ -38,7 +38,7 @@ def test_a_recipe_changes_only_the_keys_that_it_names(tmp_path):
         ("steps = 5\nl1_loss = 0\nshading_loss = 0\nadversarial_loss = 1", "above zero"),
         ("steps = 5\ntrust_hu = 100", "fine_tune"),
         ("steps = 5\ndesign = 3", "design"),
-        ("steps = 5\n[design]\nwidths = [1]", "four"),
+        ("steps = 5\n[design]\nwidths = [1]", "two to four"),
         ("steps = 5\n[design]\nwidths = [1, 2, 3, 4.5]", "widths"),
         ("steps = 5\n[design]\nplanes = 'axial'", "planes"),
         ("steps = 5\n[design]\nclip_hu = [5, 1]", "clip_hu"),

@@ -81,7 +81,7 @@ def _tissue(today_hu: Tensor, planned_hu: Tensor, local: Neighbourhoods, level: 
 
 
 def _at_usual_weight(equations: Equations, body: Tensor) -> Equations:
-    """Noise makes every edge doubtful. Unless they are weighted up, the tissue then springs back to its planned shape."""
+    """Noise makes every edge doubtful. Unless all are weighted up, the tissue springs back to its planned shape."""
     normal, pull = equations
     gain = (_USUAL_WEIGHT * body.sum() / (normal.diagonal().sum(-1).mul_(body).sum() + 1e-6)).clamp(1, _MOST_GAIN)
     return normal * gain, pull * gain
