@@ -246,8 +246,10 @@ def _summed_along_rows(row: NDArray[np.intp], column: Points, steps: Points, sha
 
 
 def _centres_inside(polygons: list[Points], shape: tuple[int, ...]) -> Floats:
-    row, x, sign = _crossings(polygons, shape[0], 1)
-    return _summed_along_rows(row, np.ceil(x - _TIE_BREAK), sign, shape)
+    (rows, columns), (row, x, _) = shape, _crossings(polygons, shape[0], 1)
+    starts = row * columns + np.ceil(x - _TIE_BREAK).clip(0, columns).astype(np.intp)
+    lengths = np.diff(starts, prepend=0, append=rows * columns)  # of the runs outside and inside, in turn
+    return np.repeat(np.arange(len(lengths), dtype=np.float32) % 2, lengths).reshape(shape)
 
 
 def _area_shares(polygons: list[Points], shape: tuple[int, ...]) -> Floats:
