@@ -24,7 +24,8 @@ _HOLDING, _COUPLINGS = 0.02, (0.001, 0.004, 0.015, 0.05, 0.15, 0.4)
 
 
 def _shifted(padded: Tensor, start: tuple[int, ...], shape: tuple[int, ...]) -> Tensor:
-    return padded[..., *(slice(at, at + size) for at, size in zip(start, shape, strict=True))]
+    z, y, x = (slice(at, at + size) for at, size in zip(start, shape, strict=True))
+    return padded[..., z, y, x]
 
 
 def _self_similarity(hu: Tensor) -> Tensor:
