@@ -38,7 +38,6 @@ class Preprocessing:
 @dataclass(frozen=True)
 class Design:
     widths: tuple[int, ...] = (16, 32, 64, 96)
-    centre_blocks: int = 5  # of a ResUNet
     planes: tuple[str, ...] = tuple(PLANES)
     neighbours: int = 2  # slices on each side that the network sees as channels
     clip_hu: tuple[float, ...] = (-1500, 3500)
@@ -50,6 +49,7 @@ class Design:
     # Coronal and sagittal slices look alike to a network, so one can learn from both.
     sharing: Literal["none", "lengthwise", "all"] = "lengthwise"
     fusion: Literal["mean", "median"] = "mean"
+    centre_blocks: int = 5  # of a ResUNet
     dense_layers: tuple[int, ...] = (5, 5, 5, 5, 5, 5)
     growth: int = 16
     dropout: float = 0.2

@@ -23,7 +23,7 @@ _BATCH_PIXELS = {"cpu": 200_000, "cuda": 3_000_000}
 _CONTEXT_PIXELS = 1  # around the region, whose own edge is where the answer is faded out
 _SIZE_STEP = 16  # pixels. torch compiles kernels for each size of crop, which takes longer than a few more pixels do.
 _WIDEST_GAP = 16  # rows. What lies farther from the patient, as a couch does, gets a crop of its own.
-_SAMPLE_STEP, _FEWEST_SAMPLES = 32, 10_000  # slices, voxels
+_SAMPLE_STEP, _FEWEST_SAMPLES = 32, 5_000  # slices, voxels
 # From simulated heads, chests and pelvises. Up to this mean difference, sparing two planes adds under 1 HU of error.
 _AGREEING_HU = 25
 _RANGE_OF_THREE = 1.4  # answers, over the mean difference of the axial one from another
