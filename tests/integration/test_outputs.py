@@ -232,7 +232,7 @@ def test_the_review_shows_the_cbct_beyond_the_end_of_the_planning_ct(tiny_fracti
     )
     planning = Volume(day.planning.hu[short], day.planning.grid.cropped(short))
     synthesis = synthesise(day.cbct, planning, day.cbct_to_planning, starter_model)
-    review = review_of(synthesis, (), None, lambda: day.aligned_cbct)
+    review = review_of(synthesis, day.aligned_cbct, ())
     beyond = np.s_[review.planning_box[0].stop :]
     cbct, seen, synthetic = (
         np.stack([*each])[beyond] for each in (review.cbct, review.field_of_view, review.synthetic)

@@ -76,7 +76,7 @@ def _patient_of_either_day(coarse: CoarsePatient, inputs: AlignedInputs) -> Tens
     return voxelwise(partial(ramp, levels=_PATIENT_LEVELS), inputs.grid.shape, blurred)
 
 
-def _in_view(usable: Tensor, grid: Grid) -> Tensor:
+def faded_in_view(usable: Tensor, grid: Grid) -> Tensor:
     return ramp(gaussian_mm(usable.float(), _FADE_MM, grid.spacing_mm), _IN_VIEW_LEVELS).masked_fill_(~usable, 0)
 
 
@@ -94,7 +94,7 @@ def calibrate_cbct(inputs: AlignedInputs) -> CalibratedCbct:
     hu = calibration.hu(inputs.raw)
     torch.where(usable, hu, inputs.planning_hu, out=hu)
     coarse, conditions = CoarsePatient.of(hu, inputs), _conditions(calibration, inputs.grid)
-    masks = partial(_in_view, usable, inputs.grid), partial(_patient_of_either_day, coarse, inputs)
+    masks = partial(faded_in_view, usable, inputs.grid), partial(_patient_of_either_day, coarse, inputs)
     in_view, patient = side_by_side(masks, hu.device)
     if not inputs.preprocessing.calibrate:
         hu, conditions = torch.where(usable, inputs.raw, inputs.planning_hu), (0.0,) * CONDITIONS

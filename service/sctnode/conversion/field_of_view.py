@@ -14,7 +14,7 @@ from sctmodels.arrays.filters import bounding_box, resize
 from sctmodels.arrays.slabs import shrunk
 from sctmodels.arrays.threads import Meanwhile, when_needed
 from sctmodels.design import Preprocessing
-from sctnode.conversion.working_grid import reached_box, working_grid
+from sctnode.conversion.working_grid import patient_box, reached_box, seen_box, working_grid
 from sctnode.errors import NoOverlap
 from sctnode.imaging.body import find_body, without_supports
 from sctnode.imaging.calibration import FIT_SPACING_MM, Gantry, ScanPair
@@ -27,6 +27,7 @@ from sctnode.imaging.volume import AIR_HU, Box, Floats, Grid, Mask, Volume
 
 _SAMPLE_MM = 4
 _SOLID_HU = -400
+_WHOLLY = 0.999
 _FLOOR_QUANTILE = 0.001  # of the CBCT's values, padding included
 
 
@@ -64,7 +65,8 @@ class PlannedBody:
 class AlignedInputs:
     """All that the later steps need of the two scans, so that the CBCT can leave memory before the network runs.
 
-    Everything is upright and in the planning CT's frame. The tensors are on `grid`, which covers `box` of `planning`.
+    Everything is upright and in the planning CT's frame. The tensors are on `grid`, which covers `box` of `planning`:
+    the patient of either day, as far as the field of view reaches.
     """
 
     preprocessing: Preprocessing
@@ -80,7 +82,21 @@ class AlignedInputs:
     measured: Tensor
     cbct_sample: Volume  # a voxel every few millimetres, on the CBCT's whole grid
     scan_pair: ScanPair
-    seen_grid: Grid  # the CBCT's, cropped to its field of view, which may reach beyond the planning CT
+    seen: Mask  # the field of view, on the CBCT's grid. It may reach beyond the box, and beyond the planning CT.
+    cbct_grid: Grid
+
+    @property
+    def seen_grid(self) -> Grid:
+        return self.cbct_grid.cropped(seen_box(self.seen))
+
+    def seen_on(self, grid: Grid) -> Tensor:
+        return values_on(grid, torch.from_numpy(self.seen).float(), self.cbct_grid, 0) > _WHOLLY
+
+    def cbct_on(self, grid: Grid, cbct: Volume) -> tuple[Floats, Mask]:
+        """The values of the same aligned CBCT on any grid, and where it has any."""
+        upright = Volume(Reorientation.upright(cbct.grid).of(cbct).hu, self.cbct_grid)
+        values, known = _resampled(upright, self.seen, grid, torch.device("cpu"))
+        return values.numpy(), known.numpy()
 
 
 def _whole_slices(ct: Volume, cbct: Grid, device: torch.device) -> tuple[Volume, Volume]:
@@ -134,8 +150,7 @@ def aligned_inputs(
     body = when_needed(lambda: PlannedBody.find(slices()[1], device))
     seen = find_field_of_view(cbct, lambda: body().shadow_on(cbct.grid))
     whole, _ = slices()
-    seen_grid = cbct.grid.cropped(bounding_box(torch.from_numpy(seen), (0, 0, 0)))
-    box, grid = working_grid(cbct.grid, seen, planning.grid, preprocessing)
+    box, grid = working_grid(cbct.grid, patient_box(cbct, seen, whole), planning.grid, preprocessing)
     planning_hu = resize(torch.from_numpy(planning.hu[box]).to(device), grid.shape)
     raw, measured = _resampled(cbct, seen, grid, device)
 
@@ -166,13 +181,6 @@ def aligned_inputs(
         measured,
         sample,
         scan_pair,
-        seen_grid,
+        seen,
+        cbct.grid,
     )
-
-
-def cbct_on(grid: Grid, cbct: Volume, planned_body: PlannedBody) -> tuple[Floats, Mask]:
-    """The aligned CBCT's values on any grid, and where it has any."""
-    cbct = Reorientation.upright(cbct.grid).of(cbct)
-    seen = find_field_of_view(cbct, lambda: planned_body.shadow_on(cbct.grid))
-    values, known = _resampled(cbct, seen, grid, torch.device("cpu"))
-    return values.numpy(), known.numpy()

@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 
 from sctnode.conversion.alignment import Alignment
 from sctnode.conversion.contours import todays_contours
-from sctnode.conversion.field_of_view import cbct_on
 from sctnode.conversion.synthesis import Synthesis
 from sctnode.dicom.exports import CtSeries
 from sctnode.dicom.reading import read_cbct
@@ -43,25 +42,19 @@ def write_review(
     if planned and not contours:
         contours = todays_contours(synthesis, planned, rules)
     structures = planned.structures if planned else ()
-    review_of(synthesis, structures, contours, lambda: read_cbct(cbct).moved(alignment.cbct_to_planning)).save(folder)
+    review_of(synthesis, read_cbct(cbct).moved(alignment.cbct_to_planning), structures, contours).save(folder)
     return contours.report if contours else None
 
 
 def review_of(
-    synthesis: Synthesis,
-    structures: Sequence[Structure],
-    contours: TodaysContours | None = None,
-    aligned_cbct: Callable[[], Volume] | None = None,
+    synthesis: Synthesis, aligned_cbct: Volume, structures: Sequence[Structure], contours: TodaysContours | None = None
 ) -> Review[Iterable[NDArray]]:
-    """Its slices are made as they are saved. `aligned_cbct` is called only to show what lies beyond the planning CT."""
+    """Its slices are made as they are saved."""
     inputs, planning = synthesis.cbct.inputs, synthesis.planning
     shown = _shown_box(synthesis, structures)
-    box = _with_all_of(inputs.seen_grid, shown, planning.grid) if aligned_cbct else shown
+    box = _with_all_of(inputs.seen_grid, shown, planning.grid)
     grid, on_planning_ct, computed = planning.grid.cropped(box), _within(shown, box), _within(inputs.box, box)
-    beyond_hu, seen_beyond = np.array(AIR_HU), np.array(False)
-    if aligned_cbct and box != shown:
-        beyond_hu, seen_beyond = cbct_on(grid, aligned_cbct(), inputs.planned_body())
-        beyond_hu[on_planning_ct], seen_beyond[on_planning_ct] = AIR_HU, False
+    cbct, seen = inputs.cbct_on(grid, aligned_cbct)
 
     def set_in(inner: NDArray, where: Box, outside: NDArray | float) -> Iterator[NDArray[np.int16]]:
         along, *in_plane = where
@@ -79,11 +72,11 @@ def review_of(
     shift_mm = np.stack([values_on(nodes, each, deformation.grid, 0).numpy() for each in deformation.shift_mm])
     return Review(
         grid=grid,
-        cbct=set_in(synthesis.in_box(inputs.raw).numpy(), computed, beyond_hu),
+        cbct=map(_whole, cbct),
         synthetic=set_in(synthesis.synthetic.hu[shown], on_planning_ct, AIR_HU),
         planning=set_in(planning.hu[shown], on_planning_ct, AIR_HU),
         disagreement=set_in(synthesis.in_box(synthesis.disagreement()).numpy(), computed, 0),
-        field_of_view=set_in(synthesis.field_of_view[shown], on_planning_ct, seen_beyond),
+        field_of_view=set_in(synthesis.field_of_view[shown], on_planning_ct, seen),
         cbct_air=air,
         cbct_water=water,
         structures=tuple(structure for structure in structures if structure.slabs),
@@ -117,7 +110,9 @@ def _whole(hu: Floats) -> NDArray[np.int16]:
 
 
 def _shown_box(synthesis: Synthesis, structures: Sequence[Structure]) -> Box:
-    grid, (along, rows, columns) = synthesis.planning.grid, synthesis.cbct.inputs.box
+    grid, inputs = synthesis.planning.grid, synthesis.cbct.inputs
+    both = zip(inputs.box, box_around(inputs.seen_grid, grid), strict=True)
+    along, rows, columns = map(_spanning, both, grid.shape)
     extra, around = round(_ALONG_MM / grid.spacing_mm[0]), round(_AROUND_MM / grid.spacing_mm[1]) + _STRIDE
     targets = [each.box_on(grid)[0] for each in structures if each.is_target and each.slabs]
     along = _spanning([slice(along.start - extra, along.stop + extra), *targets], grid.shape[0])

@@ -11,7 +11,7 @@ from torch import Tensor
 from sctmodels.arrays.filters import resize
 from sctmodels.arrays.threads import Meanwhile, in_the_background, when_needed
 from sctmodels.inference import Model
-from sctnode.conversion.calibration import CalibratedCbct, calibrate_cbct
+from sctnode.conversion.calibration import CalibratedCbct, calibrate_cbct, faded_in_view
 from sctnode.conversion.checks import check_images
 from sctnode.conversion.checks.extent import covered_by_the_model
 from sctnode.conversion.coarse_volumes import CoarseVolumes
@@ -21,7 +21,7 @@ from sctnode.conversion.stitching import BentPlanningCt, on_the_planning_grey_sc
 from sctnode.imaging.deformable import Deformation, Registration
 from sctnode.imaging.deformable.match import local_match
 from sctnode.imaging.findings import Finding
-from sctnode.imaging.resampling import values_on
+from sctnode.imaging.resampling import box_around, values_on
 from sctnode.imaging.volume import AIR_HU, Mask, Matrix, Volume
 
 
@@ -68,9 +68,12 @@ class Synthesis:
 
     @cached_property
     def field_of_view(self) -> Mask:
-        """Where the synthetic CT is more today's than the planning CT's, on the whole grid."""
-        mask = np.zeros(self.planning.grid.shape, np.bool_)
-        mask[self.cbct.inputs.box] = (self.in_box(self.cbct.in_view) > 0.5).numpy()
+        """Where a patient in the synthetic CT is more today's than the planning CT's, on the whole grid."""
+        inputs, grid = self.cbct.inputs, self.planning.grid
+        reached = box_around(inputs.cbct_grid, grid)
+        mask, part = np.zeros(grid.shape, np.bool_), grid.cropped(reached)
+        mask[reached] = (faded_in_view(inputs.seen_on(part), part) > 0.5).numpy()
+        mask[inputs.box] = (self.in_box(self.cbct.in_view) > 0.5).numpy()
         return mask
 
 

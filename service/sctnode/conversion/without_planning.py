@@ -9,7 +9,7 @@ from sctmodels.design import CONDITIONS
 from sctmodels.inference import Model
 from sctnode.conversion.checks.values import planes_agree
 from sctnode.conversion.network import predict
-from sctnode.conversion.working_grid import working_grid
+from sctnode.conversion.working_grid import seen_box, working_grid
 from sctnode.errors import Refused
 from sctnode.imaging.body import find_body
 from sctnode.imaging.field_of_view import find_field_of_view
@@ -38,7 +38,7 @@ def synthesise_alone(cbct: Volume, model: Model) -> tuple[Volume, tuple[Finding,
     require_no_calibration(model)
     inner = find_field_of_view(cbct, lambda: np.zeros(cbct.grid.shape[1:], np.bool_))
     seen = maximum_filter(inner, 3)  # with its outermost voxels, for which there is no better source here
-    box, grid = working_grid(cbct.grid, seen, cbct.grid, model.card.preprocessing)
+    box, grid = working_grid(cbct.grid, seen_box(seen), cbct.grid, model.card.preprocessing)
     raw, share = (resize(torch.from_numpy(each[box]).to(model.device).float(), grid.shape) for each in (cbct.hu, seen))
     prediction = predict(model, raw, share > 0, (0.0,) * CONDITIONS)
     hu = np.full(cbct.grid.shape, AIR_HU, np.float32)

@@ -2,15 +2,22 @@
 
 import math
 
+import numpy as np
 import torch
+from scipy.ndimage import binary_opening
 
 from sctmodels.arrays.filters import bounding_box
 from sctmodels.design import Preprocessing
 from sctnode.errors import NoOverlap
-from sctnode.imaging.resampling import box_around, resized
-from sctnode.imaging.volume import Box, Grid, Mask
+from sctnode.imaging.calibration.scans import SOFT_HU
+from sctnode.imaging.resampling import box_around, every, resample, resized, thinned
+from sctnode.imaging.volume import AIR_HU, Box, Grid, Mask, Volume
 
 _BEYOND_THE_EDGE_MM = (3, 8, 8)  # of the field of view, so that the edge itself is on the grid
+_SAMPLE_MM = 4  # what is thinner than three samples is a sheet
+_PLAIN_AIR_HU = -950
+_MATTER = 0.25  # of the way from air to water, which even a dark rim reaches
+_AROUND_MATTER_MM = 12  # with the margin above, the air that the calibration needs beside the skin
 
 
 def reached_box(cbct: Grid, planning: Grid) -> Box:
@@ -20,13 +27,33 @@ def reached_box(cbct: Grid, planning: Grid) -> Box:
     return box
 
 
-def working_grid(cbct: Grid, seen: Mask, planning: Grid, preprocessing: Preprocessing) -> tuple[Box, Grid]:
-    """The box around the field of view, and the grid over it.
+def seen_box(seen: Mask) -> Box:
+    return bounding_box(torch.from_numpy(seen), (0, 0, 0))
+
+
+def patient_box(cbct: Volume, seen: Mask, planning: Volume) -> Box:
+    """`seen_box`, without the rows and columns that hold only air and thin sheets, such as a couch, in both scans."""
+    (along, *whole), sample = seen_box(seen), thinned(cbct, _SAMPLE_MM)
+    planned_hu, measured = resample(planning, sample.grid).hu, seen[every(cbct.grid, _SAMPLE_MM)]
+    air, soft = (sample.hu[measured & where] for where in (planned_hu < _PLAIN_AIR_HU, abs(planned_hu) < SOFT_HU))
+    if not (len(air) and len(soft)):
+        return along, *whole
+    today = sample.hu > (1 - _MATTER) * np.median(air) + _MATTER * np.median(soft)
+    either = measured & (today | (planned_hu > AIR_HU * (1 - _MATTER)))
+    thick = binary_opening(either, np.ones((1, 3, 3)))
+    margins = [round(_AROUND_MATTER_MM / step) for step in sample.grid.spacing_mm]
+    around = bounding_box(torch.from_numpy(thick if thick.any() else measured), margins)
+    sides = zip(whole, box_around(sample.grid.cropped(around), cbct.grid)[1:], strict=True)
+    return along, *(slice(max(side.start, near.start), min(side.stop, near.stop)) for side, near in sides)
+
+
+def working_grid(cbct: Grid, wanted: Box, planning: Grid, preprocessing: Preprocessing) -> tuple[Box, Grid]:
+    """The planning CT's box around the `wanted` voxels of the CBCT, and the grid over it.
 
     That grid has the planning CT's voxels, merged or split by a whole factor where the model does not know their size.
     A model that knows a single size gets just that.
     """
-    sides = zip(bounding_box(torch.from_numpy(seen), (0, 0, 0)), _BEYOND_THE_EDGE_MM, cbct.spacing_mm, strict=True)
+    sides = zip(wanted, _BEYOND_THE_EDGE_MM, cbct.spacing_mm, strict=True)
     widened = tuple(slice(side.start - round(mm / step), side.stop + round(mm / step)) for side, mm, step in sides)
     box = reached_box(cbct.cropped(widened), planning)
     grid = planning.cropped(box)

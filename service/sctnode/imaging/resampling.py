@@ -76,11 +76,15 @@ def resample(volume: Volume, grid: Grid) -> Volume:
     return Volume(values_on(grid, torch.from_numpy(volume.hu), volume.grid, AIR_HU).numpy(), grid)
 
 
+def every(grid: Grid, spacing_mm: float) -> Box:
+    """Picks every so many voxels, which lie about that far apart."""
+    return tuple(slice(None, None, max(round(spacing_mm / step), 1)) for step in grid.spacing_mm)
+
+
 def thinned(volume: Volume, spacing_mm: float) -> Volume:
-    """A copy of only every so many voxels, which lie about that far apart."""
-    z, y, x = (max(round(spacing_mm / step), 1) for step in volume.grid.spacing_mm)
-    hu = volume.hu[::z, ::y, ::x].copy()
-    return Volume(hu, Grid(hu.shape, volume.grid.index_to_patient @ np.diag([x, y, z, 1])))
+    z, y, x = picked = every(volume.grid, spacing_mm)
+    hu = volume.hu[picked].copy()
+    return Volume(hu, Grid(hu.shape, volume.grid.index_to_patient @ np.diag([x.step, y.step, z.step, 1])))
 
 
 def averaged_for(volume: Volume, spacing_mm: tuple[float, ...]) -> Floats:

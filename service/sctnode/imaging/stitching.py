@@ -3,6 +3,7 @@
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from sctmodels.arrays.filters import bounding_box, gaussian, ramp, resized_slices
 from sctmodels.arrays.sampling import positions, sample
@@ -21,7 +22,8 @@ def bent(planning: Volume, patient: Patient, deformation: Deformation, in_view: 
 
     Where the deformation is zero, the voxels stay exactly as they are.
     """
-    nodes, outline, in_view = deformation.grid, patient.outline.cpu(), in_view.cpu()
+    nodes, outline = deformation.grid, patient.outline.cpu()
+    in_view, view = pad(in_view.cpu(), (1,) * 6), view.cropped(tuple(slice(-1, size + 1) for size in view.shape))
     either_day = values_on(nodes, outline, patient.grid, 0) + deformation.carried(outline, patient.grid, nodes, 0)
     wanted = (gaussian(either_day, (0.7,) * 3) > _NEAR_SHARE) & deformation.shift_mm.any(0)
     result, planning_hu = planning.hu.copy(), torch.from_numpy(planning.hu)

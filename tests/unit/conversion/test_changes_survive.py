@@ -40,24 +40,25 @@ def under_scatter(starter_model):
         "oedema": ball_in((hu.abs() < 150) & (Y > 60), 35, side=-1) * (hu.abs() < 150),
     }
     today = hu + 300 * shares["infiltrate"] + 170 * shares["whole lung"] + 100 * shares["oedema"]
-    return shares, *converted(fraction(hu + 150 * shares["contrast agent"], today, "heavy scatter"), starter_model)
+    day = fraction(hu + 150 * shares["contrast agent"], today, "heavy scatter")
+    return shares, day, *converted(day, starter_model)
 
 
 @pytest.mark.parametrize("change", ["infiltrate", "whole lung", "contrast agent", "oedema"])
 def test_a_wide_change_survives_heavy_scatter(under_scatter, change):
-    shares, _, error, failed = under_scatter
+    shares, _, _, error, failed = under_scatter
     assert abs(error[(shares[change] > 0.9) & (Z.abs() < 45)].mean()) < 35
     assert not failed
 
 
 def test_the_lung_that_has_not_changed_keeps_its_density(under_scatter):
-    shares, _, error, _ = under_scatter
+    shares, _, _, error, _ = under_scatter
     assert abs(error[lung(chest()) & (X > 0) & (shares["infiltrate"] < 0.01) & (Z.abs() < 45)].mean()) < 15
 
 
 def test_the_review_shows_each_change_and_the_correction(under_scatter):
-    shares, result, _, _ = under_scatter
-    review = review_of(result, ())
+    shares, day, result, _, _ = under_scatter
+    review = review_of(result, day.aligned_cbct, ())
     to_review = np.linalg.inv(review.grid.index_to_patient) @ result.planning.grid.index_to_patient
 
     def at(name, share):
@@ -68,6 +69,29 @@ def test_the_review_shows_each_change_and_the_correction(under_scatter):
     assert at("change", shares["contrast agent"]) == pytest.approx(-150, abs=50)
     assert at("correction", shares["infiltrate"]) != 0
     assert (review.maps.change == 0).mean() > 0.7
+
+
+def half_a_chest():
+    return torch.where(X < 0, chest(), -1000)
+
+
+def test_the_air_beside_the_patient_is_not_worked_on_but_is_still_in_view(starter_model):
+    day = fraction(half_a_chest(), half_a_chest(), "flawless")
+    result, _, _ = converted(day, starter_model)
+    far_from_the_patient = ((torch.hypot(Y, X - 120) < 25) & (Z.abs() < 45)).numpy()
+    assert far_from_the_patient[result.cbct.inputs.box].sum() == 0
+    assert result.field_of_view[far_from_the_patient].all()
+    assert not result.field_of_view[(torch.hypot(Y, X) > 200).expand(chest().shape).numpy()].any()
+
+
+@pytest.mark.parametrize("scanner", ["flawless", "heavy scatter"])
+@pytest.mark.parametrize("day", ["today", "at planning"])
+def test_an_arm_far_from_the_body_on_one_day_alone_is_as_today(day, scanner, starter_model):
+    arm_mm = torch.hypot(Y, X - 130).expand(chest().shape)
+    with_arm = torch.where(arm_mm < 30, 40, half_a_chest())
+    planning, today = (half_a_chest(), with_arm) if day == "today" else (with_arm, half_a_chest())
+    _, error, _ = converted(fraction(planning, today, scanner), starter_model)
+    assert abs(error[(arm_mm < 24) & (Z.abs() < 45)].mean()) < 80
 
 
 def with_artefact(artefact_hu):
