@@ -78,7 +78,6 @@ def convert(
     """
     from sctmodels.density import GENERIC_CURVE, DensityCurve
     from sctmodels.inference import load_model
-    from sctnode.cli.printing import print_json
     from sctnode.conversion.any_format import Options, Outcome, convert_paths
     from sctnode.coverage import NO_COVERAGE
 
@@ -97,6 +96,8 @@ def convert(
         curve, rules = settings.dose.density_curve, rules + settings.structures
     result = convert_paths(cbct, planning, out, loaded, Options(alignment.value, profile, curve, rules, coverage))
     if as_json:
+        from sctnode.cli.printing import print_json
+
         print_json(result, Outcome)
     else:
         _describe(result, out, loaded.name)

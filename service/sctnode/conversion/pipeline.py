@@ -5,7 +5,9 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from sctmodels.arrays.threads import in_the_background
+import torch
+
+from sctmodels.arrays.threads import in_the_background, side_by_side
 from sctmodels.density import GENERIC_CURVE, DensityCurve
 from sctmodels.inference import Model, load_model
 from sctnode.conversion.alignment import AlignmentSource, align
@@ -103,7 +105,8 @@ def convert(
     with step("read"):
         export = open_export(cbct, planning, pairing, reader.instance)
         findings = [check_identity(export), check_completeness(export), *check_plan(export)]
-        cbct_volume, planning_volume = read_cbct(export.cbct), reader.planning_ct(export.planning)
+        scans = partial(read_cbct, export.cbct), partial(reader.planning_ct, export.planning)
+        cbct_volume, planning_volume = side_by_side(scans, torch.device("cpu"))
         real_ct = reader.planning_ct(export.grey_scale) if export.grey_scale else None
         planned, readable = planned_structures(export, reader.structures)
     with in_the_background() as meanwhile:

@@ -15,9 +15,10 @@ from sctnode.conversion.calibration import CalibratedCbct, calibrate_cbct, faded
 from sctnode.conversion.checks import check_images
 from sctnode.conversion.checks.extent import covered_by_the_model
 from sctnode.conversion.coarse_volumes import CoarseVolumes
+from sctnode.conversion.deformation import registration_to
 from sctnode.conversion.field_of_view import AlignedInputs, aligned_inputs
 from sctnode.conversion.network import run_network
-from sctnode.conversion.stitching import BentPlanningCt, on_the_planning_grey_scale, stitch_into
+from sctnode.conversion.stitching import bent_to_meet, on_the_planning_grey_scale, stitch_into
 from sctnode.imaging.deformable import Deformation, Registration
 from sctnode.imaging.deformable.match import local_match
 from sctnode.imaging.findings import Finding
@@ -96,14 +97,17 @@ def synthesise_from(inputs: AlignedInputs, model: Model, meanwhile: Meanwhile, *
     meanwhile(lambda: (inputs.planned_body().to_register, inputs.planned_body().to_bend))
     covered = meanwhile(partial(covered_by_the_model, inputs, model.card.covers))
     cbct = calibrate_cbct(inputs)
-    around = meanwhile(partial(BentPlanningCt.meeting, cbct))
-    refined = (meanwhile if refine else when_needed)(lambda: around().registration.refined)
+    registration = meanwhile(partial(registration_to, cbct))
+    rough = meanwhile(lambda: registration().rough)
+    # The background has time for one of these two before it is needed.
+    bent_hu = (when_needed if refine else meanwhile)(lambda: bent_to_meet(cbct, rough()))
+    refined = (meanwhile if refine else when_needed)(lambda: registration().refined)
     prediction = run_network(cbct, model)
     today_hu = on_the_planning_grey_scale(cbct, prediction.hu)
-    synthetic, registration = stitch_into(around(), cbct, today_hu), around().registration
-    coarse = CoarseVolumes.of(cbct, prediction.hu, synthetic, registration)
+    synthetic = stitch_into(bent_hu(), cbct, today_hu)
+    coarse = CoarseVolumes.of(cbct, prediction.hu, synthetic, registration())
     findings = covered(), *check_images(cbct, prediction, synthetic, coarse)
-    return Synthesis(cbct, prediction.disagreement, synthetic, registration, coarse, findings, refined)
+    return Synthesis(cbct, prediction.disagreement, synthetic, registration(), coarse, findings, refined)
 
 
 def synthesise(

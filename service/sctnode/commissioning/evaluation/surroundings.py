@@ -11,8 +11,9 @@ from torch import Tensor
 from sctmodels.design import Preprocessing
 from sctnode.commissioning.cases import Case
 from sctnode.conversion.calibration import calibrate_cbct
+from sctnode.conversion.deformation import registration_to
 from sctnode.conversion.field_of_view import aligned_inputs
-from sctnode.conversion.stitching import BentPlanningCt
+from sctnode.conversion.stitching import bent_to_meet
 from sctnode.imaging.resampling import values_on
 from sctnode.imaging.volume import Box, Volume
 
@@ -29,7 +30,7 @@ class Surroundings:
     def of(cls, case: Case, preprocessing: Preprocessing, device: torch.device) -> "Surroundings":
         planning, box = case.planning, case.box
         cbct = calibrate_cbct(aligned_inputs(case.cbct, planning, preprocessing, device))
-        hu, view = BentPlanningCt.meeting(cbct).hu, cbct.inputs.grid
+        hu, view = bent_to_meet(cbct, registration_to(cbct).rough), cbct.inputs.grid
         planned_share = 1 - values_on(planning.grid.cropped(box), cbct.share, view, 0).cpu()
         return cls(Volume(hu, planning.grid), box, torch.from_numpy(hu[box] - planning.hu[box]) * planned_share)
 

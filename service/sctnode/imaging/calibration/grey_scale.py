@@ -94,6 +94,8 @@ class GreyScaleFit:
         used = seen.any(0).flatten().nonzero()[:, 0]
         spread = torch.linspace(0, len(used) - 1, min(_FITTED_COLUMNS, len(used)), device=used.device)
         self._columns = used[spread.long()]
+        self._sampled_polynomials = self._polynomials(_FITTED_SLICES, self._columns)
+        self._whole_polynomials = self._polynomials(slice(None), slice(None))
 
     def _sampled(self, volume: Tensor) -> Tensor:
         return volume.flatten(-2)[..., _FITTED_SLICES, self._columns]
@@ -129,7 +131,7 @@ class GreyScaleFit:
         today, planned = today_hu / 1000 + 1, sampled(planned_hu) / 1000 + 1
         faults = self._projector.project(today, views)
         shadings, gains = self._projector.reconstruct(faults.in_slices(_FITTED_SLICES), self._columns)
-        shading_terms, gain_terms = self._polynomials(_FITTED_SLICES, self._columns)
+        shading_terms, gain_terms = self._sampled_polynomials
         bone_and_blur = torch.cat([(planned_hu - BONE_HU).clamp(min=0)[None], _blur_terms(planned_hu)]) / 1000
         bone_and_blur = sampled(bone_and_blur * (last.gain if last else self._cbct[soft].median()))
         bands_seen = sampled(bands := self._bands(last))
@@ -154,9 +156,8 @@ class GreyScaleFit:
         amounts = _robust_fit(samples, (in_air[:, cavity], cbct[cavity]), spreads)
         of_faults, of_shading, of_gain, of_bands, (bone_excess, *blur) = amounts.split(counts)
 
-        everywhere = slice(None)
-        (_, shading), (_, gain) = self._projector.reconstruct(faults.mixed(of_faults), everywhere)
-        shading_terms, gain_terms = self._polynomials(everywhere, everywhere)
+        (_, shading), (_, gain) = self._projector.reconstruct(faults.mixed(of_faults), slice(None))
+        shading_terms, gain_terms = self._whole_polynomials
         band_shading, band_gain = (torch.tensordot(of_bands, terms, 1) for terms in bands)
         shading = (shading + torch.tensordot(of_shading, shading_terms, 1)).view_as(today) + band_shading
         gain = (gain + torch.tensordot(of_gain, gain_terms, 1)).view_as(today) + band_gain

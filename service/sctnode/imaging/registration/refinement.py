@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
+import cv2
 import numpy as np
-from scipy.spatial.transform import Rotation
 
 from sctnode.imaging.registration.patches import Patches
 from sctnode.imaging.volume import Matrix
@@ -42,7 +42,7 @@ class Motions:
 
     def matrix(self, step: Matrix) -> Matrix:
         matrix = np.eye(4)
-        matrix[:3, :3] = Rotation.from_rotvec(step[:3] @ self.turns_rad).as_matrix()
+        matrix[:3, :3] = cv2.Rodrigues(step[:3] @ self.turns_rad)[0]
         matrix[:3, 3] = self.pivot_mm + step[3:] - matrix[:3, :3] @ self.pivot_mm
         return matrix
 

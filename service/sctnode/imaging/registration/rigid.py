@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
+import cv2
 import numpy as np
-from scipy.spatial.transform import Rotation
 
 from sctnode.imaging.registration.match import MATCH_LIMIT
 from sctnode.imaging.registration.patches import Choice, pick_patches
@@ -77,7 +77,7 @@ def _candidates(scorer: AlignmentScorer) -> list[_Candidate]:
 
 def _searched(scorer: AlignmentScorer, turn_deg: Matrix, count: int) -> list[_Candidate]:
     turn = np.eye(4)
-    turn[:3, :3] = Rotation.from_rotvec(turn_deg, degrees=True).as_matrix()
+    turn[:3, :3] = cv2.Rodrigues(np.radians(turn_deg))[0]
     starts = starting_points(scorer.coarse, turn, count)
     # The likeliest start is also tried as it is, since coarse patches mislead where the overlap is short.
     return [_settled(scorer, start) for start in [*starts[:1], *map(scorer.approached, starts)]]
@@ -118,7 +118,7 @@ def _ambiguity(scorer: AlignmentScorer, best: _Candidate, candidates: list[_Cand
 
 
 def _twist(cbct_to_planning: Matrix) -> str | None:
-    turn_deg = np.degrees(Rotation.from_matrix(cbct_to_planning[:3, :3]).magnitude())
+    turn_deg = np.degrees(np.linalg.norm(cv2.Rodrigues(cbct_to_planning[:3, :3])[0]))
     if turn_deg <= LARGEST_TURN_DEG:
         return None
     return (
