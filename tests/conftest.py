@@ -9,10 +9,9 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from sctnode.demo.examples import TINY_SPACING_MM, Example, write_example
 from sctnode.tuning import tune_torch
 
-tune_torch()
+tune_torch()  # before numpy is imported, so the fixtures import what they need
 
 settings.register_profile("repeatable", derandomize=True, deadline=None, database=None, max_examples=25)
 settings.load_profile("repeatable")
@@ -21,20 +20,25 @@ settings.load_profile("repeatable")
 @pytest.fixture(scope="session")
 def tiny_fraction():
     """A head phantom at planning and today, and today's simulated CBCT. Do not change its arrays."""
+    from sctnode.demo.examples import TINY_SPACING_MM
     from sctnode.demo.phantom import phantom_fraction
 
     return phantom_fraction(seed=0, spacing_mm=TINY_SPACING_MM)
 
 
 @pytest.fixture(scope="session")
-def varian_example(tiny_fraction, tmp_path_factory) -> Example:
+def varian_example(tiny_fraction, tmp_path_factory):
     """The files of a planning CT, a CBCT and its REG. Shared between tests: copy them to change them."""
+    from sctnode.demo.examples import write_example
+
     return write_example(tmp_path_factory.mktemp("varian"), tiny_fraction, "varian")
 
 
 @pytest.fixture(scope="session")
-def elekta_example(tiny_fraction, tmp_path_factory) -> Example:
+def elekta_example(tiny_fraction, tmp_path_factory):
     """The files of a planning CT and of a CBCT in its own frame, without a REG."""
+    from sctnode.demo.examples import write_example
+
     return write_example(tmp_path_factory.mktemp("elekta"), tiny_fraction, "elekta")
 
 

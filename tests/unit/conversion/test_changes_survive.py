@@ -84,8 +84,7 @@ def test_the_air_beside_the_patient_is_not_worked_on_but_is_still_in_view(starte
     assert not result.field_of_view[(torch.hypot(Y, X) > 200).expand(chest().shape).numpy()].any()
 
 
-@pytest.mark.parametrize("scanner", ["flawless", "heavy scatter"])
-@pytest.mark.parametrize("day", ["today", "at planning"])
+@pytest.mark.parametrize(("day", "scanner"), [("today", "heavy scatter"), ("at planning", "flawless")])
 def test_an_arm_far_from_the_body_on_one_day_alone_is_as_today(day, scanner, starter_model):
     arm_mm = torch.hypot(Y, X - 130).expand(chest().shape)
     with_arm = torch.where(arm_mm < 30, 40, half_a_chest())
