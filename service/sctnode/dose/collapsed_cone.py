@@ -23,6 +23,7 @@ FACES = tuple(itertools.product(range(3), (1, -1)))  # the axis, and the way alo
 POLAR_SAMPLES, AZIMUTHS = 3, 72  # by which a kernel's polar bin is shared among the cones
 WIDEST_VARIANCE = 0.3  # in square voxels for each plane: about what three taps can give to any slope
 THINNEST = 1e-3  # air's density
+DENSITY_STEP = 1e-3  # relative. Densities are rounded to it, so that what a voxel absorbs is looked up.
 FLOOR_GY = 1e-15  # keeps what decays out of the denormal numbers, which are slow
 
 
@@ -52,12 +53,13 @@ def transported(
     """The dose from `released` Gy, as [z, y, x, group of beams]. `axes` has each group's beams as (z, y, x)."""
     by_angle = np.array([_cone_shares(each, spacing_mm) for each in axes])
     steps_mm, solid_angles, harmonics = _cones(spacing_mm)
-    dose, density = released.sum(-1) * (1 - sum(leg.shares.sum() for leg in kernel.legs)), density.clamp(min=THINNEST)
+    dose = released.sum(-1) * (1 - sum(leg.shares.sum() for leg in kernel.legs))
+    level = density.clamp(min=THINNEST).div_(THINNEST).log_().div_(DENSITY_STEP).round_().int()
     sources, deflected = released, np.zeros((0, *solid_angles.shape, len(kernel.legs[0].ranges_mm)))
     for leg in kernel.legs:
         shares = np.concatenate([by_angle @ leg.shares.T, deflected])
         wanted = harmonics if leg.onward.any() else harmonics[:1]
-        ended = _flown(sources, shares, wanted, leg, kernel.dilution_per_mm, density, steps_mm, spacing_mm)
+        ended = _flown(sources, shares, wanted, leg, kernel.dilution_per_mm, level, steps_mm, spacing_mm)
         dose.add_(ended[..., 0], alpha=1 - leg.onward[0])
         if leg.onward.any():
             del sources  # so that two are never in memory
@@ -85,12 +87,13 @@ def _flown(
     harmonics: Values,
     leg: Leg,
     dilution_per_mm: float,
-    density: Tensor,
+    level: Tensor,
     steps_mm: Values,
     spacing_mm: Sequence[float],
 ) -> Tensor:
     """The Gy whose leg ends in each voxel, times each harmonic. `shares` are [source, face, cone, range]."""
     ended = sources @ sources.new_tensor(np.einsum("sfcr,hfc->sh", shares, harmonics))
+    densities = THINNEST * (DENSITY_STEP * torch.arange(int(level.max()) + 1, device=level.device)).exp()
     for face, (axis, way) in enumerate(FACES):
         step_mm, ranges = steps_mm[face, :, None], len(leg.ranges_mm)
         opacity = sources.new_tensor((step_mm / leg.ranges_mm).ravel())
@@ -98,9 +101,9 @@ def _flown(
         onward = np.einsum("ai,bj->abij", taps, taps).reshape(-1, 9) * np.exp(-dilution_per_mm * step_mm)
         stencil = sources.new_tensor(onward.repeat(ranges, 0)).view(-1, 1, 3, 3)
         feeding = sources.new_tensor(shares[:, face].reshape(len(shares), -1))
-        scoring = sources.new_tensor(harmonics[:, face].T.repeat(ranges, 0)) / opacity[:, None]
-        planes = list(zip(sources.unbind(axis), density.unbind(axis), ended.unbind(axis), strict=True))
-        _sweep(planes[::way], feeding, opacity, stencil, scoring)
+        scoring = sources.new_tensor(harmonics[:, face].repeat(ranges, 1)) / opacity
+        planes = list(zip(sources.unbind(axis), level.unbind(axis), ended.unbind(axis), strict=True))
+        _sweep(planes[::way], densities, feeding, opacity, stencil, scoring)
     return ended
 
 
@@ -118,7 +121,12 @@ def _taps(range_planes: float) -> Values:
 
 
 def _sweep(
-    planes: Sequence[tuple[Tensor, Tensor, Tensor]], feeding: Tensor, opacity: Tensor, stencil: Tensor, scoring: Tensor
+    planes: Sequence[tuple[Tensor, Tensor, Tensor]],
+    densities: Tensor,
+    feeding: Tensor,
+    opacity: Tensor,
+    stencil: Tensor,
+    scoring: Tensor,
 ) -> None:
     """Add to each plane's dose what flows into its voxels, less what flows out.
 
@@ -127,9 +135,11 @@ def _sweep(
     shape, cones = planes[0][1].shape, len(opacity)
     flow = opacity.new_zeros(shape.numel(), cones)
     absorbed, excess = torch.empty_like(flow), torch.empty_like(flow)
-    for released, density, dose in planes:
-        torch.outer(density.flatten(), -opacity, out=absorbed).expm1_()
+    absorbed_at = torch.outer(densities, -opacity).expm1_()
+    for released, level, dose in planes:
+        torch.index_select(absorbed_at, 0, level.flatten(), out=absorbed)
         torch.addmm(flow, released.flatten(0, 1) + FLOOR_GY, feeding, alpha=-1, out=excess).mul_(absorbed)
-        dose.addcdiv_((excess @ scoring).view(dose.shape), density[..., None], value=-1)
+        scored = (scoring @ excess.T).div_(densities[level.flatten()])  # five times as quick as its transpose
+        dose.sub_(scored.T.view(dose.shape))
         leaving = flow.add_(excess).view(1, *shape, cones).permute(0, 3, 1, 2)
         flow = conv2d(leaving, stencil, padding=1, groups=cones).permute(0, 2, 3, 1).reshape(-1, cones)

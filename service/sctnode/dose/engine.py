@@ -29,7 +29,7 @@ from sctnode.dose.ray_tracing import SOLID_DENSITY, RayTracer
 from sctnode.imaging.resampling import averaged_for, box_around, no_finer_than, values_on
 from sctnode.imaging.volume import Floats, Grid, Mask, Volume
 
-ENGINE_VERSION = 4  # raise it with any change in the doses, since stored ones are found by it
+ENGINE_VERSION = 5  # raise it with any change in the doses, since stored ones are found by it
 CPU = torch.device("cpu")
 FINEST_MM = 2.0
 AIR_MARGIN_MM = 15  # around all matter; further out there is no dose
