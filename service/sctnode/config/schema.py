@@ -103,7 +103,7 @@ class Config(Section):
         default=None, description="`redis://HOST:PORT/0`, or `rediss://` for TLS. Unset, files in `data_dir`."
     )
     api_token: SecretStr | None = Field(
-        default=None, description="The bearer token of `/api/jobs`. Without one, the API needs a login."
+        default=None, description="A bearer token for the API, with a viewer's rights. Accounts have their own tokens."
     )
     model: Location | None = Field(
         default=None, description="The bundle that converts where no model is activated. Unset, the starter model."

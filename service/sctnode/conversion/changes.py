@@ -27,7 +27,7 @@ def report_changes(coarse: CoarseVolumes, targets: Sequence[Structure], curve: D
         Finding(BODY_VOLUME, value=today_cc, unit="cc"),
         Finding(BODY_VOLUME_CHANGE, value=100 * (today_cc - planned_cc) / max(planned_cc, voxel_cc), unit="%"),
     ]
-    # Rays end at the box. Beyond it nothing was measured, and the bent seam is only a guess.
+    # Rays end at the box. Beyond it lies only air, or the bent seam, which is a guess.
     denser = electron_density(coarse.synthetic.numpy(), curve) - electron_density(coarse.planning.numpy(), curve)
     for target in targets:
         coverage = target.coverage(coarse.grid)

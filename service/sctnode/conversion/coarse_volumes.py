@@ -1,4 +1,4 @@
-"""The box around the field of view in voxels of about 3 mm, on which the checks and the reported changes are quick."""
+"""The working grid in voxels of about 3 mm, on which the checks and the reported changes are quick."""
 
 import math
 from dataclasses import dataclass
@@ -35,6 +35,7 @@ class CoarseVolumes:
     body: Tensor
     bent: Tensor  # the planning CT's patient alone, deformed as at the seam
     unbent: Tensor  # where the planning CT is not its patient. A thick couch may be in the bodies above even so.
+    near_supports: Tensor  # where the skin cannot be told from a solid couch top or base plate
 
     @classmethod
     def of(
@@ -47,11 +48,12 @@ class CoarseVolumes:
         bodies = side_by_side(
             [partial(find_body, hu, grid.spacing_mm) for hu in (planning, synthetic)], planning.device
         )
-        planned = registration.planned
+        planned, near_supports = inputs.planned_body().to_bend, inputs.planned_body().near_supports_on(grid)
         bent = registration.rough.carried(planned.hu, planned.grid, grid)
         unbent = values_on(grid, planned.outline, planned.grid, 0) < _CLEAR_OF_THE_SKIN
         others = answer, cbct.calibration.hu(raw), in_view, unusable
-        return cls(grid, planning, synthetic, *(volume.cpu() for volume in (*others, *bodies, bent, unbent)))
+        at_the_seam = bent, unbent, near_supports
+        return cls(grid, planning, synthetic, *(volume.cpu() for volume in (*others, *bodies, *at_the_seam)))
 
     @property
     def voxel_cc(self) -> float:

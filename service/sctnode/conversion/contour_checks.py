@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
+from scipy.ndimage import map_coordinates
 from torch import Tensor
 
 from sctmodels.arrays.filters import gradient
@@ -15,7 +16,7 @@ from sctnode.imaging.deformable.folding import determinant
 from sctnode.imaging.findings import Finding
 from sctnode.imaging.resampling import values_at
 from sctnode.imaging.structure_rules import is_hollow
-from sctnode.imaging.volume import Grid
+from sctnode.imaging.volume import Grid, Mask
 
 # The limits on the match come from the simulated pairs of tests/benchmarks/contours.py. The others are judgement.
 _LEAST_MATCH_OVERALL, _LEAST_MATCH = 0.7, 0.8
@@ -29,14 +30,19 @@ _SURFACE_POINTS = 1000
 
 @dataclass(frozen=True, eq=False)
 class DeformationEvidence:
-    """The volumes are today's, on `grid`."""
+    """The tensors are today's, on `grid`."""
 
     deformation: Deformation
     grid: Grid
-    in_view: Tensor  # the share of each voxel
     match: Tensor  # NaN where nothing was compared
     change_hu: Tensor  # today less the planning CT, where the calibration found a change
-    voxel_mm: float  # the image's largest voxel dimension, which is TG-132's tolerance
+    image_grid: Grid
+    field_of_view: Mask  # on `image_grid`
+
+    @property
+    def voxel_mm(self) -> float:
+        """The image's largest voxel dimension, which is TG-132's tolerance."""
+        return max(self.image_grid.spacing_mm)
 
     def checks(self) -> tuple[Finding, ...]:
         deformation = self.deformation
@@ -56,7 +62,7 @@ class DeformationEvidence:
         )
 
     def outside_percent(self, points_mm: Points) -> float:
-        return 100 * float((values_at(points_mm, self.in_view, self.grid, 0) < 0.5).mean())
+        return 100 * float((~self._in_view(points_mm)).mean())
 
     def judged(self, report: StructureReport, inside_mm: Points, today: Structure, cut_share: float) -> StructureReport:
         """The report of a deformed structure with its figures and doubts. `inside_mm` lie in the planned one."""
@@ -66,7 +72,7 @@ class DeformationEvidence:
         surface_mm = today.points_on_contours(_SURFACE_POINTS) if today.slabs else inside_mm
         matches = values_at(surface_mm, self.match, self.grid, np.nan)
         changed = np.abs(values_at(surface_mm, self.change_hu, self.grid, 0)) > _CHANGED_HU
-        seen = values_at(surface_mm, self.in_view, self.grid, 0) > 0.5
+        seen = self._in_view(surface_mm)
         report = replace(
             report,
             jacobian=(float(jacobians.min()), float(jacobians.max())),
@@ -74,6 +80,11 @@ class DeformationEvidence:
             match=float(np.nanmean(matches)) if np.isfinite(matches).any() else None,
         )
         return replace(report, doubts=tuple(self._doubts(report, float((changed & seen).mean()), cut_share)))
+
+    def _in_view(self, points_mm: Points) -> Mask:
+        to_index = np.linalg.inv(self.image_grid.index_to_patient)[2::-1]
+        at = to_index[:, :3] @ points_mm.T + to_index[:, 3:]
+        return np.asarray(map_coordinates(self.field_of_view, at, order=0, mode="grid-constant"), np.bool_)
 
     def _doubts(self, report: StructureReport, changed_share: float, cut_share: float) -> Iterator[str]:
         (least, most), change_percent = report.jacobian or (1, 1), report.change_percent or 0

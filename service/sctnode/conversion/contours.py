@@ -39,7 +39,7 @@ def todays_contours(
     skin = smooth_body(synthesis, body) if follows else None  # first, since the deformation may not be ready
     change_hu = resize(synthesis.cbct.calibration.change_hu, coarse.grid.shape).cpu()
     evidence = DeformationEvidence(
-        synthesis.deformation, coarse.grid, coarse.in_view, synthesis.residual_match, change_hu, max(grid.spacing_mm)
+        synthesis.deformation, coarse.grid, synthesis.residual_match, change_hu, grid, synthesis.field_of_view
     )
     deep = torch.from_numpy(minimum_filter(coarse.body.numpy(), 3)).float()
     checks = evidence.checks()

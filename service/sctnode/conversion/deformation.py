@@ -13,9 +13,10 @@ def registration_to(cbct: CalibratedCbct) -> Registration:
     planned, today, grid = cbct.inputs.planned_body(), cbct.coarse, cbct.inputs.scan_pair.grid
     either = today.either_body
     box = bounding_box(either | ~either.any(), (len(either), _MARGIN_VOXELS, _MARGIN_VOXELS))
+    seen, part = shrunk(cbct.usable, grid.shape)[box], grid.cropped(box)
     return Registration(
         planned=planned.to_register,
-        today=Patient.of(today.hu[box], today.body[box], grid.cropped(box)),
-        seen=shrunk(cbct.usable, grid.shape)[box].contiguous(),
+        today=Patient.of(today.hu[box], today.body[box], part),
+        seen=seen * ~planned.near_supports_on(part),  # they stay put, and would hold back the skin that lies on them
         changed=resize(cbct.calibration.changed, grid.shape)[box].contiguous(),
     )

@@ -3,62 +3,30 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 
 import cv2
 import numpy as np
 import torch
 from torch import Tensor
 
-from sctmodels.arrays.filters import bounding_box, resize
+from sctmodels.arrays.filters import resize
 from sctmodels.arrays.slabs import shrunk
 from sctmodels.arrays.threads import Meanwhile, when_needed
 from sctmodels.design import Preprocessing
+from sctnode.conversion.planned_body import SOLID_HU, PlannedBody
 from sctnode.conversion.working_grid import patient_box, reached_box, seen_box, working_grid
 from sctnode.errors import NoOverlap
-from sctnode.imaging.body import find_body, without_supports
 from sctnode.imaging.calibration import FIT_SPACING_MM, Gantry, ScanPair
-from sctnode.imaging.deformable import Patient
 from sctnode.imaging.deformable.deformation import REACH_MM
 from sctnode.imaging.field_of_view import find_field_of_view
 from sctnode.imaging.orientation import Reorientation
-from sctnode.imaging.resampling import averaged_for, coarsened, resized, thinned, values_on, without_file_rounding
+from sctnode.imaging.resampling import averaged_for, coarsened, thinned, values_on, without_file_rounding
 from sctnode.imaging.volume import AIR_HU, Box, Floats, Grid, Mask, Volume
 
 _SAMPLE_MM = 4
-_SOLID_HU = -400
 _WHOLLY = 0.999
 _FLOOR_QUANTILE = 0.001  # of the CBCT's values, padding included
-
-
-@dataclass(frozen=True)
-class PlannedBody:
-    mask: Tensor  # with any solid supports: where the CBCT shows a change, these may be an arm or a bolus
-    hu: Tensor
-    grid: Grid
-
-    @classmethod
-    def find(cls, planning: Volume, device: torch.device) -> "PlannedBody":
-        """On whole slices, so that a lung which the field of view cuts open still counts as inside."""
-        hu = torch.from_numpy(planning.hu).to(device)
-        box = bounding_box(hu > _SOLID_HU, (4, 4, 4))
-        return cls(find_body(hu[box], planning.grid.spacing_mm), hu[box].clone(), planning.grid.cropped(box))
-
-    @cached_property
-    def to_register(self) -> Patient:
-        """With the supports, since today's patient cannot be told from them in a small field of view."""
-        return Patient.of(self.hu, self.mask, self.grid)
-
-    @cached_property
-    def to_bend(self) -> Patient:
-        return Patient.of(self.hu, without_supports(self.mask, self.grid.spacing_mm), self.grid)
-
-    def on(self, grid: Grid) -> Tensor:
-        return values_on(grid, self.mask.float(), self.grid, 0) > 0.5
-
-    def shadow_on(self, grid: Grid) -> Mask:
-        """Where any slice of that grid meets the body."""
-        return self.on(resized(grid, (min(grid.shape[0], 16), *grid.shape[1:]))).any(0).cpu().numpy()
 
 
 @dataclass(frozen=True)
@@ -111,7 +79,7 @@ def _whole_slices(ct: Volume, cbct: Grid, device: torch.device) -> tuple[Volume,
         part = thin[slices.start - wider.start : slices.stop - wider.start]
         return Volume(resize(part, grid.shape).cpu().numpy(), grid)
 
-    if (whole := coarse(reached)).hu.max() <= _SOLID_HU:
+    if (whole := coarse(reached)).hu.max() <= SOLID_HU:
         raise NoOverlap
     return whole, coarse(wider)
 
@@ -147,10 +115,10 @@ def aligned_inputs(
     reorientation, given_grid = Reorientation.upright(planning.grid), planning.grid
     cbct, planning = without_file_rounding(Reorientation.upright(cbct.grid).of(cbct), reorientation.of(planning))
     slices = meanwhile(partial(_whole_slices, planning, cbct.grid, device))
-    body = when_needed(lambda: PlannedBody.find(slices()[1], device))
+    body = meanwhile(lambda: PlannedBody.find(slices()[1], device))
     seen = find_field_of_view(cbct, lambda: body().shadow_on(cbct.grid))
     whole, _ = slices()
-    box, grid = working_grid(cbct.grid, patient_box(cbct, seen, whole), planning.grid, preprocessing)
+    box, grid = working_grid(cbct.grid, patient_box(cbct, seen, whole, body), planning.grid, preprocessing)
     planning_hu = resize(torch.from_numpy(planning.hu[box]).to(device), grid.shape)
     raw, measured = _resampled(cbct, seen, grid, device)
 
@@ -172,7 +140,7 @@ def aligned_inputs(
         reorientation,
         given_grid,
         planning,
-        meanwhile(body),
+        body,
         box,
         grid,
         planning_hu,

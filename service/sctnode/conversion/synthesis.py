@@ -94,7 +94,7 @@ def inputs_for(
 def synthesise_from(inputs: AlignedInputs, model: Model, meanwhile: Meanwhile, *, refine: bool = False) -> Synthesis:
     """The images do not depend on the fine registration. It begins at once only with `refine`."""
     # What needs only the planning CT takes the core that the calibration leaves idle.
-    meanwhile(lambda: (inputs.planned_body().to_register, inputs.planned_body().to_bend))
+    meanwhile(lambda: inputs.planned_body().to_bend)
     covered = meanwhile(partial(covered_by_the_model, inputs, model.card.covers))
     cbct = calibrate_cbct(inputs)
     registration = meanwhile(partial(registration_to, cbct))

@@ -80,4 +80,5 @@ def without_supports(body: Tensor, spacing_mm: tuple[float, ...]) -> Tensor:
         return body
     plates = torch.from_numpy(found).to(body.device)
     bulk, thin = _bulk_and_thin(body & ~plates, spacing_mm)
-    return _pieces_touching(body & ~_pieces_touching(thin | plates, plates), bulk > _LIMB_SHARE)
+    patient = _pieces_touching(body & ~_pieces_touching(thin | plates, plates), bulk > _LIMB_SHARE)
+    return patient if patient.any() else body & ~plates  # a hand or a child's forearm is all thin

@@ -93,6 +93,35 @@ def test_an_arm_far_from_the_body_on_one_day_alone_is_as_today(day, scanner, sta
     assert abs(error[(arm_mm < 24) & (Z.abs() < 45)].mean()) < 80
 
 
+def test_a_sheet_of_bolus_that_overhangs_the_body_is_whole(starter_model):
+    sheet = ((Y.abs() < 4) & (X >= 0) & (X < 90)).expand(chest().shape)
+    _, error, _ = converted(fraction(half_a_chest(), torch.where(sheet, 0, half_a_chest()), "flawless"), starter_model)
+    assert abs(error[sheet & (Y.abs() < 2) & (X > 60) & (X < 85) & (Z.abs() < 45)].mean()) < 200
+
+
+def in_a_small_field(planning, today, diameter_mm):
+    day = fraction(planning, today, "flawless")
+    values = np.where((torch.hypot(Y, X) < diameter_mm / 2).numpy(), day.cbct.hu, np.float32(-1024))
+    return replace(day, cbct=Volume(values, day.cbct.grid))
+
+
+def test_lung_that_the_field_of_view_cuts_open_is_worked_on(starter_model):
+    wide = torch.where((Y.abs() < 135) & (X.abs() < 190), 30.0, -1000).expand(chest().shape)
+    wide = wide.masked_fill((Y.abs() < 125) & (X.abs() > 30) & (X.abs() < 170), -850)
+    wide = wide.masked_fill((Y < -90) & (X.abs() < 15), -1000)
+    nodule = torch.hypot(torch.hypot(Y, X - 112), Z) < 4
+    result, _, _ = converted(in_a_small_field(wide, wide.masked_fill(nodule, 30), 260), starter_model)
+    assert result.volume.hu[nodule.numpy()].mean() > -400
+
+
+def test_a_patient_who_now_fills_the_field_of_view_is_whole(starter_model):
+    radius_mm = torch.hypot(Y, X).expand(chest().shape)
+    planning = torch.where(radius_mm < 80, 40.0, -1000).masked_fill(torch.hypot(Y - 40, X) < 15, 700)
+    today = planning.masked_fill((radius_mm >= 80) & (radius_mm < 114), -100)
+    result, _, _ = converted(in_a_small_field(planning, today, 220), starter_model)
+    assert all(side.stop - side.start >= 110 for side in result.cbct.inputs.box[1:])
+
+
 def with_artefact(artefact_hu):
     day = fraction(chest(), chest(), "flawless")
     values = day.cbct.hu + (artefact_hu * (chest() > -900)).numpy() * (day.cbct.hu > -1000)

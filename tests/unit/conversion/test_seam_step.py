@@ -29,6 +29,7 @@ def step_of(todays_radius_mm):
         body=today | COUCH,
         bent=hu_of(planned),
         unbent=~planned,
+        near_supports=torch.zeros_like(planned),
     )
     return step_in_outline(coarse)
 

@@ -79,6 +79,19 @@ def test_a_solid_base_plate_is_not_bent_with_the_patient(head, starter_model):
     assert (hu[~seen] != planning[~seen]).any()
 
 
+def test_a_head_lifted_off_its_base_plate_is_followed_at_the_seam_and_the_plate_stays(head, starter_model):
+    back_mm = Y[head > -500].max() - 8
+    flat, plate = np.where(back_mm < Y, np.float32(-1000), head), (back_mm < Y) & (back_mm + 12 > Y)
+    planning, today = (np.where(plate, np.float32(100), each) for each in (flat, np.roll(flat, -3, 1)))
+    cbct = Volume(np.where((abs(Z) < 30) & (np.hypot(Y, X) < 125), scanned(today).hu, -1024), GRID)
+    result = synthesise(cbct, Volume(planning, GRID), np.eye(4), starter_model)
+    hu, beyond = result.volume.hu, (abs(Z) > 30) & (abs(Z) < 36)
+    gap = beyond & (back_mm - 4 < Y) & (flat > -500)
+    assert (hu[gap] < -500).mean() > 0.9
+    assert np.abs(hu - planning)[beyond & plate].mean() < 5
+    assert step_in_outline(result.coarse).value < 1
+
+
 def test_a_thinner_patient_in_a_small_field_meets_the_planning_ct_without_a_step(head, starter_model):
     _, y, x = at = np.indices(GRID.shape).astype(float)
     at[1:] += 0.08 * np.stack([y - y.mean(), x - x.mean()])

@@ -33,6 +33,13 @@ def test_a_plate_and_its_clamps_are_cut_from_under_the_patient(thickness_mm, rol
     assert found[patient_in(torch.zeros_like(PATIENT)) & (depth_mm < -3)].all()
 
 
+def test_a_forearm_alone_on_a_plate_is_kept():
+    forearm, plate = torch.hypot(Y - 64, X) < 17, (Y >= 80) & (Y < 92)
+    found = without_supports(forearm | plate, SPACING_MM)
+    assert found[forearm & (Y < 77)].all()
+    assert not found[Y > 83].any()
+
+
 def test_a_flat_back_over_lungs_and_a_bolus_are_no_plate():
     bolus = (Y >= 80) & (Y < 90) & (X.abs() < 60)
     found = patient_in(bolus)

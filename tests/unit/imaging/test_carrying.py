@@ -100,7 +100,7 @@ def cylinder(radius_mm, gas_mm=0.0):
 def carrier(today=None, deformation=STILL, **volumes):
     """The planned patient has a radius of 50 mm, and the field of view ends at z = 31.5 mm."""
     today, ones = today or cylinder(50), torch.ones(GRID.shape)
-    evidence = DeformationEvidence(deformation, GRID, ones * torch.tensor(CENTRES[..., 2] < 31), ones, 0 * ones, 3)
+    evidence = DeformationEvidence(deformation, GRID, ones, 0 * ones, GRID, CENTRES[..., 2] < 31)
     evidence = replace(evidence, **volumes)
     deep = torch.tensor(np.hypot(CENTRES[..., 0], CENTRES[..., 1]) < 40).float()
     doubts = tuple(check.problem for check in evidence.checks() if check.problem)

@@ -66,6 +66,7 @@ def _between_skins(coarse: CoarseVolumes, other_hu: Tensor, other_body: Tensor) 
     skin = other_body & ~torch.from_numpy(
         minimum_filter(other_body.numpy(), footprint=[[[0, 1, 0], [1, 1, 1], [0, 1, 0]]])
     )
+    between, skin = between & ~coarse.near_supports, skin & ~coarse.near_supports
     pixel_mm = (row_mm * column_mm) ** 0.5 * 0.9  # a curve is longer than its pixels laid end to end
     steps = {
         name: pixel_mm * int((between & part).sum()) / count

@@ -6,9 +6,9 @@ planning. Each `step` moves it to where the pull of the images' edges balances t
 
 It compares fine detail over local contrast, so that shading and contrast agent do not count, and an edge that only one
 image shows gets next to no weight. Bone resists strain but may turn, and tissue along the pleura is softer, so that
-lung slides. The coarse levels run in every conversion, for the seam. The finer ones run only for contours, and change
-nothing outside the field of view, so that contours and image agree there. Last comes a `search` among the `viscera`,
-if those have churned.
+lung slides. The coarse levels run in every conversion, for the seam. The image does not need the finer ones. They
+change nothing outside the field of view, so that contours and image agree there. Last comes a `search` among the
+`viscera`, if those have churned.
 """
 
 from sctnode.imaging.deformable.deformation import Deformation

@@ -65,4 +65,4 @@ def unfolded(
         part.lerp_(better_mm, share if free is None else share * free[box])
         cells, corners = ([slice(max(side.start - 1, 0), side.stop + more) for side in box] for more in (0, 1))
         tight[*cells] = least_jacobian(shift_mm[:, *corners], spacing_mm) < LEAST_JACOBIAN
-    return safe_mm
+    return safe_mm if tight.any() else shift_mm

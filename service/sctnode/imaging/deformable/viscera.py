@@ -62,5 +62,6 @@ def with_viscera_followed(shift_mm: Tensor, planned: Patient, today: Patient, se
         for reach in reaches:
             more = best_shift(fixed, descriptors(moving(shift_mm)), trust, free, local, reach)
             more_mm = resize(more * more.new_tensor(grid.spacing_mm).view(3, 1, 1, 1), nodes.shape)
-            shift_mm = unfolded(more_mm + sample(shift_mm, home + more_mm / step_mm), nodes.spacing_mm)
+            composed_mm = more_mm + sample(shift_mm, home + more_mm / step_mm)
+            shift_mm = unfolded(composed_mm, nodes.spacing_mm, safe_mm=shift_mm)
     return shift_mm
