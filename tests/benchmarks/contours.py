@@ -47,11 +47,11 @@ def planned_rois(pair):
 
 
 def seconds(synthesis, path, images):
-    """Of the processor, to read, carry and encode the structures."""
-    started = time.process_time()
+    """To read, carry and encode the structures."""
+    started = time.perf_counter()
     planned = read_structures(path)
     encode(contours_on(todays_contours(synthesis, planned), planned, images))
-    return time.process_time() - started
+    return time.perf_counter() - started
 
 
 def with_error(synthesis, error_mm):
