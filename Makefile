@@ -4,7 +4,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP_INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
 INSTALLED := .venv/.installed
-TEST_PACKAGES := chromium dcmtk dicom3tools firefox-esr openssl orthanc pgbouncer plastimatch poppler-utils postgresql redis-server systemd
+TEST_PACKAGES := chromium dcmtk dicom3tools firefox-esr openssl orthanc pgbouncer plastimatch poppler-utils postgresql redis-server systemd xz-utils
 
 .PHONY: demo test lint floors reference constraints benchmark install test-packages starter detector
 

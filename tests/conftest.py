@@ -1,7 +1,7 @@
 """Fixtures for every test: a tiny generated study, the starter model, and the real files under TEST_DATA."""
 
 import os
-import tarfile
+import subprocess
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
@@ -63,8 +63,8 @@ def unpacked(test_data, tmp_path_factory) -> Callable[[str], Path]:
     @cache
     def unpack(archive: str) -> Path:
         folder = tmp_path_factory.mktemp("data")
-        with tarfile.open(test_data / f"{archive}.tar.xz") as tar:
-            tar.extractall(folder, filter="data")
+        # Python's tarfile warns without a filter, and Debian 12's has none.
+        subprocess.run(["tar", "-xf", test_data / f"{archive}.tar.xz", "-C", folder], check=True)
         return folder / Path(archive).name
 
     return unpack

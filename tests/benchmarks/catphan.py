@@ -8,7 +8,6 @@ import json
 import os
 import subprocess
 import sys
-import tarfile
 import tempfile
 from pathlib import Path
 
@@ -43,8 +42,7 @@ def main(peer_python):
     print("| Scan | Model | Inserts (HU) | Uniformity (HU) | Distances (mm) | Synthetic less nominal (HU) |")
     with tempfile.TemporaryDirectory() as folder:
         for archive in {name.partition("/")[0] for name in SCANS}:
-            with tarfile.open(data / "linac" / f"{archive}.tar.xz") as tar:
-                tar.extractall(folder, filter="data")
+            subprocess.run(["tar", "-xf", data / "linac" / f"{archive}.tar.xz", "-C", folder], check=True)
         for name, phantom in SCANS.items():
             ours = analyse(Path(folder, name), None, model).analysis
             command = [peer_python, "-I", "-c", PEER, Path(folder, name), phantom]

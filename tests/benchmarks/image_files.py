@@ -4,7 +4,7 @@ TEST_DATA=... python tests/benchmarks/image_files.py
 """
 
 import os
-import tarfile
+import subprocess
 import tempfile
 from pathlib import Path
 
@@ -28,11 +28,8 @@ def as_nifti(folder, path):
 def main():
     model = load_model(device="cpu")
     for archive, cbct in CASES.items():
-        with (
-            tempfile.TemporaryDirectory() as folder,
-            tarfile.open(f"{os.environ['TEST_DATA']}/{archive}.tar.xz") as tar,
-        ):
-            tar.extractall(folder, filter="data")
+        with tempfile.TemporaryDirectory() as folder:
+            subprocess.run(["tar", "-xf", f"{os.environ['TEST_DATA']}/{archive}.tar.xz", "-C", folder], check=True)
             root = Path(folder, Path(archive).name)
             dicom = root / cbct, root / "planning"
             files = [as_nifti(each, root / f"{each.name}.nii") for each in dicom]
