@@ -67,18 +67,23 @@ def _bulk_and_thin(body: Tensor, spacing_mm: tuple[float, ...]) -> tuple[Tensor,
     return bulk, body & (gaussian_mm((bulk > _LIMB_SHARE).float(), _LIMB_BLUR_MM, spacing_mm) < _NEAR_SHARE)
 
 
-def without_supports(body: Tensor, spacing_mm: tuple[float, ...]) -> Tensor:
-    """What `find_body` has found in whole slices, less a solid couch top or base plate, and the clamps on it.
+def find_plates(body: Tensor, spacing_mm: tuple[float, ...]) -> Tensor:
+    """Any solid couch top or base plate in what `find_body` has found in whole slices.
 
-    A plate is known by where it reaches past the patient, and is cut from under them too.
+    A plate is known by where it reaches past the patient, and is followed under them too.
     """
     bulk, thin = _bulk_and_thin(body, spacing_mm)
     masks = torch.stack([body, thin, bulk > _DEEP_SHARE]).cpu().numpy()
     # Under a patient who lies on one side, the plate runs along y.
     found = _plates(masks, spacing_mm[2]) | _plates(masks.swapaxes(-1, -2), spacing_mm[1]).swapaxes(-1, -2)
-    if not found.any():
+    return torch.from_numpy(found).to(body.device)
+
+
+def without_supports(body: Tensor, spacing_mm: tuple[float, ...]) -> Tensor:
+    """The body less its plates, and the clamps on them."""
+    plates = find_plates(body, spacing_mm)
+    if not plates.any():
         return body
-    plates = torch.from_numpy(found).to(body.device)
     bulk, thin = _bulk_and_thin(body & ~plates, spacing_mm)
     patient = _pieces_touching(body & ~_pieces_touching(thin | plates, plates), bulk > _LIMB_SHARE)
     return patient if patient.any() else body & ~plates  # a hand or a child's forearm is all thin

@@ -97,7 +97,18 @@ def test_a_couch_top_that_touches_the_patient_is_not_the_patient():
     water = tank(size_mm=(120, 200, 280), air_mm=60)
     x, y, _ = coordinates(water.grid)
     grid, body, _ = dose_grid(Volume(np.where((y > 40) & (y < 48), np.float32(0), water.hu), water.grid))
-    assert 78 < abs(coordinates(grid)[0][body]).max() < 95 < x.max()
+    assert 78 < abs(coordinates(grid)[0][body]).max() < 83 < 130 < x.max()
+
+
+def test_a_forearm_on_the_couch_top_beside_the_patient_is_the_patient():
+    water = tank(size_mm=(120, 200, 280), air_mm=60)
+    x, y, _ = coordinates(water.grid)
+    solid = (y > 40) & (y < 48) | (np.hypot(x - 115, y - 23) < 18)
+    grid, body, _ = dose_grid(Volume(np.where(solid, np.float32(0), water.hu), water.grid))
+    x, y, _ = coordinates(grid)
+    forearm = np.hypot(x - 115, y - 23) < 14
+    assert forearm.any()
+    assert body[forearm].all()
 
 
 @pytest.mark.parametrize(
