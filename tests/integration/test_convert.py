@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 from pydicom import dcmread, uid
 from scipy import ndimage
-from scipy.ndimage import binary_opening
 
 import scans
 from sctnode.conversion import convert
@@ -173,7 +172,7 @@ def test_our_series_under_new_uids_is_a_reference_only_with_the_real_ct_for_the_
     assert result.alignment == "reg"
     first, second = volume_of(clean).hu, volume_of(result).hu
     middle = len(first) // 2
-    soft = (np.abs(first[middle]) < 150) & binary_opening(first[middle] > -500, np.ones((5, 5)))  # not the couch
+    soft = (np.abs(first[middle]) < 150) & ndimage.binary_opening(first[middle] > -500, np.ones((5, 5)))  # no couch
     assert abs(np.median((second - first)[middle][soft])) < 10, "its error was carried on"
     assert np.median(second[0] - first[0]) == 60, "beyond the field of view, it is the synthetic CT"
     assert real[0].SeriesInstanceUID in dcmread(result.files[0]).DerivationDescription

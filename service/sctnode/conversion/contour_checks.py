@@ -14,7 +14,7 @@ from sctnode.imaging.contours import Points, Structure
 from sctnode.imaging.deformable import Deformation
 from sctnode.imaging.deformable.folding import determinant
 from sctnode.imaging.findings import Finding
-from sctnode.imaging.resampling import values_at
+from sctnode.imaging.resampling import indices_at, values_at
 from sctnode.imaging.structure_rules import is_hollow
 from sctnode.imaging.volume import Grid, Mask
 
@@ -82,8 +82,7 @@ class DeformationEvidence:
         return replace(report, doubts=tuple(self._doubts(report, float((changed & seen).mean()), cut_share)))
 
     def _in_view(self, points_mm: Points) -> Mask:
-        to_index = np.linalg.inv(self.image_grid.index_to_patient)[2::-1]
-        at = to_index[:, :3] @ points_mm.T + to_index[:, 3:]
+        at = indices_at(points_mm, self.image_grid)
         return np.asarray(map_coordinates(self.field_of_view, at, order=0, mode="grid-constant"), np.bool_)
 
     def _doubts(self, report: StructureReport, changed_share: float, cut_share: float) -> Iterator[str]:

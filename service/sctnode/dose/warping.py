@@ -8,6 +8,7 @@ from torch import Tensor
 
 from sctmodels.arrays.sampling import sample
 from sctnode.dose.anatomy import PointMap
+from sctnode.imaging.resampling import indices_at
 from sctnode.imaging.volume import Floats, Grid
 
 VOXELS_AT_ONCE = 500_000
@@ -19,12 +20,12 @@ class Warp:
 
     @classmethod
     def of(cls, grid: Grid, to_dose: PointMap, dose_grid: Grid) -> "Warp":
-        from_index, to_index = grid.index_to_patient[:3], np.linalg.inv(dose_grid.index_to_patient)[2::-1]
+        from_index = grid.index_to_patient[:3]
         indices = np.empty((3, np.prod(grid.shape)), np.float32)
         for start in range(0, indices.shape[1], VOXELS_AT_ONCE):
             voxels = np.arange(start, min(start + VOXELS_AT_ONCE, indices.shape[1]))
             points_mm = np.column_stack(np.unravel_index(voxels, grid.shape)[::-1]) @ from_index[:, :3].T
-            indices[:, voxels] = to_index[:, :3] @ to_dose(points_mm + from_index[:, 3]).T + to_index[:, 3:]
+            indices[:, voxels] = indices_at(to_dose(points_mm + from_index[:, 3]), dose_grid)
         return cls(torch.from_numpy(indices).view(3, *grid.shape))
 
     def __call__(self, gy: Floats, outside: float | None = None) -> Floats:
