@@ -14,7 +14,7 @@ from sctnode.imaging.contours import Points, Structure
 from sctnode.imaging.deformable import Deformation
 from sctnode.imaging.deformable.folding import determinant
 from sctnode.imaging.findings import Finding
-from sctnode.imaging.resampling import indices_at, values_at
+from sctnode.imaging.resampling import values_at
 from sctnode.imaging.structure_rules import is_hollow
 from sctnode.imaging.volume import Grid, Mask
 
@@ -82,7 +82,7 @@ class DeformationEvidence:
         return replace(report, doubts=tuple(self._doubts(report, float((changed & seen).mean()), cut_share)))
 
     def _in_view(self, points_mm: Points) -> Mask:
-        at = indices_at(points_mm, self.image_grid)
+        at = self.image_grid.indices_at(points_mm)
         return np.asarray(map_coordinates(self.field_of_view, at, order=0, mode="grid-constant"), np.bool_)
 
     def _doubts(self, report: StructureReport, changed_share: float, cut_share: float) -> Iterator[str]:

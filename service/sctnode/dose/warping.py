@@ -8,7 +8,6 @@ from torch import Tensor
 
 from sctmodels.arrays.sampling import sample
 from sctnode.dose.anatomy import PointMap
-from sctnode.imaging.resampling import indices_at
 from sctnode.imaging.volume import Floats, Grid
 
 VOXELS_AT_ONCE = 500_000
@@ -25,7 +24,7 @@ class Warp:
         for start in range(0, indices.shape[1], VOXELS_AT_ONCE):
             voxels = np.arange(start, min(start + VOXELS_AT_ONCE, indices.shape[1]))
             points_mm = np.column_stack(np.unravel_index(voxels, grid.shape)[::-1]) @ from_index[:, :3].T
-            indices[:, voxels] = indices_at(to_dose(points_mm + from_index[:, 3]), dose_grid)
+            indices[:, voxels] = dose_grid.indices_at(to_dose(points_mm + from_index[:, 3]))
         return cls(torch.from_numpy(indices).view(3, *grid.shape))
 
     def __call__(self, gy: Floats, outside: float | None = None) -> Floats:

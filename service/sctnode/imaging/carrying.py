@@ -111,8 +111,8 @@ def _nodes_around(
     lattice = np.stack(np.meshgrid(*(np.linspace(0, size - 1, 12) for size in own.shape[::-1])), -1).reshape(-1, 3)
     reach_mm = lattice @ own.index_to_patient[:3, :3].T + own.index_to_patient[:3, 3]
     reach_mm = deformation.to_today(reach_mm) if deformation else reach_mm
-    to_index, spacing_mm = np.linalg.inv(grid.index_to_patient), np.array(grid.spacing_mm[::-1])
-    indices, last = reach_mm @ to_index[:3, :3].T + to_index[:3, 3], np.array(grid.shape[::-1]) - 1
+    spacing_mm = np.array(grid.spacing_mm[::-1])
+    indices, last = grid.indices_at(reach_mm)[::-1].T, np.array(grid.shape[::-1]) - 1
     low, high = (indices.min(0) - _MARGIN_MM / spacing_mm).clip(0), (indices.max(0) + _MARGIN_MM / spacing_mm)
     low[2], steps = np.ceil(low[2]), np.array([*step_mm / spacing_mm[:2], 1])
     columns, rows, slices = (np.minimum(high, last) - low) / steps

@@ -103,7 +103,7 @@ class Structure:
         own = Grid(own.shape, own.index_to_patient @ _HALF_A_ROW)  # off the whole millimetres, where corners often lie
         line, x, _ = _crossings(self._stacked(own), len(self.slabs) * own.shape[1], 1)
         slab, row = np.divmod(line[::2], own.shape[1])
-        heights = _to_indices(np.array([each.polygons[0].mean(0) for each in self.slabs]), own)[slab, 2]
+        heights = own.indices_at(np.array([each.polygons[0].mean(0) for each in self.slabs]))[0, slab]
         starts, ends = (_moved(np.c_[at, row, heights], own.index_to_patient) for at in (x[::2], x[1::2]))
         thicknesses_mm = np.array([each.below_mm + each.above_mm for each in self.slabs])[slab]
         return starts, ends, (x[1::2] - x[::2]) * pitch_mm**2 * thicknesses_mm
@@ -120,7 +120,7 @@ class Structure:
         """The voxels of `grid` that it may touch, which can reach past the grid. Drawing on that crop is quickest."""
         if not self.slabs:
             return (slice(0, 0),) * 3
-        indices = _to_indices(self._hull_points(), grid)[:, ::-1]
+        indices = grid.indices_at(self._hull_points()).T
         starts, stops = np.floor(indices.min(0) + 0.5), np.floor(indices.max(0) + 1.5)
         return tuple(slice(int(start), int(stop)) for start, stop in zip(starts, stops, strict=True))
 
@@ -203,12 +203,8 @@ def _moved(points: Points, matrix: Matrix) -> Points:
     return points @ matrix[:3, :3].T + matrix[:3, 3]
 
 
-def _to_indices(points: Points, grid: Grid) -> Points:
-    return _moved(points, np.linalg.inv(grid.index_to_patient).astype(float))
-
-
 def _indices(slab: Slab, grid: Grid) -> list[Points]:
-    return [_to_indices(polygon, grid) for polygon in slab.polygons]
+    return [grid.indices_at(polygon)[::-1].T for polygon in slab.polygons]
 
 
 def _spread(starts: Points, ends: Points, weights: NDArray[np.float64], count: int) -> Points:

@@ -65,15 +65,9 @@ class AlongAxes:
         return along_y.along(along_x.along(along_z.along(values, 0, slices), 2), 1)
 
 
-def indices_at(points_mm: NDArray[np.float64], grid: Grid) -> NDArray[np.float64]:
-    """The (z, y, x) indices of (n, 3) points, stacked in front."""
-    to_index = np.linalg.inv(grid.index_to_patient)[2::-1]
-    return to_index[:, :3] @ points_mm.T + to_index[:, 3:]
-
-
 def values_at(points_mm: NDArray[np.float64], values: Tensor, source: Grid, outside: float | None = None) -> Floats:
     """Trilinear values of a volume on `source`, at (n, 3) points. Beyond it: `outside`, or else its edge's value."""
-    return sample(values, values.new_tensor(indices_at(points_mm, source)), outside).numpy()
+    return sample(values, values.new_tensor(source.indices_at(points_mm)), outside).numpy()
 
 
 def resample(volume: Volume, grid: Grid) -> Volume:

@@ -44,6 +44,11 @@ class Grid:
         steps = np.linalg.norm(self.index_to_patient[:3, :3], axis=0)[::-1].tolist()
         return tuple(round(mm, 3) if abs(mm - round(mm, 3)) < _ROUNDING_MM else mm for mm in steps)
 
+    def indices_at(self, points_mm: NDArray[np.float64]) -> NDArray[np.float64]:
+        """The (z, y, x) indices of (n, 3) points, stacked in front."""
+        to_index = np.linalg.inv(self.index_to_patient)[2::-1]
+        return to_index[:, :3] @ points_mm.T + to_index[:, 3:]
+
     def moved(self, matrix: Matrix) -> "Grid":
         """The same voxels, in the frame that `matrix` leads to."""
         return Grid(self.shape, matrix @ self.index_to_patient)
