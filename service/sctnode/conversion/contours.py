@@ -18,6 +18,7 @@ from sctnode.errors import Refused
 from sctnode.imaging.carrying import carry, polygons_on
 from sctnode.imaging.contour_report import StructureReport
 from sctnode.imaging.contours import Structure
+from sctnode.imaging.deformable.match import edges_nearby
 from sctnode.imaging.new_air import NewAir
 from sctnode.imaging.structure_rules import Action, StructureRule, action_for, is_hollow
 from sctnode.imaging.todays_contours import TodaysContours, TodaysStructure
@@ -38,8 +39,9 @@ def todays_contours(
     follows = not body or action_for(body.kind, body.name, bool(body.volume_cc), rules) == "deform"
     skin = smooth_body(synthesis, body) if follows else None  # first, since the deformation may not be ready
     change_hu = resize(synthesis.cbct.calibration.change_hu, coarse.grid.shape).cpu()
+    edges = edges_nearby(coarse.bent, coarse.grid.spacing_mm)
     evidence = DeformationEvidence(
-        synthesis.deformation, coarse.grid, synthesis.residual_match, change_hu, grid, synthesis.field_of_view
+        synthesis.deformation, coarse.grid, synthesis.residual_match, edges, change_hu, grid, synthesis.field_of_view
     )
     deep = torch.from_numpy(minimum_filter(coarse.body.numpy(), 3)).float()
     checks = evidence.checks()

@@ -8,6 +8,7 @@ from scipy.spatial.transform import Rotation
 from sctnode.conversion.contour_checks import DeformationEvidence
 from sctnode.conversion.contours import StructureCarrier
 from sctnode.imaging.carrying import carry
+from sctnode.imaging.deformable.match import edges_nearby
 from sctnode.imaging.new_air import NewAir
 from sctnode.imaging.volume import Grid, Volume
 from shapes import UP, ball_polygons, circle, deformation_of, heights_of, points_of, structure_of, voxel_centres
@@ -100,7 +101,7 @@ def cylinder(radius_mm, gas_mm=0.0):
 def carrier(today=None, deformation=STILL, **volumes):
     """The planned patient has a radius of 50 mm, and the field of view ends at z = 31.5 mm."""
     today, ones = today or cylinder(50), torch.ones(GRID.shape)
-    evidence = DeformationEvidence(deformation, GRID, ones, 0 * ones, GRID, CENTRES[..., 2] < 31)
+    evidence = DeformationEvidence(deformation, GRID, ones, ones, 0 * ones, GRID, CENTRES[..., 2] < 31)
     evidence = replace(evidence, **volumes)
     deep = torch.tensor(np.hypot(CENTRES[..., 0], CENTRES[..., 1]) < 40).float()
     doubts = tuple(check.problem for check in evidence.checks() if check.problem)
@@ -184,6 +185,24 @@ def test_a_doubtful_deformation_marks_all_that_it_moves_and_nothing_else(evidenc
     deformed, rigid = (doubting.with_volume(ball(10, (-25, 0, 0)), action).report for action in ("deform", "rigid"))
     assert doubt in " ".join(deformed.doubts)
     assert rigid.doubts == ()
+
+
+def sheared(points):
+    return points + 0.2 * points[..., 1:2] * (1, 0, 0)
+
+
+def turned(points):
+    return points @ Rotation.from_euler("z", 8, degrees=True).as_matrix() + (2, 0, 0)
+
+
+@pytest.mark.parametrize(
+    ("motion", "contrast_hu", "doubtful"), [(sheared, 10, True), (sheared, 200, False), (turned, 10, False)]
+)
+def test_a_wall_without_an_edge_is_doubtful_where_the_tissue_changes_its_shape(motion, contrast_hu, doubtful):
+    hu = torch.tensor(contrast_hu * (np.linalg.norm(motion(CENTRES), axis=-1) < 15)).float()
+    judging = carrier(deformation=deformation_of(motion), edges=edges_nearby(hu, GRID.spacing_mm))
+    doubts = judging.with_volume(ball(15), "deform").report.doubts
+    assert ["no edge" in doubt for doubt in doubts] == [True] * doubtful
 
 
 def test_a_structure_that_is_longer_than_the_images_says_so():
